@@ -15,8 +15,8 @@ from pyiceberg.io import OutputFile
 from pyroaring import BitMap64
 
 from airflow_provider_ariadne.core import IndexCatalog
-from airflow_provider_ariadne.core.lake.iceberg.location import StorageIO
 from airflow_provider_ariadne.core.schema.arrow import schema_of, to_arrow
+from airflow_provider_ariadne.core.tables.iceberg.location import StorageIO
 from tests.support.lakes import assert_same, ids
 
 _BASE85_TO_Z85 = bytes.maketrans(

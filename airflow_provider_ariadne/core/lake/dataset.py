@@ -19,9 +19,7 @@ from airflow_provider_ariadne.core.lake.files import Files, LakeFile, Mask
 from airflow_provider_ariadne.core.lake.inspection import Finding, inspect_files
 from airflow_provider_ariadne.core.lake.listing import Listing, compared, list_files
 from airflow_provider_ariadne.core.lake.partitions import NO_PARTITION, partition_of
-from airflow_provider_ariadne.core.lake.renames import follow_table
 from airflow_provider_ariadne.core.lake.sources import PartitionFilter
-from airflow_provider_ariadne.core.lake.table import TableSnapshot
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.layout import Layout
@@ -29,6 +27,8 @@ from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
+from airflow_provider_ariadne.core.tables.renames import follow_table
+from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
 
 @dataclass(frozen=True)

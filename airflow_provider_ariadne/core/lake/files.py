@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.lake.partitions import Partition
-from airflow_provider_ariadne.core.lake.table import FileMapping
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 from airflow_provider_ariadne.core.storage.folder import BlobPart
 from airflow_provider_ariadne.core.storage.urls import parents
+from airflow_provider_ariadne.core.tables.snapshot import FileMapping
 
 # One boolean for each position.
 Mask = np.ndarray

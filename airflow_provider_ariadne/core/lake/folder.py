@@ -10,9 +10,9 @@ from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.storage.base import Stat
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local, parents
+from airflow_provider_ariadne.core.tables.logs import ICEBERG_METADATA
 
 _TABLE_FOLDERS = {"_delta_log": "a Delta table", ".hoodie": "a Hudi table", "_spark_metadata": "a streaming sink"}
-ICEBERG_METADATA = (".metadata.json", ".metadata.json.gz")
 _NOTABLE_ENDINGS = ("._COPYING_", *ICEBERG_METADATA)
 
 

@@ -8,16 +8,19 @@ from dataclasses import dataclass
 from airflow_provider_ariadne.core.errors import LimitExceededError, SourceNotFoundError
 from airflow_provider_ariadne.core.lake.changes import has_same_contents
 from airflow_provider_ariadne.core.lake.files import Files
-from airflow_provider_ariadne.core.lake.sources import PartitionFilter, open_source
-from airflow_provider_ariadne.core.lake.table import TableSnapshot
+from airflow_provider_ariadne.core.lake.folder import FolderSource
+from airflow_provider_ariadne.core.lake.sources import PartitionFilter, Source
+from airflow_provider_ariadne.core.lake.table_source import TableSource
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.intents import FILE_PREFIX, intent_of, is_unfinished
 from airflow_provider_ariadne.core.log.membership import TakenOut
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
+from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel, requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
+from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
 logger = logging.getLogger(__name__)
 MOST_FILES = 10_000_000
@@ -31,6 +34,11 @@ class Listing:
     # Folders that the query can't match, and that weren't listed.
     unlisted: frozenset[str] = frozenset()
     table: TableSnapshot | None = None
+
+
+def open_source(snapshot: Snapshot, path: SourcePath) -> Source:
+    """Return the folder or table at one of the index's source paths."""
+    return (TableSource if snapshot.definition.is_table else FolderSource)(snapshot, path)
 
 
 def list_files(snapshot: Snapshot, only: PartitionFilter | None = None) -> Listing:

@@ -1,4 +1,4 @@
-"""What a source must do, and which kind of source a definition has."""
+"""The interface that folders and tables implement to list their data files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,13 +7,12 @@ from typing import Protocol
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.lake.partitions import NULL_FOLDER, partition_value, unescaped
-from airflow_provider_ariadne.core.lake.table import TableSnapshot
-from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.selection import Selection
 from airflow_provider_ariadne.core.storage.base import Stat
+from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
 
 @dataclass(frozen=True)
@@ -63,11 +62,3 @@ class Source(Protocol):
 
     def check(self) -> None:
         """Raise if this can't become a source of the index."""
-
-
-def open_source(snapshot: Snapshot, path: SourcePath) -> Source:
-    """A new kind of source is a module, and a line here."""
-    from airflow_provider_ariadne.core.lake.folder import FolderSource
-    from airflow_provider_ariadne.core.lake.table_source import TableSource
-
-    return (TableSource if snapshot.definition.is_table else FolderSource)(snapshot, path)

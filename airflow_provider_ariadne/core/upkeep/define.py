@@ -23,9 +23,7 @@ from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Regular
 from airflow_provider_ariadne.core.lake.drift import follow_files
 from airflow_provider_ariadne.core.lake.folder import is_hidden
 from airflow_provider_ariadne.core.lake.inspection import inspect_files
-from airflow_provider_ariadne.core.lake.listing import list_files, warn_of_missing
-from airflow_provider_ariadne.core.lake.sources import open_source
-from airflow_provider_ariadne.core.lake.table_source import named_table, table_format_at
+from airflow_provider_ariadne.core.lake.listing import list_files, open_source, warn_of_missing
 from airflow_provider_ariadne.core.log.commit import Change, commit, try_commit, until_won
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileTable
@@ -37,6 +35,7 @@ from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import PathLike, canonical, is_local, is_within
+from airflow_provider_ariadne.core.tables.logs import named_table, table_format_at
 from airflow_provider_ariadne.core.upkeep.evolution import (
     analysed,
     is_same_spec,

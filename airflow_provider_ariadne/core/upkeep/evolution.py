@@ -17,12 +17,12 @@ from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Computed, Temp
 from airflow_provider_ariadne.core.lake.drift import schema_changes
 from airflow_provider_ariadne.core.lake.listing import belongs, list_files
 from airflow_provider_ariadne.core.lake.partitions import partition_of
-from airflow_provider_ariadne.core.lake.renames import follow_table
 from airflow_provider_ariadne.core.log.commit import Change
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.schema.model import Schema, leaves
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
+from airflow_provider_ariadne.core.tables.renames import follow_table
 
 
 def with_columns(definition: Definition, specs: Iterable[ColumnSpec]) -> Definition:

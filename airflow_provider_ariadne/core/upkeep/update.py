@@ -12,12 +12,12 @@ from airflow_provider_ariadne.core.errors import ColumnNotFoundError, CommitConf
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
 from airflow_provider_ariadne.core.lake.drift import follow_files, schema_changes
 from airflow_provider_ariadne.core.lake.listing import list_files, warn_of_missing
-from airflow_provider_ariadne.core.lake.table import TableSnapshot
 from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, redone_on_conflict, repair_head
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import UpdateReport
+from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 from airflow_provider_ariadne.core.upkeep.batch import IndexedBatch
 from airflow_provider_ariadne.core.upkeep.build import Builder
 from airflow_provider_ariadne.core.upkeep.compact import merge_small_runs

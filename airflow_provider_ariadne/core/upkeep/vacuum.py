@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from airflow_provider_ariadne.core.errors import CorruptIndexError, InvalidArgumentError, UnsupportedFormatVersionError
-from airflow_provider_ariadne.core.lake.sources import open_source
+from airflow_provider_ariadne.core.lake.listing import open_source
 from airflow_provider_ariadne.core.log.commit import Change, commit, try_commit, until_won
 from airflow_provider_ariadne.core.log.intents import intent_of
 from airflow_provider_ariadne.core.log.log import version_of

@@ -56,7 +56,7 @@ def test_an_unchanged_table_is_not_read_again(table, indexes, monkeypatch):
     table.append(orders(0))
     index = indexes.create("t", sources=[table.path], columns=["id"])
     version = index.update().version
-    monkeypatch.setattr("airflow_provider_ariadne.core.lake.delta.DeltaTable", None)
+    monkeypatch.setattr("airflow_provider_ariadne.core.tables.delta.DeltaTable", None)
     read, real = [], Storage.read
     monkeypatch.setattr(Storage, "read", lambda self, url, *more: read.append(url) or real(self, url, *more))
     assert ids(index.lookup({"id": [3]})) == [3] and index.update().version == version

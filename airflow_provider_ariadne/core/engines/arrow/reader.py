@@ -12,7 +12,6 @@ from airflow_provider_ariadne.core.engines.base import Reading
 from airflow_provider_ariadne.core.errors import BadFileError, UnreadableFileError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch, ParquetReader
-from airflow_provider_ariadne.core.lake.deletes import are_deleted
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.lake.partitions import partition_value
 from airflow_provider_ariadne.core.log.definition import Definition
@@ -22,6 +21,7 @@ from airflow_provider_ariadne.core.schema.model import Path, Schema
 from airflow_provider_ariadne.core.segments.keys import flat
 from airflow_provider_ariadne.core.segments.selection import Points, comparable
 from airflow_provider_ariadne.core.storage.storage import Storage
+from airflow_provider_ariadne.core.tables.deletes import are_deleted
 
 
 @lru_cache(256)

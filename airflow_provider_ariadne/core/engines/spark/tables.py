@@ -9,7 +9,6 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.errors import BadFileError, UnreadableFileError
 from airflow_provider_ariadne.core.formats.base import SparkScan
 from airflow_provider_ariadne.core.formats.parquet import Parquet
-from airflow_provider_ariadne.core.lake.deletes import deleted_rows
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.schema.columns import Binding, Column, TableSchema, bind
@@ -17,6 +16,7 @@ from airflow_provider_ariadne.core.schema.merging import without_notes
 from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema, SparkType, quoted
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import in_parallel, workers
+from airflow_provider_ariadne.core.tables.deletes import deleted_rows
 
 FILE_NUMBER, WORD, BITS = "__ariadne_file", "__ariadne_word", "__ariadne_bits"
 # Spark reads the same bytes as either. A cast between the times would shift them by the session's zone.

@@ -14,8 +14,6 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable, exceptions
 
 from airflow_provider_ariadne.core.errors import SourceNotFoundError, StorageError
-from airflow_provider_ariadne.core.lake.deletes import Deletes, InlineVector, StoredVector
-from airflow_provider_ariadne.core.lake.table import TableFile, TableSnapshot, unsupported
 from airflow_provider_ariadne.core.schema.arrow import to_spark
 from airflow_provider_ariadne.core.schema.columns import Column, TableSchema
 from airflow_provider_ariadne.core.schema.model import DECLARED_TYPE, Schema, type_from_json
@@ -24,6 +22,8 @@ from airflow_provider_ariadne.core.storage.options import frozen, located, obsto
 from airflow_provider_ariadne.core.storage.remote import without_secrets
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import canonical, is_hdfs, is_local, split_bucket
+from airflow_provider_ariadne.core.tables.deletes import Deletes, InlineVector, StoredVector
+from airflow_provider_ariadne.core.tables.snapshot import TableFile, TableSnapshot, unsupported
 
 READER_FEATURES = {
     *("columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"),

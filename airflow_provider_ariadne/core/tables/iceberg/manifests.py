@@ -20,12 +20,12 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import IdentityTransform, VoidTransform
 
 from airflow_provider_ariadne.core.errors import StorageError
-from airflow_provider_ariadne.core.lake.deletes import Deletes, EqualityDeletes, PositionDeletes, StoredVector
-from airflow_provider_ariadne.core.lake.iceberg.schema import compared_columns, current_schema, scalar
-from airflow_provider_ariadne.core.lake.table import TableFile, TableSnapshot, unsupported
 from airflow_provider_ariadne.core.storage.base import IMMUTABLE, DataFile
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import canonical
+from airflow_provider_ariadne.core.tables.deletes import Deletes, EqualityDeletes, PositionDeletes, StoredVector
+from airflow_provider_ariadne.core.tables.iceberg.schema import compared_columns, current_schema, scalar
+from airflow_provider_ariadne.core.tables.snapshot import TableFile, TableSnapshot, unsupported
 
 _PLACES = {each.name: place for place, each in enumerate(manifest.DATA_FILE_TYPE[3].fields)}
 _PATH_FIELD_ID = 2147483546

@@ -9,10 +9,10 @@ from pyiceberg import types
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.name_mapping import MappedField
 
-from airflow_provider_ariadne.core.lake.table import unsupported
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.columns import Column, TableSchema
 from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema, SparkType
+from airflow_provider_ariadne.core.tables.snapshot import unsupported
 
 _SPARK_TYPES = {name: name for name in ("boolean", "long", "float", "double", "date", "string", "binary")} | {
     "int": "integer",

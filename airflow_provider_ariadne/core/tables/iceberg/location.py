@@ -20,10 +20,10 @@ from airflow_provider_ariadne.core.errors import (
     StorageError,
     UnsupportedSourceError,
 )
-from airflow_provider_ariadne.core.lake.iceberg.manifests import Manifests, file_url
-from airflow_provider_ariadne.core.lake.table import TableSnapshot, unsupported
 from airflow_provider_ariadne.core.storage.base import Stat
 from airflow_provider_ariadne.core.storage.storage import Storage
+from airflow_provider_ariadne.core.tables.iceberg.manifests import Manifests, file_url
+from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot, unsupported
 
 # `v7` is committed by being there. `00007-<uuid>` is only committed once a catalog points to it.
 _METADATA_FILE = re.compile(r"(v\d+|\d+-.*)(\.gz)?\.metadata\.json")

@@ -8,12 +8,12 @@ from functools import cached_property
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import UnsupportedSourceError
-from airflow_provider_ariadne.core.lake.deletes import Deletes
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.columns import Binding, TableSchema, bind, project
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE, zone_named
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
+from airflow_provider_ariadne.core.tables.deletes import Deletes
 
 
 @dataclass(frozen=True)
