@@ -11,6 +11,7 @@ from airflow_provider_ariadne.core.errors import (
     CommitUnknownError,
     CorruptIndexError,
     FilesChangedError,
+    ForkedProcessError,
     FormatMismatchError,
     IndexNotFoundError,
     IndexNotFoundInNewSchemaError,
@@ -60,6 +61,7 @@ __all__ = [  # noqa: RUF022
     "IndexNotFoundInNewSchemaError", "InvalidArgumentError", "LimitExceededError", "SchemaMismatchError",
     "SourceNotFoundError", "SparkUnavailableError", "StorageError", "UnreadableFileError",
     "UnsupportedFormatVersionError", "UnsupportedJoinTypeError", "UnsupportedSourceError", "UnsupportedTypeError",
+    "ForkedProcessError",
 ]  # fmt: skip
 
 _LOADED_ON_USE = {

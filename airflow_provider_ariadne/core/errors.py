@@ -103,3 +103,7 @@ class CommitUnknownError(StorageError):
 
 class SparkUnavailableError(AriadneError):
     """The work needs Spark, and Spark can't start or lacks a connector."""
+
+
+class ForkedProcessError(AriadneError):
+    """The work needs a library that the parent of this forked process had already used."""

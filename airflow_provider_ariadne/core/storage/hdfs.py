@@ -9,6 +9,7 @@ from functools import partial
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import FilesChangedError, StorageError
+from airflow_provider_ariadne.core.forks import require_usable
 from airflow_provider_ariadne.core.storage.base import ATTEMPTS, DataFile, RangeReader, Stat, back_off
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
@@ -20,6 +21,7 @@ except ModuleNotFoundError:
 
 @contextmanager
 def _failures(url: str) -> Iterator[None]:
+    require_usable("hdfs-native", f"access {url}")
     try:
         yield
     except (FileNotFoundError, FileExistsError):

@@ -14,6 +14,7 @@ from obstore import exceptions
 from obstore.store import AzureStore, GCSStore, S3Store
 
 from airflow_provider_ariadne.core.errors import AriadneError, FilesChangedError, StorageError
+from airflow_provider_ariadne.core.forks import require_usable
 from airflow_provider_ariadne.core.storage.base import ATTEMPTS, IMMUTABLE, DataFile, RangeReader, Stat, back_off
 from airflow_provider_ariadne.core.storage.options import is_express, located, obstore_arguments
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
@@ -75,6 +76,7 @@ class RemoteStore:
     @property
     def _client(self) -> Any:
         """Made with the first request, which may ask for the region. A cached_property's lock spans all stores."""
+        require_usable("obstore", f"access {self._bucket}")
         with self._connecting:
             if self._connected is None:
                 arguments = obstore_arguments(located(self._options, self._bucket), self._bucket)

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable, exceptions
 
 from airflow_provider_ariadne.core.errors import SourceNotFoundError, StorageError
+from airflow_provider_ariadne.core.forks import require_usable
 from airflow_provider_ariadne.core.schema.arrow import to_spark
 from airflow_provider_ariadne.core.schema.columns import Column, TableSchema
 from airflow_provider_ariadne.core.schema.model import DECLARED_TYPE, Schema, type_from_json
@@ -64,6 +65,7 @@ class DeltaLog:
 
 
 def _read(url: str, storage: Storage) -> tuple[TableSnapshot, int]:
+    require_usable("deltalake", f"read the log of {url}")
     bucket, key = ("file://", url[1:]) if is_local(url) else split_bucket(url)
     try:
         table = DeltaTable(f"{bucket}/{quote(key)}", storage_options=_options(storage, url))

@@ -15,6 +15,7 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.engines.arrow.filters import RowFilter
 from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema
 from airflow_provider_ariadne.core.engines.base import Budget, Reading
+from airflow_provider_ariadne.core.forks import polars_is_usable
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.decoding import MOST_BATCH_ROWS
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
@@ -46,7 +47,7 @@ def as_dense(tasks: tuple[ReadTask, ...], reading: Reading) -> tuple[ReadTask, .
     needed = sum(task.bytes for task in tasks)
     if needed < LEAST_BYTES or not format_named(reading.definition.format).is_read_by_arrow or reading.temporal:
         return tasks
-    if any(task.file.mapping and task.file.mapping.deletes for task in tasks):
+    if not polars_is_usable() or any(task.file.mapping and task.file.mapping.deletes for task in tasks):
         return tasks
     test = RowFilter(reading.condition, reading.definition)
     names = (*test.columns, *reading.columns)
