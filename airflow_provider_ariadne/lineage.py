@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.jobs.job import Lineage
+from airflow_provider_ariadne.core.jobs.results import Lineage
 from airflow_provider_ariadne.core.storage.options import Options, azure_bucket
 from airflow_provider_ariadne.core.storage.urls import split_bucket
 

@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.errors import (
     SourceNotFoundError,
     UnsupportedFormatVersionError,
 )
-from airflow_provider_ariadne.core.jobs.job import Advise, Create
+from airflow_provider_ariadne.core.jobs.job import AdviseJob, CreateJob
 from airflow_provider_ariadne.core.kinds import specs
 from airflow_provider_ariadne.core.storage.urls import canonical
 from airflow_provider_ariadne.wording import counted, pending_counts, pending_sentence
@@ -99,7 +99,7 @@ def advise(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     source, options = canonical(arguments.source), dict(arguments.read_option) or None
     with terminal.working("Sampling"):
         result = backend.run(
-            Advise(source, arguments.column, arguments.format, arguments.exclude, arguments.schema, options)
+            AdviseJob(source, arguments.column, arguments.format, arguments.exclude, arguments.schema, options)
         )
     advice = result.report
     if advice.command:
@@ -136,7 +136,7 @@ def create(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         raise InvalidArgumentError(f"The new index {name!r} needs a --source: a folder or a glob of its data files.")
     if arguments.sync and not arguments.source:
         raise InvalidArgumentError("--sync keeps only what is given, so it needs every --source.")
-    job = Create(
+    job = CreateJob(
         name,
         format=arguments.format,
         sources=[canonical(source) for source in arguments.source],

@@ -15,16 +15,17 @@ from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, LimitExceededError
 from airflow_provider_ariadne.core.jobs.job import (
     Destination,
-    Join,
+    JoinJob,
     KeyFile,
     KeyQuery,
     KeySource,
     KeyValues,
-    Lookup,
-    Sql,
+    LookupJob,
+    SqlJob,
 )
 from airflow_provider_ariadne.core.jobs.keys import lookup_keys
-from airflow_provider_ariadne.core.jobs.queries import Queried, Share, check_unchanged, find, scan_of
+from airflow_provider_ariadne.core.jobs.queries import check_unchanged, find, scan_of
+from airflow_provider_ariadne.core.jobs.results import QueryResult, ReadStats
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.scan import Scan
 from airflow_provider_ariadne.wording import as_commands, counted
@@ -38,14 +39,14 @@ def locate(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         scan = _scan(backend, arguments)
         plan = scan.explain(lookup_keys(backend.catalog, scan, _required_keys(arguments))[0])
     terminal.report(plan.files, *plan.files)
-    terminal.note(f"Found {_share(Share.of([plan]))}.", "dim")
+    terminal.note(f"Found {_share(ReadStats.of([plan]))}.", "dim")
 
 
 def lookup(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     keys = _required_keys(arguments)
     if output := _destination(arguments):
         with terminal.working("Looking up"):
-            job = Lookup(
+            job = LookupJob(
                 arguments.name,
                 keys,
                 output,
@@ -65,7 +66,7 @@ def lookup(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         )
     print_rows(found.rows, arguments, terminal)
     _note_missing(found.missing_count, found.first_missing(_SHOWN_KEYS), terminal)
-    terminal.note(f"{counted(len(found.rows), 'row')} from {_share(Share.of(found.plans[-1:]))}.", "dim")
+    terminal.note(f"{counted(len(found.rows), 'row')} from {_share(ReadStats.of(found.plans[-1:]))}.", "dim")
 
 
 def join(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
@@ -74,7 +75,7 @@ def join(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         raise InvalidArgumentError("A join needs an --output-path. `ariadne lookup` and `ariadne sql` print rows.")
     if isinstance(keys, KeyValues) and isinstance(keys.values, dict):
         keys = KeyValues(keys.values, {name: name for name in keys.values})
-    job = Join(
+    job = JoinJob(
         arguments.name,
         keys,
         output,
@@ -106,7 +107,7 @@ def sql(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         return
     if output := _destination(arguments):
         with terminal.working("Running"):
-            result = backend.run(Sql(query, values, output))
+            result = backend.run(SqlJob(query, values, output))
         _report_written(result, terminal)
         return
     limit = row_limit(arguments)
@@ -118,7 +119,7 @@ def sql(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         raise LimitExceededError(f"The command prints at most {MOST_ROWS:,} rows. AriadneSqlOperator writes more.")
     print_rows(table, arguments, terminal)
     for plan in plans:
-        terminal.note(f"Index {plan.index!r}: read {_share(Share.of([plan]))}.", "dim")
+        terminal.note(f"Index {plan.index!r}: read {_share(ReadStats.of([plan]))}.", "dim")
 
 
 def _scan(backend: Backend, arguments: Namespace) -> Scan:
@@ -162,7 +163,7 @@ def _destination(arguments: Namespace) -> Destination | None:
     return Destination(arguments.output_path, arguments.output_format or "parquet", arguments.partition_by)
 
 
-def _report_written(result: Queried, terminal: Terminal) -> None:
+def _report_written(result: QueryResult, terminal: Terminal) -> None:
     written = (
         "Ran the statement" if result.rows is None else f"Wrote {counted(result.rows, 'row')} to {result.output_path}"
     )
@@ -177,13 +178,13 @@ def _note_missing(count: int | None, first: list[dict[str, object]], terminal: T
         )
 
 
-def _share(share: Share) -> str:
+def _share(share: ReadStats) -> str:
     files = f"{share.files_read:,} of {counted(share.files_total, 'file')}"
     return f"{files} ({size(share.bytes_read)} of {size(share.bytes_total)})"
 
 
 def _reasons(plan: Plan) -> list[str]:
-    return [f"Index {plan.index!r} reads {_share(Share.of([plan]))}.", *as_commands(str(plan)).splitlines()[1:]]
+    return [f"Index {plan.index!r} reads {_share(ReadStats.of([plan]))}.", *as_commands(str(plan)).splitlines()[1:]]
 
 
 def _plan_json(plan: Plan) -> dict[str, Any]:

@@ -8,13 +8,13 @@ from rich.filesize import decimal as size
 from airflow_provider_ariadne.cli.backend import Backend
 from airflow_provider_ariadne.cli.terminal import Terminal
 from airflow_provider_ariadne.core.errors import CorruptIndexError
-from airflow_provider_ariadne.core.jobs.job import Purge, Update
+from airflow_provider_ariadne.core.jobs.job import PurgeJob, UpdateJob
 from airflow_provider_ariadne.core.reports import VacuumReport
 from airflow_provider_ariadne.wording import as_commands, counted
 
 
 def update(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
-    job = Update(arguments.name, arguments.engine, arguments.quiet_period, arguments.marker, arguments.rebuild)
+    job = UpdateJob(arguments.name, arguments.engine, arguments.quiet_period, arguments.marker, arguments.rebuild)
     with terminal.working("Indexing"):
         result = backend.run(job)
     report = result.report
@@ -69,7 +69,7 @@ def vacuum(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
 
 def purge(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     with terminal.working("Purging"):
-        report = backend.run(Purge(arguments.name)).report
+        report = backend.run(PurgeJob(arguments.name)).report
     _report_deleted(report, arguments.name, terminal)
 
 

@@ -9,7 +9,8 @@ from airflow.sdk import BaseOperator, Context
 
 from airflow_provider_ariadne import metrics
 from airflow_provider_ariadne.core.errors import AlreadyRunError
-from airflow_provider_ariadne.core.jobs.job import Job, Lineage, R
+from airflow_provider_ariadne.core.jobs.job import Job, R
+from airflow_provider_ariadne.core.jobs.results import Lineage
 from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID, AriadneHook
 from airflow_provider_ariadne.hooks.spark_conf import mask_secrets
 from airflow_provider_ariadne.lineage import operator_lineage

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow.sdk import AssetAlias, Context
 
@@ -11,17 +11,16 @@ from airflow_provider_ariadne.arguments import as_list, seconds
 from airflow_provider_ariadne.assets import index_asset
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.jobs import job as jobs
+from airflow_provider_ariadne.core.jobs import results
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Regular
+from airflow_provider_ariadne.core.reports import Advice, CompactReport, VacuumReport
 from airflow_provider_ariadne.operators.announce import announce
 from airflow_provider_ariadne.operators.base import AriadneBaseOperator, AriadneIndexOperator
-
-if TYPE_CHECKING:
-    from airflow_provider_ariadne.core.jobs import upkeep
 
 _TEMPLATED_INDEXES = "ariadne-templated-indexes"
 
 
-class AriadneAdviseOperator(AriadneBaseOperator["upkeep.Advised"]):
+class AriadneAdviseOperator(AriadneBaseOperator[results.ReportResult[Advice]]):
     """Estimates from a sample what an index on each column would cost and save. It stores nothing.
 
     :param source: A folder or a glob.
@@ -55,12 +54,12 @@ class AriadneAdviseOperator(AriadneBaseOperator["upkeep.Advised"]):
         self.schema = schema
         self.read_options = read_options
 
-    def job(self) -> jobs.Advise:
+    def job(self) -> jobs.AdviseJob:
         columns, exclude = as_list(self.columns), as_list(self.exclude)
-        return jobs.Advise(self.source, columns, self.format, exclude, self.schema, self.read_options)
+        return jobs.AdviseJob(self.source, columns, self.format, exclude, self.schema, self.read_options)
 
 
-class AriadneCreateIndexOperator(AriadneIndexOperator["upkeep.Created"]):
+class AriadneCreateIndexOperator(AriadneIndexOperator[results.CreateResult]):
     """Creates the index, or adds sources and columns to it. Omitted arguments mean the stored ones.
 
     :param index_name: The index.
@@ -103,14 +102,14 @@ class AriadneCreateIndexOperator(AriadneIndexOperator["upkeep.Created"]):
         self.allow_schema_mismatch = allow_schema_mismatch
         self.sync = sync
 
-    def job(self) -> jobs.Create:
+    def job(self) -> jobs.CreateJob:
         from airflow_provider_ariadne.core.schema.parse import parse_schema
 
         given = [self.columns] if isinstance(self.columns, ColumnSpec) else as_list(self.columns)
         columns = [Regular(column) if isinstance(column, str) else column for column in given]
         if wrong := [column for column in columns if not isinstance(column, ColumnSpec)]:
             raise InvalidArgumentError(f"columns takes names, or values such as Regular('id'), not {wrong[0]!r}.")
-        return jobs.Create(
+        return jobs.CreateJob(
             self.index_name,
             format=self.format,
             sources=as_list(self.sources),
@@ -123,7 +122,7 @@ class AriadneCreateIndexOperator(AriadneIndexOperator["upkeep.Created"]):
         )
 
 
-class AriadneUpdateIndexOperator(AriadneIndexOperator["upkeep.Updated"]):
+class AriadneUpdateIndexOperator(AriadneIndexOperator[results.UpdateResult]):
     """Indexes new and changed files, and forgets removed ones.
 
     The index's asset is an outlet. The outlets get an event only if the index holds changes not yet announced.
@@ -159,11 +158,11 @@ class AriadneUpdateIndexOperator(AriadneIndexOperator["upkeep.Updated"]):
         own = index_asset(self.index_name, self.ariadne_conn_id) if is_known else AssetAlias(_TEMPLATED_INDEXES)
         self.outlets = [own, *(outlet for outlet in self.outlets if outlet != own)]
 
-    def job(self) -> jobs.Update:
+    def job(self) -> jobs.UpdateJob:
         quiet_period = seconds(self.quiet_period, "quiet_period")
-        return jobs.Update(self.index_name, self.engine, quiet_period, self.marker, self.rebuild)
+        return jobs.UpdateJob(self.index_name, self.engine, quiet_period, self.marker, self.rebuild)
 
-    def report(self, result: "upkeep.Updated", context: Context) -> dict[str, object]:
+    def report(self, result: results.UpdateResult, context: Context) -> dict[str, object]:
         event: dict[str, object] = {"index_name": self.index_name, "totals": asdict(result.totals)}
         event |= {"version": result.report.version, "file_count": result.file_count}
         # Airflow emits an event for each outlet that the task still has when it ends.
@@ -171,7 +170,7 @@ class AriadneUpdateIndexOperator(AriadneIndexOperator["upkeep.Updated"]):
         return super().report(result, context) | {"announced": bool(self.outlets)}
 
 
-class AriadneCompactIndexOperator(AriadneIndexOperator["upkeep.Compacted"]):
+class AriadneCompactIndexOperator(AriadneIndexOperator[results.ReportResult[CompactReport]]):
     """Merges the index's segments, and drops the keys of files that are gone.
 
     :param index_name: The index.
@@ -179,11 +178,11 @@ class AriadneCompactIndexOperator(AriadneIndexOperator["upkeep.Compacted"]):
     :raises IndexNotFoundError: If there is no such index.
     """
 
-    def job(self) -> jobs.Compact:
-        return jobs.Compact(self.index_name)
+    def job(self) -> jobs.CompactJob:
+        return jobs.CompactJob(self.index_name)
 
 
-class AriadneVacuumIndexOperator(AriadneIndexOperator["upkeep.Vacuumed"]):
+class AriadneVacuumIndexOperator(AriadneIndexOperator[results.ReportResult[VacuumReport]]):
     """Deletes the index's own files that nothing uses.
 
     :param index_name: The index.
@@ -196,11 +195,11 @@ class AriadneVacuumIndexOperator(AriadneIndexOperator["upkeep.Vacuumed"]):
         super().__init__(**kwargs)
         self.retention_hours = retention_hours
 
-    def job(self) -> jobs.Vacuum:
-        return jobs.Vacuum(self.index_name, self.retention_hours)
+    def job(self) -> jobs.VacuumJob:
+        return jobs.VacuumJob(self.index_name, self.retention_hours)
 
 
-class AriadnePurgeIndexOperator(AriadneIndexOperator["upkeep.Vacuumed"]):
+class AriadnePurgeIndexOperator(AriadneIndexOperator[results.ReportResult[VacuumReport]]):
     """Removes at once all that the index holds of files that are gone or have changed, such as an erased key.
 
     :param index_name: The index.
@@ -208,11 +207,11 @@ class AriadnePurgeIndexOperator(AriadneIndexOperator["upkeep.Vacuumed"]):
     :raises IndexNotFoundError: If there is no such index.
     """
 
-    def job(self) -> jobs.Purge:
-        return jobs.Purge(self.index_name)
+    def job(self) -> jobs.PurgeJob:
+        return jobs.PurgeJob(self.index_name)
 
 
-class AriadneVerifyIndexOperator(AriadneIndexOperator["upkeep.Verified"]):
+class AriadneVerifyIndexOperator(AriadneIndexOperator[results.VerifyResult]):
     """Checks the index against its checksums and the data.
 
     :param index_name: The index.
@@ -221,11 +220,11 @@ class AriadneVerifyIndexOperator(AriadneIndexOperator["upkeep.Verified"]):
     :raises CorruptIndexError: With the problems found.
     """
 
-    def job(self) -> jobs.Verify:
-        return jobs.Verify(self.index_name)
+    def job(self) -> jobs.VerifyJob:
+        return jobs.VerifyJob(self.index_name)
 
 
-class AriadneDeleteFilesOperator(AriadneIndexOperator["upkeep.FilesDeleted"]):
+class AriadneDeleteFilesOperator(AriadneIndexOperator[results.DeleteFilesResult]):
     """Takes files out of the dataset. They stay in storage.
 
     :param index_name: The index.
@@ -240,11 +239,11 @@ class AriadneDeleteFilesOperator(AriadneIndexOperator["upkeep.FilesDeleted"]):
         super().__init__(**kwargs)
         self.paths = paths
 
-    def job(self) -> jobs.DeleteFiles:
-        return jobs.DeleteFiles(self.index_name, as_list(self.paths))
+    def job(self) -> jobs.DeleteFilesJob:
+        return jobs.DeleteFilesJob(self.index_name, as_list(self.paths))
 
 
-class AriadneDropIndexOperator(AriadneIndexOperator["upkeep.Dropped"]):
+class AriadneDropIndexOperator(AriadneIndexOperator[results.DropResult]):
     """Deletes the index, never its data files.
 
     :param index_name: The index.
@@ -257,5 +256,5 @@ class AriadneDropIndexOperator(AriadneIndexOperator["upkeep.Dropped"]):
         super().__init__(**kwargs)
         self.missing_ok = missing_ok
 
-    def job(self) -> jobs.Drop:
-        return jobs.Drop(self.index_name, self.missing_ok)
+    def job(self) -> jobs.DropJob:
+        return jobs.DropJob(self.index_name, self.missing_ok)

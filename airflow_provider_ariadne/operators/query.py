@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow.sdk import Context
 
@@ -10,10 +10,8 @@ from airflow_provider_ariadne import metrics
 from airflow_provider_ariadne.arguments import as_list, checked_keys
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.jobs import job as jobs
+from airflow_provider_ariadne.core.jobs import results
 from airflow_provider_ariadne.operators.base import AriadneBaseOperator, AriadneIndexOperator
-
-if TYPE_CHECKING:
-    from airflow_provider_ariadne.core.jobs import queries
 
 On = str | Sequence[str] | Mapping[str, str]
 Parameters = Mapping[str, Any] | Sequence[Any] | None
@@ -92,7 +90,7 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         return jobs.KeyValues(checked_keys(self.keys), on)
 
 
-class AriadneJoinOperator(AriadneKeysOperator["queries.Joined"]):
+class AriadneJoinOperator(AriadneKeysOperator[results.JoinResult]):
     """Joins some keys, as the left side, with the index's data. `AriadneKeysOperator` has the other arguments.
 
     :param on: A name, names, or `{index_column: keys_column}`.
@@ -109,10 +107,10 @@ class AriadneJoinOperator(AriadneKeysOperator["queries.Joined"]):
         self.how = how
         self.engine = engine
 
-    def job(self) -> jobs.Join:
+    def job(self) -> jobs.JoinJob:
         output = jobs.Destination(self.output_path, self.output_format, as_list(self.partition_by))
         select = as_list(self.select)
-        return jobs.Join(
+        return jobs.JoinJob(
             self.index_name,
             self.key_source(),
             output,
@@ -125,7 +123,7 @@ class AriadneJoinOperator(AriadneKeysOperator["queries.Joined"]):
         )
 
 
-class AriadneLookupOperator(AriadneKeysOperator["queries.LookedUp"]):
+class AriadneLookupOperator(AriadneKeysOperator[results.LookupResult]):
     """Fetches the rows of some keys, on Parquet with no JVM. `AriadneKeysOperator` has the other arguments.
 
     :param max_rows: The most `records` to return where there is no `output_path`, and the most `missing_keys`.
@@ -138,9 +136,9 @@ class AriadneLookupOperator(AriadneKeysOperator["queries.LookedUp"]):
         super().__init__(**kwargs)
         self.max_rows = max_rows
 
-    def job(self) -> jobs.Lookup:
+    def job(self) -> jobs.LookupJob:
         select = as_list(self.select)
-        return jobs.Lookup(
+        return jobs.LookupJob(
             self.index_name,
             self.key_source(),
             _destination(self),
@@ -152,7 +150,7 @@ class AriadneLookupOperator(AriadneKeysOperator["queries.LookedUp"]):
         )
 
 
-class AriadneSqlOperator(AriadneBaseOperator["queries.SqlRun"]):
+class AriadneSqlOperator(AriadneBaseOperator[results.SqlResult]):
     """Runs a Spark SQL statement in which `ariadne.<name>` is a table.
 
     :param sql: The statement, or the name of a `.sql` template.
@@ -186,10 +184,10 @@ class AriadneSqlOperator(AriadneBaseOperator["queries.SqlRun"]):
         self.output_format = output_format
         self.partition_by = partition_by
 
-    def job(self) -> jobs.Sql:
-        return jobs.Sql(self.sql, _parameters(self.parameters), _destination(self))
+    def job(self) -> jobs.SqlJob:
+        return jobs.SqlJob(self.sql, _parameters(self.parameters), _destination(self))
 
-    def report(self, result: "queries.SqlRun", context: Context) -> dict[str, object]:
+    def report(self, result: results.SqlResult, context: Context) -> dict[str, object]:
         for index_name, share in result.indexes.items():
             metrics.record(index_name, asdict(share))
         return result.to_dict()

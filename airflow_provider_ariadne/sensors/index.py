@@ -10,7 +10,7 @@ from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 
 from airflow_provider_ariadne.arguments import arrival_rule, checked_keys, seconds
 from airflow_provider_ariadne.core.errors import AriadneError
-from airflow_provider_ariadne.core.jobs.job import Arrivals, Freshness, IndexJob, KeysPresent
+from airflow_provider_ariadne.core.jobs.job import ArrivalsJob, FreshnessJob, IndexJob, KeysPresentJob
 from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID
 from airflow_provider_ariadne.links import AriadneIndexLink
 from airflow_provider_ariadne.triggers.checks import (
@@ -109,7 +109,7 @@ class AriadneFileArrivalSensor(AriadneBaseSensor):
 
     def job(self) -> IndexJob:
         rule = arrival_rule(self.min_files, self.quiet_period, self.marker)
-        return Arrivals(self.index_name, **rule)
+        return ArrivalsJob(self.index_name, **rule)
 
 
 class AriadneIndexFreshSensor(AriadneBaseSensor):
@@ -130,7 +130,7 @@ class AriadneIndexFreshSensor(AriadneBaseSensor):
         self.marker = marker
 
     def job(self) -> IndexJob:
-        return Freshness(self.index_name, seconds(self.quiet_period, "quiet_period"), self.marker)
+        return FreshnessJob(self.index_name, seconds(self.quiet_period, "quiet_period"), self.marker)
 
 
 class AriadneKeySensor(AriadneBaseSensor):
@@ -149,4 +149,4 @@ class AriadneKeySensor(AriadneBaseSensor):
         self.keys = keys
 
     def job(self) -> IndexJob:
-        return KeysPresent(self.index_name, checked_keys(self.keys))
+        return KeysPresentJob(self.index_name, checked_keys(self.keys))

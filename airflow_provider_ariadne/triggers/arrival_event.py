@@ -5,21 +5,19 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow.sdk import Asset
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from airflow_provider_ariadne.arguments import arrival_rule, seconds
 from airflow_provider_ariadne.core.errors import AriadneError, IndexNotFoundError
-from airflow_provider_ariadne.core.jobs.job import Arrivals
+from airflow_provider_ariadne.core.jobs.job import ArrivalsJob
+from airflow_provider_ariadne.core.jobs.results import ArrivalsResult
 from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID
 from airflow_provider_ariadne.triggers.checks import check
 from airflow_provider_ariadne.triggers.cursor import Cursor
 from airflow_provider_ariadne.triggers.threads import in_thread
-
-if TYPE_CHECKING:
-    from airflow_provider_ariadne.core.jobs.checks import Arrived
 
 log = logging.getLogger(__name__)
 
@@ -89,8 +87,8 @@ class AriadneFileArrivalEventTrigger(BaseEventTrigger):
         state = store[Asset.ref(name=self.asset_name)] if self.asset_name else store
         return Cursor(state, f"ariadne.{self.ariadne_conn_id}.{self.index_name}")
 
-    def _look(self, announced: list[str]) -> "Arrived | None":
-        job = Arrivals(self.index_name, **self.rule, announced=announced)
+    def _look(self, announced: list[str]) -> ArrivalsResult | None:
+        job = ArrivalsJob(self.index_name, **self.rule, announced=announced)
         try:
             return check(self.ariadne_conn_id, job)
         except IndexNotFoundError:

@@ -5,7 +5,7 @@ import venv
 import pytest
 
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError, SparkUnavailableError
-from airflow_provider_ariadne.core.jobs.job import Update
+from airflow_provider_ariadne.core.jobs.job import UpdateJob
 from airflow_provider_ariadne.hooks.ariadne import AriadneHook
 from airflow_provider_ariadne.operators.query import AriadneJoinOperator
 from tests.support_airflow import execute, land
@@ -26,8 +26,8 @@ def join(orders, indexes, connect, tmp_path):
 def test_work_that_needs_no_spark_is_not_submitted(join, lake, monkeypatch):
     monkeypatch.setattr("airflow_provider_ariadne.hooks.submit.submit", lambda *_: pytest.fail("It was submitted."))
     land(lake, 4)
-    assert AriadneHook().run(Update("orders")).report.engine == "arrow"
-    assert AriadneHook().run(Update("orders", "spark")).report.engine == "none"
+    assert AriadneHook().run(UpdateJob("orders")).report.engine == "arrow"
+    assert AriadneHook().run(UpdateJob("orders", "spark")).report.engine == "none"
 
 
 def test_an_error_on_the_driver_keeps_its_type(join):
@@ -48,6 +48,6 @@ def test_standalone_has_no_cluster_mode(join, connect):
 
 
 def test_a_rebuild_that_turns_out_to_need_spark_discards_the_keys_once(join, orders):
-    result = AriadneHook(conf=CONF).run(Update("orders", "spark", rebuild=True))
+    result = AriadneHook(conf=CONF).run(UpdateJob("orders", "spark", rebuild=True))
     assert (result.report.engine, result.report.files_added) == ("spark", 4)
     assert [commit.operation for commit in orders.history()].count("rebuild") == 1

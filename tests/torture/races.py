@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from airflow_provider_ariadne.core import FilesChangedError, IndexCatalog, Regular
 from airflow_provider_ariadne.core.jobs import runner
-from airflow_provider_ariadne.core.jobs.job import Destination, Join, KeyFile, Lookup
+from airflow_provider_ariadne.core.jobs.job import Destination, JoinJob, KeyFile, LookupJob
 from airflow_provider_ariadne.core.lake.folder import list_visible
 from airflow_provider_ariadne.core.storage.urls import is_local
 from tests.torture.world import COLUMNS, World, assert_answers, rows
@@ -79,7 +79,7 @@ def _run_operators(world, spark):
     key_file = World(f"{world.root}/keys", world.options).put("keys", [HOT, HOT + 1])
     keys, output = KeyFile(key_file, {"id": "id"}), f"{world.root}/out"
     # The oracle's Spark has no S3 connector.
-    for job in (Lookup, Join) if is_local(world.root) else (Lookup,):
+    for job in (LookupJob, JoinJob) if is_local(world.root) else (LookupJob,):
         # Giving up on a file that never holds still is no wrong answer.
         with suppress(FilesChangedError):
             runner.run(catalog, job("t", keys, Destination(output), select=["id"]))

@@ -10,8 +10,8 @@ from airflow.triggers.base import BaseEventTrigger
 
 from airflow_provider_ariadne.assets import arrival_asset
 from airflow_provider_ariadne.core import Regular
-from airflow_provider_ariadne.core.jobs.checks import KeysFound
-from airflow_provider_ariadne.core.jobs.job import KeysPresent
+from airflow_provider_ariadne.core.jobs.job import KeysPresentJob
+from airflow_provider_ariadne.core.jobs.results import KeysPresentResult
 from airflow_provider_ariadne.triggers import (
     AriadneFileArrivalEventTrigger,
     AriadneKeyTrigger,
@@ -31,7 +31,7 @@ def revived(trigger):
 
 
 def key_trigger(index_name, keys, **arguments):
-    job = KeysPresent(index_name, keys).to_json()
+    job = KeysPresentJob(index_name, keys).to_json()
     fixed = {"ariadne_conn_id": "ariadne_default", "poke_interval": 0.01, "deadline": time.time() + 0.1}
     return revived(AriadneKeyTrigger(job=job, **fixed | arguments))
 
@@ -48,7 +48,7 @@ def test_an_error_ends_the_wait_unless_it_is_to_be_silent(orders):
 
 def test_the_event_loop_runs_while_a_check_waits_on_the_store(monkeypatch):
     answered = threading.Event()
-    monkeypatch.setattr(checks, "check", lambda *_: KeysFound(answered.wait(30), 1))
+    monkeypatch.setattr(checks, "check", lambda *_: KeysPresentResult(answered.wait(30), 1))
 
     async def main():
         asyncio.get_running_loop().call_later(0.01, answered.set)

@@ -4,7 +4,6 @@ import base64
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ import xxhash
 from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError, SparkUnavailableError
 from airflow_provider_ariadne.core.jobs import job as jobs
-from airflow_provider_ariadne.core.jobs.job import Result
+from airflow_provider_ariadne.core.jobs.results import ArrivalsResult, FreshnessResult, KeysPresentResult
 from airflow_provider_ariadne.core.lake.listing import warn_of_missing
 from airflow_provider_ariadne.core.query.given_keys import typed_keys
 from airflow_provider_ariadne.core.query.key_checks import key_type, proven_keys
@@ -29,39 +28,7 @@ log = logging.getLogger(__name__)
 _SHOWN_FILES = 5
 
 
-@dataclass(frozen=True)
-class Check(Result):
-    """`done` says whether the wait is over."""
-
-    done: bool
-
-    def to_dict(self) -> dict[str, object]:
-        return {name: value for name, value in super().to_dict().items() if name not in ("done", "announced")}
-
-
-@dataclass(frozen=True)
-class Backlog(Check):
-    pending_files: int
-    incomplete_files: int
-    unreadable_files: int
-    version: int
-    index_age_seconds: int | None
-
-
-@dataclass(frozen=True)
-class Arrived(Backlog):
-    files: int
-    first_files: list[str]
-    # For a watcher: the marks to pass to its next check.
-    announced: list[str]
-
-
-@dataclass(frozen=True)
-class KeysFound(Check):
-    keys_found: int
-
-
-def arrivals(catalog: IndexCatalog, job: jobs.Arrivals) -> Arrived:
+def arrivals(catalog: IndexCatalog, job: jobs.ArrivalsJob) -> ArrivalsResult:
     pending = catalog.get(job.index_name).pending(quiet_period=job.quiet_period, marker=job.marker)
     summary, tokens = catalog.describe(job.index_name), pending.tokens
     if pending.table_commit and not tokens:
@@ -74,17 +41,17 @@ def arrivals(catalog: IndexCatalog, job: jobs.Arrivals) -> Arrived:
         # A file is forgotten once it isn't pending, because the same bytes can arrive again under the same ETag.
         announced = [mark for mark in marks.values() if len(new) >= job.min_files or mark in known]
     backlog = _backlog(len(new) >= job.min_files, pending, summary)
-    return Arrived(**vars(backlog), files=len(new), first_files=new[:_SHOWN_FILES], announced=announced)
+    return ArrivalsResult(**vars(backlog), files=len(new), first_files=new[:_SHOWN_FILES], announced=announced)
 
 
-def freshness(catalog: IndexCatalog, job: jobs.Freshness) -> Backlog:
+def freshness(catalog: IndexCatalog, job: jobs.FreshnessJob) -> FreshnessResult:
     pending = catalog.get(job.index_name).pending(quiet_period=job.quiet_period, marker=job.marker)
     return _backlog(
         pending.is_empty and not (pending.errors or pending.missing_sources), pending, catalog.describe(job.index_name)
     )
 
 
-def keys_present(catalog: IndexCatalog, job: jobs.KeysPresent) -> KeysFound:
+def keys_present(catalog: IndexCatalog, job: jobs.KeysPresentJob) -> KeysPresentResult:
     if not isinstance(job.keys, Mapping) or not job.keys:
         raise InvalidArgumentError(f"Give keys as a mapping such as {{'id': [7, 42]}}, not {job.keys!r:.80}.")
     index, wanted = catalog.get(job.index_name), {}
@@ -97,7 +64,7 @@ def keys_present(catalog: IndexCatalog, job: jobs.KeysPresent) -> KeysFound:
             warn_of_missing(index.name, missing)
             type_ = None
         if type_ is None:
-            return KeysFound(False, 0)
+            return KeysPresentResult(False, 0)
         keys = wanted[name] = typed_keys(name, values, type_, spark_provider(catalog).setting(TIME_ZONE))
         if not len(keys) or keys.null_count or not shares_ordinals(type_, to_spark(keys.type)):
             raise InvalidArgumentError(f"The keys for {name!r} must be values of its type, not {values!r:.80}.")
@@ -115,7 +82,7 @@ def keys_present(catalog: IndexCatalog, job: jobs.KeysPresent) -> KeysFound:
                     "doesn't start it. Wait on one column that has an exact index."
                 ) from None
             log.info("Only Spark can read these files, so a key counts once an update has indexed it.")
-    return KeysFound(proved == total, proved or 0)
+    return KeysPresentResult(proved == total, proved or 0)
 
 
 def age_seconds(summary: IndexSummary) -> int | None:
@@ -131,7 +98,9 @@ def _mark(*parts: str) -> str:
     return base64.b64encode(xxhash.xxh3_64_digest("\0".join(parts).encode(errors="surrogateescape"))[:6]).decode()
 
 
-def _backlog(done: bool, pending: Pending, summary: IndexSummary) -> Backlog:
+def _backlog(done: bool, pending: Pending, summary: IndexSummary) -> FreshnessResult:
     warn_of_missing(summary.name, pending.missing_sources)
     files = len(pending.added) + len(pending.changed) + len(pending.removed) + pending.backfill
-    return Backlog(done, files, len(pending.waiting), len(pending.unreadable), summary.version, age_seconds(summary))
+    return FreshnessResult(
+        done, files, len(pending.waiting), len(pending.unreadable), summary.version, age_seconds(summary)
+    )

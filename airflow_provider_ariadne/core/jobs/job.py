@@ -1,42 +1,22 @@
 """Every job, as a value. DAG files import this, so nothing heavy is imported here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SparkUnavailableError
-from airflow_provider_ariadne.core.jobs import wire
+from airflow_provider_ariadne.core.jobs import results, wire
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
+from airflow_provider_ariadne.core.reports import Advice, CompactReport, VacuumReport
 from airflow_provider_ariadne.core.schema.model import Schema
 
 if TYPE_CHECKING:
-    from airflow_provider_ariadne.core.jobs import checks, queries, upkeep  # noqa: F401
     from airflow_provider_ariadne.core.query.given_keys import Keys
 
 OUTPUT_FORMATS = ("parquet", "csv", "json")
 
 
-@dataclass(frozen=True)
-class Lineage:
-    """The URLs that a job read and wrote."""
-
-    inputs: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    """What a job returns. It is small enough for XCom."""
-
-    lineage: Lineage = Lineage()
-
-    def to_dict(self) -> dict[str, object]:
-        """The figures for XCom, metrics and `--json`, with those of the library's `report` among them."""
-        figures = {name: value for name, value in asdict(self).items() if name != "lineage"}
-        return figures.pop("report", {}) | figures
-
-
-R = TypeVar("R", bound=Result)
+R = TypeVar("R", bound=results.Result)
 
 
 @dataclass(frozen=True)
@@ -45,7 +25,7 @@ class Job(Generic[R]):
 
     @property
     def name(self) -> str:
-        return type(self).__name__.lower()
+        return type(self).__name__.removesuffix("Job").lower()
 
     def to_json(self) -> str:
         return wire.dumps(self)
@@ -67,7 +47,7 @@ class IndexJob(Job[R]):
 
 
 @dataclass(frozen=True)
-class Create(IndexJob["upkeep.Created"]):
+class CreateJob(IndexJob[results.CreateResult]):
     """The arguments of `IndexCatalog.create`."""
 
     format: str | None = None
@@ -81,7 +61,7 @@ class Create(IndexJob["upkeep.Created"]):
 
 
 @dataclass(frozen=True)
-class Advise(Job["upkeep.Advised"]):
+class AdviseJob(Job[results.ReportResult[Advice]]):
     """The arguments of `IndexCatalog.advise`."""
 
     source: str
@@ -100,7 +80,7 @@ class FileCounts:
 
 
 @dataclass(frozen=True)
-class Update(IndexJob["upkeep.Updated"]):
+class UpdateJob(IndexJob[results.UpdateResult]):
     """The arguments of `Index.update`."""
 
     engine: str = "auto"
@@ -112,32 +92,32 @@ class Update(IndexJob["upkeep.Updated"]):
 
 
 @dataclass(frozen=True)
-class Compact(IndexJob["upkeep.Compacted"]):
+class CompactJob(IndexJob[results.ReportResult[CompactReport]]):
     pass
 
 
 @dataclass(frozen=True)
-class Vacuum(IndexJob["upkeep.Vacuumed"]):
+class VacuumJob(IndexJob[results.ReportResult[VacuumReport]]):
     retention_hours: float
 
 
 @dataclass(frozen=True)
-class Purge(IndexJob["upkeep.Vacuumed"]):
+class PurgeJob(IndexJob[results.ReportResult[VacuumReport]]):
     pass
 
 
 @dataclass(frozen=True)
-class Verify(IndexJob["upkeep.Verified"]):
+class VerifyJob(IndexJob[results.VerifyResult]):
     pass
 
 
 @dataclass(frozen=True)
-class DeleteFiles(IndexJob["upkeep.FilesDeleted"]):
+class DeleteFilesJob(IndexJob[results.DeleteFilesResult]):
     paths: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Drop(IndexJob["upkeep.Dropped"]):
+class DropJob(IndexJob[results.DropResult]):
     missing_ok: bool = False
 
 
@@ -194,7 +174,7 @@ class Destination:
 
 
 @dataclass(frozen=True)
-class Join(IndexJob["queries.Joined"]):
+class JoinJob(IndexJob[results.JoinResult]):
     """The keys are the left side."""
 
     keys: KeySource
@@ -214,7 +194,7 @@ class Join(IndexJob["queries.Joined"]):
 
 
 @dataclass(frozen=True)
-class Lookup(IndexJob["queries.LookedUp"]):
+class LookupJob(IndexJob[results.LookupResult]):
     """With no `output`, the result holds the rows."""
 
     keys: KeySource
@@ -227,7 +207,7 @@ class Lookup(IndexJob["queries.LookedUp"]):
 
 
 @dataclass(frozen=True)
-class Sql(Job["queries.SqlRun"]):
+class SqlJob(Job[results.SqlResult]):
     """A statement that writes needs no `output`."""
 
     query: str
@@ -236,7 +216,7 @@ class Sql(Job["queries.SqlRun"]):
 
 
 @dataclass(frozen=True)
-class Arrivals(IndexJob["checks.Arrived"]):
+class ArrivalsJob(IndexJob[results.ArrivalsResult]):
     """Done once `min_files` complete files are pending."""
 
     min_files: int = 1
@@ -247,7 +227,7 @@ class Arrivals(IndexJob["checks.Arrived"]):
 
 
 @dataclass(frozen=True)
-class Freshness(IndexJob["checks.Backlog"]):
+class FreshnessJob(IndexJob[results.FreshnessResult]):
     """Done once an update with these arguments would have nothing to do."""
 
     quiet_period: float = 0
@@ -255,7 +235,7 @@ class Freshness(IndexJob["checks.Backlog"]):
 
 
 @dataclass(frozen=True)
-class KeysPresent(IndexJob["checks.KeysFound"]):
+class KeysPresentJob(IndexJob[results.KeysPresentResult]):
     """Done once each value is in some row that matches `keys`, as a lookup means it."""
 
     keys: Mapping[str, object]

@@ -17,10 +17,18 @@ from airflow_provider_ariadne.core.errors import (
     LimitExceededError,
 )
 from airflow_provider_ariadne.core.jobs import job as jobs
-from airflow_provider_ariadne.core.jobs.job import Destination, KeyFile, KeyQuery, KeySource, KeyValues, Lineage, Result
+from airflow_provider_ariadne.core.jobs.job import Destination, KeyFile, KeyQuery, KeySource, KeyValues
 from airflow_provider_ariadne.core.jobs.keys import join_columns, key_frame, key_table, keys_not_found, lookup_keys
 from airflow_provider_ariadne.core.jobs.output import Output
 from airflow_provider_ariadne.core.jobs.overlap import refuse_overlap
+from airflow_provider_ariadne.core.jobs.results import (
+    JoinResult,
+    Lineage,
+    LookupResult,
+    QueryResult,
+    ReadStats,
+    SqlResult,
+)
 from airflow_provider_ariadne.core.jobs.values import plain
 from airflow_provider_ariadne.core.jobs.writing import Writer
 from airflow_provider_ariadne.core.lake.changes import require_unchanged
@@ -45,57 +53,7 @@ _RETURNED_BYTES = 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Share:
-    """How much of the data a query read."""
-
-    files_read: int
-    files_total: int
-    bytes_read: int
-    bytes_total: int
-
-    @classmethod
-    def of(cls, plans: Sequence[Plan]) -> "Share":
-        return cls(
-            sum(len(plan.tasks) for plan in plans),
-            sum(plan.files_total for plan in plans),
-            sum(plan.bytes_read for plan in plans),
-            sum(plan.bytes_total for plan in plans),
-        )
-
-
-@dataclass(frozen=True)
-class Queried(Result):
-    report: Share
-    # None for a statement that gives no rows.
-    rows: int | None
-    output_path: str | None
-
-
-@dataclass(frozen=True)
-class Joined(Queried):
-    engine: str
-
-
-@dataclass(frozen=True)
-class LookedUp(Queried):
-    # None where only Spark's casts could tell.
-    keys_not_found: int | None
-    # The first of those.
-    missing_keys: list[dict[str, object]]
-    # None where the rows went to `output_path`.
-    records: list[dict[str, object]] | None
-
-    def to_dict(self) -> dict[str, object]:
-        return {name: value for name, value in super().to_dict().items() if name != "records" or value is not None}
-
-
-@dataclass(frozen=True)
-class SqlRun(Queried):
-    indexes: dict[str, Share]
-
-
-@dataclass(frozen=True)
-class Found:
+class LookupRows:
     """A lookup's rows, and the keys that none of them has."""
 
     rows: pa.Table
@@ -112,7 +70,7 @@ class Found:
         return plain([key for table in self.missing or () for key in table[:count].to_pylist()][:count])
 
 
-def join(catalog: IndexCatalog, job: jobs.Join) -> Joined:
+def join(catalog: IndexCatalog, job: jobs.JoinJob) -> JoinResult:
     scan, on, how = _scan(catalog, job), join_columns(job.keys), join_type(job.how, "right", job.index_name)
     scan = scan.select(*job.select) if job.select else scan
     writer, table = _writer(catalog, job.output, job), key_table(catalog, scan, job.keys)
@@ -126,7 +84,7 @@ def join(catalog: IndexCatalog, job: jobs.Join) -> Joined:
         log.info("Spark joins index %r: %s", scan.name, cause)
     else:
         rows = writer.write_table(joined.rename_columns(_distinct_names(joined.column_names)))
-        return Joined(**vars(_result(catalog, rows, [plan], writer, job.keys)), engine="arrow")
+        return JoinResult(**vars(_result(catalog, rows, [plan], writer, job.keys)), engine="arrow")
 
     def query() -> tuple["DataFrame", list[Plan]]:
         session = catalog.spark
@@ -139,10 +97,10 @@ def join(catalog: IndexCatalog, job: jobs.Join) -> Joined:
         frame, plan = scan.run_join(keys, on, how, "right")
         return frame.toDF(*_distinct_names(frame.columns)), [*plans, plan]
 
-    return Joined(**vars(_result(catalog, *_write(catalog, query, writer), writer, job.keys)), engine="spark")
+    return JoinResult(**vars(_result(catalog, *_write(catalog, query, writer), writer, job.keys)), engine="spark")
 
 
-def lookup(catalog: IndexCatalog, job: jobs.Lookup) -> LookedUp:
+def lookup(catalog: IndexCatalog, job: jobs.LookupJob) -> LookupResult:
     writer = _writer(catalog, job.output, job) if job.output else None
     found = find(catalog, _scan(catalog, job), job.keys, job.select)
     records = None if writer else _records(found.rows, job.max_rows)
@@ -150,7 +108,7 @@ def lookup(catalog: IndexCatalog, job: jobs.Lookup) -> LookedUp:
         writer.write_table(found.rows)
     if found.missing_count:
         log.info("%d key(s) were not found.", found.missing_count)
-    return LookedUp(
+    return LookupResult(
         **vars(_result(catalog, len(found.rows), found.plans, writer, job.keys)),
         keys_not_found=found.missing_count,
         missing_keys=found.first_missing(job.max_rows),
@@ -158,7 +116,7 @@ def lookup(catalog: IndexCatalog, job: jobs.Lookup) -> LookedUp:
     )
 
 
-def find(catalog: IndexCatalog, scan: Scan, source: KeySource, select: Sequence[str]) -> Found:
+def find(catalog: IndexCatalog, scan: Scan, source: KeySource, select: Sequence[str]) -> LookupRows:
     """Look the keys up. Their own columns are read even if they aren't selected, to tell which were found."""
     keys, plans = lookup_keys(catalog, scan, source)
     check_unchanged(catalog, plans)
@@ -167,10 +125,10 @@ def find(catalog: IndexCatalog, scan: Scan, source: KeySource, select: Sequence[
     held = rows.select(range(len(names))).rename_columns(names) if select else rows
     # Rows that were cut off may hold any of the keys.
     missing = None if len(rows) == query_of(scan).limit else keys_not_found(scan, keys, held)
-    return Found(rows.select(range(len(names), rows.num_columns)), [*plans, plan], missing)
+    return LookupRows(rows.select(range(len(names), rows.num_columns)), [*plans, plan], missing)
 
 
-def sql(catalog: IndexCatalog, job: jobs.Sql) -> SqlRun:
+def sql(catalog: IndexCatalog, job: jobs.SqlJob) -> SqlResult:
     from airflow_provider_ariadne.core.sql.statement import Statement
 
     query: RunQuery = partial(catalog.run_sql, job.query, job.parameters)
@@ -189,8 +147,8 @@ def sql(catalog: IndexCatalog, job: jobs.Sql) -> SqlRun:
         rows, plans = _write(catalog, query, writer)
     else:
         raise InvalidArgumentError("This query only reads, so it needs an output_path for its rows.")
-    by_index = {plan.index: Share.of([each for each in plans if each.index == plan.index]) for plan in plans}
-    return SqlRun(**vars(_result(catalog, rows, plans, writer, None)), indexes=by_index)
+    by_index = {plan.index: ReadStats.of([each for each in plans if each.index == plan.index]) for plan in plans}
+    return SqlResult(**vars(_result(catalog, rows, plans, writer, None)), indexes=by_index)
 
 
 def check_unchanged(catalog: IndexCatalog, plans: Sequence[Plan], may_grow: bool = True) -> None:
@@ -205,14 +163,16 @@ def scan_of(index: Scan, where: str | None, all_versions: bool, with_source: boo
     return scan.with_source() if with_source else scan
 
 
-def _scan(catalog: IndexCatalog, job: jobs.Join | jobs.Lookup) -> Scan:
+def _scan(catalog: IndexCatalog, job: jobs.JoinJob | jobs.LookupJob) -> Scan:
     return scan_of(catalog.get(job.index_name), job.where, job.all_versions, job.with_source)
 
 
-def _writer(catalog: IndexCatalog, destination: Destination, job: jobs.Join | jobs.Lookup | jobs.Sql) -> Writer:
+def _writer(
+    catalog: IndexCatalog, destination: Destination, job: jobs.JoinJob | jobs.LookupJob | jobs.SqlJob
+) -> Writer:
     """Refuses the folder before any work is done."""
     keys_url, url = None, canonical(destination.path)
-    if isinstance(job, jobs.Sql):
+    if isinstance(job, jobs.SqlJob):
         read = _indexes_in(job.query)
     else:
         keys_url = canonical(job.keys.path) if isinstance(job.keys, KeyFile) else None
@@ -264,8 +224,8 @@ def _records(table: pa.Table, max_rows: int) -> list[dict[str, object]]:
 
 def _result(
     catalog: IndexCatalog, rows: int | None, plans: Sequence[Plan], writer: Writer | None, keys: KeySource | None
-) -> Queried:
+) -> QueryResult:
     indexes, url = map(catalog.get, sorted({plan.index for plan in plans})), writer.output.url if writer else None
     inputs = [each for index in indexes for each in (index.url, *(source.root for source in index.sources))]
     inputs += [canonical(keys.path)] if isinstance(keys, KeyFile) else []
-    return Queried(Share.of(plans), rows, url, lineage=Lineage(inputs, [url] if url else []))
+    return QueryResult(ReadStats.of(plans), rows, url, lineage=Lineage(inputs, [url] if url else []))

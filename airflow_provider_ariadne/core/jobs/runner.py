@@ -7,21 +7,21 @@ from airflow_provider_ariadne.core.jobs import checks, queries, upkeep
 from airflow_provider_ariadne.core.jobs import job as jobs
 
 _FUNCTIONS: dict[type[jobs.Job], Callable] = {
-    jobs.Advise: upkeep.advise,
-    jobs.Create: upkeep.create,
-    jobs.Update: upkeep.update,
-    jobs.Compact: upkeep.compact,
-    jobs.Vacuum: upkeep.vacuum,
-    jobs.Purge: upkeep.purge,
-    jobs.Verify: upkeep.verify,
-    jobs.DeleteFiles: upkeep.delete_files,
-    jobs.Drop: upkeep.drop,
-    jobs.Join: queries.join,
-    jobs.Lookup: queries.lookup,
-    jobs.Sql: queries.sql,
-    jobs.Arrivals: checks.arrivals,
-    jobs.Freshness: checks.freshness,
-    jobs.KeysPresent: checks.keys_present,
+    jobs.AdviseJob: upkeep.advise,
+    jobs.CreateJob: upkeep.create,
+    jobs.UpdateJob: upkeep.update,
+    jobs.CompactJob: upkeep.compact,
+    jobs.VacuumJob: upkeep.vacuum,
+    jobs.PurgeJob: upkeep.purge,
+    jobs.VerifyJob: upkeep.verify,
+    jobs.DeleteFilesJob: upkeep.delete_files,
+    jobs.DropJob: upkeep.drop,
+    jobs.JoinJob: queries.join,
+    jobs.LookupJob: queries.lookup,
+    jobs.SqlJob: queries.sql,
+    jobs.ArrivalsJob: checks.arrivals,
+    jobs.FreshnessJob: checks.freshness,
+    jobs.KeysPresentJob: checks.keys_present,
 }
 
 

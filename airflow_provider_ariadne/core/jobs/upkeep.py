@@ -2,92 +2,40 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from airflow_provider_ariadne.core.catalog import IndexCatalog
 from airflow_provider_ariadne.core.errors import CorruptIndexError, IndexNotFoundError
 from airflow_provider_ariadne.core.index import Index
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs.checks import age_seconds
-from airflow_provider_ariadne.core.jobs.job import FileCounts, Lineage, NeedsSubmitError, Result
-from airflow_provider_ariadne.core.reports import Advice, CompactReport, UpdateReport, VacuumReport
+from airflow_provider_ariadne.core.jobs.job import FileCounts, NeedsSubmitError
+from airflow_provider_ariadne.core.jobs.results import (
+    MAX_LISTED,
+    CreateResult,
+    DeleteFilesResult,
+    DropResult,
+    FileTotals,
+    Lineage,
+    ReportResult,
+    UpdateResult,
+    VerifyResult,
+)
+from airflow_provider_ariadne.core.reports import Advice, CompactReport, VacuumReport
 from airflow_provider_ariadne.core.scan import query_of
 from airflow_provider_ariadne.core.upkeep.define import stored_glob
 
 log = logging.getLogger(__name__)
 
-_SHOWN = 20
 # More than one update makes.
 _COMMITS_SEARCHED = 1000
 
 
-@dataclass(frozen=True)
-class Advised(Result):
-    report: Advice
+def advise(catalog: IndexCatalog, job: jobs.AdviseJob) -> ReportResult[Advice]:
+    return ReportResult(catalog.advise(**vars(job)))
 
 
-@dataclass(frozen=True)
-class Created(Result):
-    format: str
-    columns: list[str]
-    version: int
-    # The sources, exclusions and columns that are stored, and that the job doesn't name.
-    not_named: list[str]
-
-
-@dataclass(frozen=True)
-class Totals:
-    """Files counted from the creation of the index with this `uid`."""
-
-    uid: str
-    data_version: int
-    added: int
-    changed: int
-    removed: int
-
-
-@dataclass(frozen=True)
-class Updated(Result):
-    report: UpdateReport
-    file_count: int
-    index_age_seconds: int | None
-    totals: Totals
-
-    def to_dict(self) -> dict[str, object]:
-        figures = {name: value for name, value in super().to_dict().items() if name != "totals"}
-        return {name: value[:_SHOWN] if isinstance(value, list) else value for name, value in figures.items()}
-
-
-@dataclass(frozen=True)
-class Compacted(Result):
-    report: CompactReport
-
-
-@dataclass(frozen=True)
-class Vacuumed(Result):
-    report: VacuumReport
-
-
-@dataclass(frozen=True)
-class Verified(Result):
-    ok: bool
-
-
-@dataclass(frozen=True)
-class FilesDeleted(Result):
-    files_removed: int
-
-
-@dataclass(frozen=True)
-class Dropped(Result):
-    dropped: bool
-
-
-def advise(catalog: IndexCatalog, job: jobs.Advise) -> Advised:
-    return Advised(catalog.advise(**vars(job)))
-
-
-def create(catalog: IndexCatalog, job: jobs.Create) -> Created:
+def create(catalog: IndexCatalog, job: jobs.CreateJob) -> CreateResult:
     index = catalog.create(
         job.index_name,
         format=job.format,
@@ -108,10 +56,10 @@ def create(catalog: IndexCatalog, job: jobs.Create) -> Created:
             ", ".join(not_named),
         )
     lineage = Lineage(_roots(index), [index.url])
-    return Created(summary.format, sorted(index.indexes), summary.version, not_named, lineage=lineage)
+    return CreateResult(summary.format, sorted(index.indexes), summary.version, not_named, lineage=lineage)
 
 
-def update(catalog: IndexCatalog, job: jobs.Update) -> Updated:
+def update(catalog: IndexCatalog, job: jobs.UpdateJob) -> UpdateResult:
     index, start, before = catalog.get(job.index_name), 0, job.committed
     with suppress(CorruptIndexError):
         start = catalog.describe(index.name).version
@@ -127,51 +75,51 @@ def update(catalog: IndexCatalog, job: jobs.Update) -> Updated:
         files_removed=report.files_removed + before.removed,
     )
     now = catalog.describe(index.name)
-    totals = Totals(now.uid, now.data_version, now.total_added, now.total_changed, now.total_removed)
-    return Updated(report, now.file_count, age_seconds(now), totals, lineage=Lineage(_roots(index), [index.url]))
+    totals = FileTotals(now.uid, now.data_version, now.total_added, now.total_changed, now.total_removed)
+    return UpdateResult(report, now.file_count, age_seconds(now), totals, lineage=Lineage(_roots(index), [index.url]))
 
 
-def compact(catalog: IndexCatalog, job: jobs.Compact) -> Compacted:
+def compact(catalog: IndexCatalog, job: jobs.CompactJob) -> ReportResult[CompactReport]:
     index = catalog.get(job.index_name)
-    return Compacted(index.compact(), lineage=Lineage([index.url], [index.url]))
+    return ReportResult(index.compact(), lineage=Lineage([index.url], [index.url]))
 
 
-def vacuum(catalog: IndexCatalog, job: jobs.Vacuum) -> Vacuumed:
+def vacuum(catalog: IndexCatalog, job: jobs.VacuumJob) -> ReportResult[VacuumReport]:
     index = catalog.get(job.index_name)
-    return Vacuumed(index.vacuum(job.retention_hours), lineage=Lineage(outputs=[index.url]))
+    return ReportResult(index.vacuum(job.retention_hours), lineage=Lineage(outputs=[index.url]))
 
 
-def purge(catalog: IndexCatalog, job: jobs.Purge) -> Vacuumed:
+def purge(catalog: IndexCatalog, job: jobs.PurgeJob) -> ReportResult[VacuumReport]:
     index = catalog.get(job.index_name)
-    return Vacuumed(index.purge(), lineage=Lineage(_roots(index), [index.url]))
+    return ReportResult(index.purge(), lineage=Lineage(_roots(index), [index.url]))
 
 
-def verify(catalog: IndexCatalog, job: jobs.Verify) -> Verified:
+def verify(catalog: IndexCatalog, job: jobs.VerifyJob) -> VerifyResult:
     index = catalog.get(job.index_name)
     if problems := index.verify().problems:
-        more = f"; and {len(problems) - _SHOWN} more" if len(problems) > _SHOWN else ""
+        more = f"; and {len(problems) - MAX_LISTED} more" if len(problems) > MAX_LISTED else ""
         raise CorruptIndexError(
-            f"Index {index.name!r} failed verification: {'; '.join(problems[:_SHOWN])}{more}. "
+            f"Index {index.name!r} failed verification: {'; '.join(problems[:MAX_LISTED])}{more}. "
             "An update with rebuild=True restores it."
         )
-    return Verified(True, lineage=Lineage([index.url, *_roots(index)]))
+    return VerifyResult(True, lineage=Lineage([index.url, *_roots(index)]))
 
 
-def delete_files(catalog: IndexCatalog, job: jobs.DeleteFiles) -> FilesDeleted:
+def delete_files(catalog: IndexCatalog, job: jobs.DeleteFilesJob) -> DeleteFilesResult:
     index = catalog.get(job.index_name)
-    return FilesDeleted(index.delete_files(*job.paths), lineage=Lineage(outputs=[index.url]))
+    return DeleteFilesResult(index.delete_files(*job.paths), lineage=Lineage(outputs=[index.url]))
 
 
-def drop(catalog: IndexCatalog, job: jobs.Drop) -> Dropped:
+def drop(catalog: IndexCatalog, job: jobs.DropJob) -> DropResult:
     try:
-        return Dropped(catalog.remove(job.index_name))
+        return DropResult(catalog.remove(job.index_name))
     except IndexNotFoundError:
         if job.missing_ok:
-            return Dropped(False)
+            return DropResult(False)
         raise
 
 
-def _not_named(index: Index, job: jobs.Create) -> list[str]:
+def _not_named(index: Index, job: jobs.CreateJob) -> list[str]:
     """Sources are named all together or not at all."""
     definition = query_of(index).stored.snapshot().definition
     named = [definition.column_named(spec.name) for spec in job.columns]
@@ -182,7 +130,7 @@ def _not_named(index: Index, job: jobs.Create) -> list[str]:
     ]
 
 
-def _left_of(job: jobs.Update, index: Index, commits: int) -> jobs.Update:
+def _left_of(job: jobs.UpdateJob, index: Index, commits: int) -> jobs.UpdateJob:
     """The update, less what its latest commits have done. Keys that were discarded once aren't discarded again."""
     for commit in index.history(min(commits, _COMMITS_SEARCHED)) if commits else ():
         was = job.committed

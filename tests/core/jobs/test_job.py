@@ -8,12 +8,12 @@ import pytest
 
 from airflow_provider_ariadne.core import Bloom, Temporal
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.jobs.job import Create, Job, Sql
+from airflow_provider_ariadne.core.jobs.job import CreateJob, Job, SqlJob
 from airflow_provider_ariadne.core.schema.parse import parse_schema
 
 
 def crossed(value):
-    return Job.from_json(Sql("", [value]).to_json()).parameters[0]
+    return Job.from_json(SqlJob("", [value]).to_json()).parameters[0]
 
 
 def test_values_keep_their_types():
@@ -27,7 +27,7 @@ def test_collections_and_paths_become_lists_and_text():
 
 
 def test_a_job_comes_back_equal():
-    job = Create("t", schema=parse_schema("a ARRAY<INT>, b DATE"), columns=[Bloom("a", 0.5), Temporal("a", "b")])
+    job = CreateJob("t", schema=parse_schema("a ARRAY<INT>, b DATE"), columns=[Bloom("a", 0.5), Temporal("a", "b")])
     assert Job.from_json(job.to_json()) == job
 
 

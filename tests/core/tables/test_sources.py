@@ -88,10 +88,10 @@ def test_a_table_can_come_after_its_index(table, indexes):
 
 def test_each_commit_is_one_arrival(delta, indexes):
     def look(announced):
-        return run(indexes, jobs.Arrivals("t", min_files=1, quiet_period=60, marker=None, announced=announced))
+        return run(indexes, jobs.ArrivalsJob("t", min_files=1, quiet_period=60, marker=None, announced=announced))
 
     def is_fresh():
-        return run(indexes, jobs.Freshness("t", 60, None)).done
+        return run(indexes, jobs.FreshnessJob("t", 60, None)).done
 
     delta.append(orders(0))
     index = indexes.create("t", sources=[delta.path], columns=["id"])
@@ -257,7 +257,7 @@ def test_entries_of_local_partition_times_prove_nothing_in_another_zone(delta, c
     for name, columns in kinds.items():
         catalog.create(name, sources=[delta.path], columns=columns).update()
     assert ids(catalog.get("latest").lookup({"name": "b"})) == [2]
-    assert not run(catalog, jobs.KeysPresent("hours", {"at": noons})).done
+    assert not run(catalog, jobs.KeysPresentJob("hours", {"at": noons})).done
     set_conf("spark.sql.session.timeZone", "UTC")
     assert ids(catalog.get("hours").where("h = 12").to_df()) == [1, 2]
 
