@@ -27,6 +27,7 @@ _COMMANDS = {
     r"(delete|remove)_(files|source)\(\)": r"`ariadne \1-\2`",
     r"allow_schema_mismatch=True": "--allow-schema-mismatch",
     r"sync=True": "--sync",
+    r"escape_formulas=False": "--no-escape-formulas",
     r"(schema|engine)='(\w+)'": r"--\1 \2",
 }
 

@@ -1,6 +1,6 @@
 """The commands and their arguments. `--help` and every `airflow` command load this: keep it light."""
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,6 +103,12 @@ _OUTPUT = (
     Argument("--output-path", "write the rows to this folder, in place of an earlier run's", metavar="PATH"),
     Argument("--output-format", "the files' format (default: parquet)", choices=("parquet", "csv", "json")),
     _repeated("--partition-by", "COLUMN", "a column that becomes Hive folders in the output"),
+    Argument(
+        "--escape-formulas",
+        "in CSV, put ' before text that a spreadsheet would run (default: on)",
+        action=BooleanOptionalAction,
+        default=True,
+    ),
 )
 _JOIN = (
     *_KEYS,

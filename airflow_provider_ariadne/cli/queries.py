@@ -160,7 +160,8 @@ def _destination(arguments: Namespace) -> Destination | None:
         return None
     if arguments.csv or vars(arguments).get("limit") is not None:
         raise InvalidArgumentError("--csv and --limit are for printed rows. With --output-path, use --output-format.")
-    return Destination(arguments.output_path, arguments.output_format or "parquet", arguments.partition_by)
+    format = arguments.output_format or "parquet"
+    return Destination(arguments.output_path, format, arguments.partition_by, arguments.escape_formulas)
 
 
 def _report_written(result: QueryResult, terminal: Terminal) -> None:

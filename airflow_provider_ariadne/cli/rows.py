@@ -8,13 +8,12 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_provider_ariadne.cli.terminal import Terminal
+from airflow_provider_ariadne.core.jobs.formulas import escape_table, warn_if_escaped
 from airflow_provider_ariadne.core.jobs.values import plain
 from airflow_provider_ariadne.wording import printable
 
 _TABLE_ROWS = 100
 _BATCH_ROWS = 10_000
-# A spreadsheet would run text that starts with one of these.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def row_limit(arguments: Namespace) -> int | None:
@@ -30,9 +29,12 @@ def print_rows(table: pa.Table, arguments: Namespace, terminal: Terminal) -> Non
             output.write(f"{',' if number else ''}\n  {json.dumps(plain(dict(zip(names, row, strict=True))))}")
         output.write("\n]\n")
     elif arguments.csv:
+        shown = shown.rename_columns(names)
+        shown, changed = escape_table(shown) if arguments.escape_formulas else (shown, 0)
         safe = printable if output.isatty() else str
-        output.write(f"{safe(_csv_line(names))}\n")
+        output.write(f"{safe(_csv_line(shown.column_names))}\n")
         output.writelines(f"{safe(_csv_line(row))}\n" for row in _rows(shown))
+        warn_if_escaped(changed)
     else:
         numeric = {name for name, each in zip(names, table.schema.types, strict=True) if _is_number(each)}
         terminal.table(names, ([_text(value) for value in row] for row in _rows(shown)), numeric)
@@ -74,4 +76,4 @@ def _csv_cell(value: Any) -> str:
     text = _text(value)
     if not isinstance(value, str | dict | list):
         return text
-    return '"{}{}"'.format("'" if text.startswith(_FORMULA_STARTS) else "", text.replace('"', '""'))
+    return '"{}"'.format(text.replace('"', '""'))

@@ -34,6 +34,8 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
     :param output_path: The folder for the rows. It replaces what an earlier run wrote there.
     :param output_format: `parquet`, `csv` or `json`.
     :param partition_by: Columns that become Hive folders in the output.
+    :param escape_formulas: In CSV, put an apostrophe before text that a spreadsheet would run as a formula.
+    :return: `rows`, `output_path`, `cells_escaped`, `files_read`, `files_total`, `bytes_read` and `bytes_total`.
     :raises InvalidArgumentError: If a key doesn't fit its column's type, or the output holds others' files or overlaps
         what the query reads.
     :raises UnreadableFileError: If the key file, or a data file that the query needs, can't be read.
@@ -61,6 +63,7 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         output_path: Any = None,
         output_format: str = "parquet",
         partition_by: str | Sequence[str] | None = None,
+        escape_formulas: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -79,6 +82,7 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         self.output_path = output_path
         self.output_format = output_format
         self.partition_by = partition_by
+        self.escape_formulas = escape_formulas
 
     def key_source(self) -> jobs.KeySource:
         """The keys, made of the rendered arguments."""
@@ -98,7 +102,7 @@ class AriadneJoinOperator(AriadneKeysOperator[results.JoinResult]):
     :param how: inner, left, left_semi or left_anti.
     :param engine: `arrow`, which starts no JVM, or `spark`. `auto` takes Arrow wherever its result is provably
         Spark's, and fits in memory.
-    :return: `rows`, `output_path`, `files_read`, `files_total`, `bytes_read` and `bytes_total`, and `engine`.
+    :return: `engine`, and the fields that `AriadneKeysOperator` lists.
     :raises UnsupportedJoinTypeError: For any other type of join.
     """
 
@@ -108,7 +112,8 @@ class AriadneJoinOperator(AriadneKeysOperator[results.JoinResult]):
         self.engine = engine
 
     def job(self) -> jobs.JoinJob:
-        output = jobs.Destination(self.output_path, self.output_format, as_list(self.partition_by))
+        partition_by = as_list(self.partition_by)
+        output = jobs.Destination(self.output_path, self.output_format, partition_by, self.escape_formulas)
         select = as_list(self.select)
         return jobs.JoinJob(
             self.index_name,
@@ -127,8 +132,7 @@ class AriadneLookupOperator(AriadneKeysOperator[results.LookupResult]):
     """Fetches the rows of some keys, on Parquet with no JVM. `AriadneKeysOperator` has the other arguments.
 
     :param max_rows: The most `records` to return where there is no `output_path`, and the most `missing_keys`.
-    :return: `rows`, `output_path`, `files_read`, `files_total`, `bytes_read` and `bytes_total`, with
-        `keys_not_found`, `missing_keys` and perhaps `records`.
+    :return: `keys_not_found`, `missing_keys`, perhaps `records`, and the fields that `AriadneKeysOperator` lists.
     :raises LimitExceededError: If there are too many rows to return.
     """
 
@@ -158,7 +162,8 @@ class AriadneSqlOperator(AriadneBaseOperator[results.SqlResult]):
     :param output_path: The folder for a query's rows. A statement that writes, such as INSERT, needs none.
     :param output_format: `parquet`, `csv` or `json`.
     :param partition_by: Columns that become Hive folders in the output.
-    :return: `rows`, `output_path`, `files_read`, `files_total`, `bytes_read` and `bytes_total`, and `indexes`.
+    :param escape_formulas: In CSV, put an apostrophe before text that a spreadsheet would run as a formula.
+    :return: `indexes`, and the fields that `AriadneKeysOperator` lists.
     :raises InvalidArgumentError: If a query has no output, or one that can't be used.
     :raises AirflowFailException: If something fails after a statement has written, so that no retry repeats it.
     """
@@ -175,6 +180,7 @@ class AriadneSqlOperator(AriadneBaseOperator[results.SqlResult]):
         output_path: Any = None,
         output_format: str = "parquet",
         partition_by: str | Sequence[str] | None = None,
+        escape_formulas: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -183,6 +189,7 @@ class AriadneSqlOperator(AriadneBaseOperator[results.SqlResult]):
         self.output_path = output_path
         self.output_format = output_format
         self.partition_by = partition_by
+        self.escape_formulas = escape_formulas
 
     def job(self) -> jobs.SqlJob:
         return jobs.SqlJob(self.sql, _parameters(self.parameters), _destination(self))
@@ -200,5 +207,6 @@ def _parameters(given: Parameters) -> jobs.Parameters:
 def _destination(task: AriadneKeysOperator | AriadneSqlOperator) -> jobs.Destination | None:
     if task.output_path is None and (task.partition_by or task.output_format != "parquet"):
         raise InvalidArgumentError(f"Task {task.task_id!r} needs an output_path for its output_format or partition_by.")
-    path = task.output_path
-    return None if path is None else jobs.Destination(path, task.output_format, as_list(task.partition_by))
+    if task.output_path is None:
+        return None
+    return jobs.Destination(task.output_path, task.output_format, as_list(task.partition_by), task.escape_formulas)

@@ -171,3 +171,20 @@ def test_a_limit_stops_the_read(ariadne, files, monkeypatch):
     assert "at most 20 rows" in ariadne("lookup", "orders", *keys).err
     limited = ariadne("lookup", "orders", *keys, "--limit", 3, "--json")
     assert (len(limited.json), "Found no row" in limited.err) == (3, False)
+
+
+def test_printed_and_written_csv_escape_formulas_alike(ariadne, lake, tmp_path):
+    def texts(*options):
+        printed = ariadne("lookup", "t", "id=1", "--csv", *options)
+        written = ariadne("lookup", "t", "id=1", "--output-path", tmp_path / "out", "--output-format", "csv", *options)
+        [part] = tmp_path.glob("out/*.csv")
+        rows = list(csv.reader(io.StringIO(printed.out)))
+        assert rows == list(csv.reader(io.StringIO(part.read_text())))
+        warnings = {"before 1 CSV cell(s)" in it.err and "--no-escape-formulas" in it.err for it in (printed, written)}
+        assert warnings == {not options}
+        return [text for _, text in rows[1:]]
+
+    write(lake / "0.parquet", id=[1, 1], text=["=1+1", "+44 20 7946 0000"])
+    ariadne("create", "t", "--source", lake, "--index", "id")
+    assert texts() == ["'=1+1", "+44 20 7946 0000"]
+    assert texts("--no-escape-formulas") == ["=1+1", "+44 20 7946 0000"]

@@ -1,3 +1,4 @@
+import csv
 import json
 from collections import Counter
 from datetime import UTC, date, datetime
@@ -42,7 +43,7 @@ def test_each_format_reads_back_as_the_same_rows(indexes, lake, out, spark, requ
     indexes.create("t", sources=[lake])
     if engine == "arrow":
         request.getfixturevalue("no_spark")
-    keys = {"index_name": "t", "keys": {"id": range(9)}, "on": "id", "engine": engine}
+    keys = {"index_name": "t", "keys": {"id": range(9)}, "on": "id", "engine": engine, "escape_formulas": False}
     result = execute(AriadneJoinOperator, **keys, output_path=out, output_format=format, partition_by="REGION")
     expected = spark.read.parquet(str(lake))
     written = spark.read.load(str(out), format, expected.schema, **READ_OPTIONS if format == "csv" else {})
@@ -65,6 +66,59 @@ def test_a_lone_null_is_a_row_of_csv(join, out, spark, engine):
     keys = [{"customer": None}, {"customer": 99}]
     assert join(keys=keys, how="left_anti", output_format="csv", engine=engine)["rows"] == 2
     assert Counter(row[0] for row in spark.read.csv(str(out), header=True).collect()) == {None: 1, "99": 1}
+
+
+FORMULAS = [
+    "=1+1",
+    "+1+1",
+    "-2+3",
+    "@SUM(A1)",
+    "-e5",
+    "\t=1",
+    " \r\n+cmd|'x'!A0",
+    "\uff1d1",
+    "-1\n=2",
+    "+1 (A1)",
+]
+HARMLESS = [
+    "+44 20 7946 0000",
+    "+1 (555) 01-00",
+    "-5",
+    "-1,234.5e-3",
+    "-7%",
+    "-",
+    "--",
+    "=",
+    "a=b",
+    "\tx",
+    "'=1",
+    "",
+]
+
+
+@pytest.mark.parametrize("engine", ["arrow", "spark"])
+def test_csv_escapes_only_formulas_and_counts_them(indexes, lake, out, spark, engine, caplog):
+    texts = [*FORMULAS, *HARMLESS, None]
+    count = len(texts)
+    columns = {"id": [-1] * count, "=a.`b": texts, "=part": ["=p"] * count}
+    pq.write_table(pa.table(columns), lake / "0.parquet")
+    indexes.create("t", sources=[lake])
+    task = {"index_name": "t", "on": "id", "engine": engine, "output_path": out, "output_format": "csv"}
+    result = execute(AriadneJoinOperator, **task, keys={"id": [-1]}, partition_by="=part")
+    [part] = out.glob("%3Dpart=%3Dp/*.csv")
+    with part.open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["id", "'=a.`b"]
+    assert sorted(rows) == sorted(["-1", text] for text in [*(f"'{text}" for text in FORMULAS), *HARMLESS, ""])
+    assert result["cells_escaped"] == len(FORMULAS) + 1
+    assert f"before {len(FORMULAS) + 1} CSV cell(s)" in caplog.text
+    assert execute(AriadneJoinOperator, **task, keys={"id": [9]})["cells_escaped"] == 2  # No rows, so only the header.
+
+
+def test_csv_escapes_every_type_of_text_from_sql(indexes, out, spark):
+    sql = "SELECT '=1' COLLATE UNICODE_CI AS a, CAST('=2' AS VARCHAR(2)) AS b, -3 AS c"
+    assert execute(AriadneSqlOperator, sql=sql, output_path=out, output_format="csv")["cells_escaped"] == 2
+    assert [part.read_text() for part in out.glob("*.csv")] == ["a,b,c\n'=1,'=2,-3\n"]
 
 
 def test_nested_values_go_to_json_and_not_to_csv(indexes, lake, out, spark):

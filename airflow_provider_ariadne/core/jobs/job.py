@@ -165,6 +165,7 @@ class Destination:
     path: str
     format: str = "parquet"
     partition_by: Sequence[str] = ()
+    escape_formulas: bool = True
 
     def __post_init__(self) -> None:
         if self.format not in OUTPUT_FORMATS:

@@ -179,7 +179,7 @@ def _writer(
         read = [job.index_name, *(_indexes_in(job.keys.sql) if isinstance(job.keys, KeyQuery) else ())]
     output = Output(catalog.storage, url, partial(refuse_overlap, catalog, url, destination.format, keys_url, read))
     output.check(f"part-00000.{destination.format}")
-    return Writer(output, spark_provider(catalog), destination.format, destination.partition_by)
+    return Writer(output, spark_provider(catalog), destination)
 
 
 def _indexes_in(text: str) -> list[str]:
@@ -228,4 +228,5 @@ def _result(
     indexes, url = map(catalog.get, sorted({plan.index for plan in plans})), writer.output.url if writer else None
     inputs = [each for index in indexes for each in (index.url, *(source.root for source in index.sources))]
     inputs += [canonical(keys.path)] if isinstance(keys, KeyFile) else []
-    return QueryResult(ReadStats.of(plans), rows, url, lineage=Lineage(inputs, [url] if url else []))
+    escaped = writer.cells_escaped if writer else 0
+    return QueryResult(ReadStats.of(plans), rows, url, escaped, lineage=Lineage(inputs, [url] if url else []))

@@ -114,6 +114,8 @@ class QueryResult(Result):
     # None for a statement that returns no rows.
     rows: int | None
     output_path: str | None
+    # CSV cells that `escape_formulas` changed.
+    cells_escaped: int
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -17,6 +16,8 @@ from airflow_provider_ariadne.core.engines.arrow.writer import Arrangement, fold
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.formats.textual import FULL_TIMES
+from airflow_provider_ariadne.core.jobs.formulas import escape_frame, escape_table, warn_if_escaped
+from airflow_provider_ariadne.core.jobs.job import Destination
 from airflow_provider_ariadne.core.jobs.output import Output
 from airflow_provider_ariadne.core.schema.arrow import schema_of
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Schema, describe, kind
@@ -43,18 +44,21 @@ _ROWS_PER_FILE = 1_000_000
 _NEEDS_QUOTES = re.compile(r'^$|^[\s#]|\s$|[",\r\n]')
 
 
-@dataclass(frozen=True)
 class Writer:
-    output: Output
-    spark: SparkProvider
-    format: str
-    partition_by: Sequence[str]
+    """Writes a query's rows to an output folder. Afterwards, `cells_escaped` counts the CSV formulas it escaped."""
+
+    def __init__(self, output: Output, spark: SparkProvider, destination: Destination) -> None:
+        self.output, self.spark = output, spark
+        self.format, self.partition_by = destination.format, destination.partition_by
+        self.escapes_formulas = destination.escape_formulas and self.format == "csv"
+        self.cells_escaped = 0
 
     def write_table(self, table: pa.Table) -> int:
         """Publish the rows, and count them."""
-        schema = schema_of(table.schema)
-        arrangement = Arrangement(schema, self._partitioning(schema), [], _ROWS_PER_FILE)
-        if (files := self._files(table, arrangement)) is None:
+        partitioning = self._partitioning(schema_of(table.schema))
+        escaped, changed = escape_table(table, partitioning) if self.escapes_formulas else (table, 0)
+        arrangement = Arrangement(schema_of(escaped.schema), partitioning, [], _ROWS_PER_FILE)
+        if (files := self._files(escaped, arrangement)) is None:
             session = self.spark.session()
             from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 
@@ -64,7 +68,7 @@ class Writer:
             suffix = f"{staged.split('/')[-2]}.{self.format}"
             urls = {f"{staged}/{folder}part-{at:05}-{suffix}": data for at, (folder, data) in enumerate(files)}
             requests_in_parallel(lambda url: self.output.storage.put(url, urls[url]), urls, staged)
-            return self.output.publish(staged, len(table))
+            return self._publish(staged, len(table), changed)
 
     def write_frame(self, rows: "DataFrame", check: Callable[[bool], None] = lambda _: None) -> int:
         """`check` is told whether Spark's write succeeded, and may raise before anything is published."""
@@ -75,6 +79,7 @@ class Writer:
         partitioning = self._partitioning(schema)
         options = _SPARK_OPTIONS[self.format] | {"quoteAll": str(len(schema.fields) - len(partitioning) == 1)}
         rows = refusing_empty_partitions(rows, schema, partitioning)
+        rows, count_escaped = escape_frame(rows, partitioning) if self.escapes_formulas else (rows, lambda _: 0)
         with self.output.staging() as staged:
             log.info("Writing to %s", self.output.url)
             session, url = self.spark.session([staged], rows.sparkSession), self.spark.url(staged)
@@ -91,7 +96,14 @@ class Writer:
                 return self.output.publish(staged)
             # Text has no footer that counts its rows.
             reader = session.read.options(**_CSV, multiLine=self.format == "csv", recursiveFileLookup=True)
-            return self.output.publish(staged, reader.load(escape_globs(url), self.format, "_ STRING").count())
+            written = reader.load(escape_globs(url), self.format, "_ STRING").count()
+            return self._publish(staged, written, count_escaped(written))
+
+    def _publish(self, staged: str, rows: int, cells_escaped: int) -> int:
+        self.output.publish(staged, rows)
+        self.cells_escaped = cells_escaped
+        warn_if_escaped(cells_escaped)
+        return rows
 
     def _partitioning(self, schema: Schema) -> list[str]:
         """The partition columns as the rows spell them. Raises for rows that can't be written as asked."""
