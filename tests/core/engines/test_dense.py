@@ -126,7 +126,7 @@ def test_the_cheaper_way_is_chosen(catalog, lake, scanned, monkeypatch, column, 
 
 def test_a_table_is_scanned_unless_it_has_deleted_rows(catalog, lake, scanned):
     delta = Delta(lake)
-    delta.append({"id": range(100), "shop": ["a", "b"] * 50, "amount": np.arange(100) / 2}, ["shop"])
+    delta.append({"id": range(100), "shop": ["a", "b"] * 50, "amount": np.arange(100) * 2}, ["shop"])
     index, keys = indexed(catalog, delta.path, "id"), {"id": list(range(100))}
     assert_same(index.lookup(keys), delta.rows())
     delta.set_deleted(0, [3])
