@@ -58,7 +58,8 @@ def tables():
     shutil.rmtree(HOME, ignore_errors=True)
     catalog = IndexCatalog(HOME / "indexes")
     for folder, readers in (_delta(), _iceberg()):
-        index = catalog.create(folder.name, sources=[folder], columns=["id"])
+        options = {"guess_version": "true"} if folder.name == "iceberg" else {}
+        index = catalog.create(folder.name, sources=[folder], columns=["id"], read_options=options)
         index.update()
         contenders = {
             "Ariadne": lambda wanted, index=index: index.lookup({"id": wanted}),

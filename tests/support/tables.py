@@ -26,7 +26,7 @@ _BASE85_TO_Z85 = bytes.maketrans(
 
 
 class Delta:
-    format = "delta"
+    format, read_options = "delta", {}
 
     def __init__(self, folder):
         self.path = Path(folder) / "a table"
@@ -109,7 +109,7 @@ class _Upload(io.BytesIO):
 
 
 class Iceberg:
-    format = "iceberg"
+    format, read_options = "iceberg", {"guess_version": "true"}
 
     def __init__(self, folder, url=None, storage=None):
         self.path, self.uri = url or Path(folder) / "a table", f"sqlite:///{folder}/catalog.db"
@@ -158,7 +158,10 @@ def check_tables_in_a_store(folder, url, storage_options):
 
     upload()
     keys = {"id": [*rows["id"][:2].to_pylist(), -1]}
-    indexes = [catalog.create(name[:3], sources=[f"{url}/{name}"], columns=["id"]) for name in ("del ta", "ice berg")]
+    indexes = [
+        catalog.create(name[:3], sources=[f"{url}/{name}"], columns=["id"], read_options=table.read_options)
+        for name, table in (("del ta", delta), ("ice berg", iceberg))
+    ]
     for index in indexes:
         assert index.update().files_added == 1
         assert index.explain(keys).tasks[0].method == "pages"

@@ -6,7 +6,7 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNot
 from airflow_provider_ariadne.core.lake.sources import PartitionFilter, SourceFiles
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.log.source import SourcePath
-from airflow_provider_ariadne.core.tables.logs import newest_table, table_format_at
+from airflow_provider_ariadne.core.tables.logs import current_snapshot, table_format_at
 
 
 @dataclass
@@ -16,7 +16,7 @@ class TableSource:
 
     def list(self, only: PartitionFilter | None) -> SourceFiles:
         try:
-            table = newest_table(self.snapshot.stored.storage, self.snapshot.definition, self.path)
+            table = current_snapshot(self.snapshot.stored.storage, self.snapshot.definition, self.path)
         except SourceNotFoundError:
             if self.snapshot.definition.table:
                 raise

@@ -129,7 +129,9 @@ def _bind_fields(columns: Sequence[Column], stored: Schema, ids: Mapping[Path, i
         if ids and column.field_id is not None:
             found = by_id.get(column.field_id)
         else:
-            found = next(filter(None, map(stored.find, column.stored_names)), None)
+            # Iceberg's name mapping is case-sensitive. Delta, whose columns then have no field ids, is not.
+            names = [name for name in column.stored_names if column.field_id is None or name in stored.names]
+            found = next(filter(None, map(stored.find, names)), None)
         bindings.append(_bind(column, found.type, ids, (*path, found.name)) if found else Binding(column))
     return tuple(bindings)
 

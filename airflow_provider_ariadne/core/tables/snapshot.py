@@ -1,6 +1,6 @@
 """What the log of a Delta or Iceberg table says about its newest snapshot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
 from functools import cached_property
@@ -111,6 +111,18 @@ class TableSnapshot:
         """None for a file whose rows may differ in the column."""
         identity = next(each.identity for each in self.schema.columns if each.name.lower() == name.lower())
         return [each.partition.get(identity) if each else None for each in map(self.files.get, urls)]
+
+
+def files_by_url(table: str, files: Iterable[TableFile]) -> dict[str, TableFile]:
+    """Return a snapshot's files by URL. Both formats forbid listing a file twice, and an index can't represent it."""
+    by_url: dict[str, TableFile] = {}
+    for each in files:
+        if by_url.setdefault(each.file.url, each) is not each:
+            raise UnsupportedSourceError(
+                f"The table {table} lists the data file {each.file.url} twice, so its connector repeats those rows. "
+                "Roll back the commit that added it again, or overwrite the table with the rows that it should have."
+            )
+    return by_url
 
 
 def unsupported(table: str, feature: str) -> UnsupportedSourceError:

@@ -120,7 +120,10 @@ def redefined(snapshot: Snapshot, definition: Definition) -> Change:
         definition.extractions  # noqa: B018 (refuses a column that the schema can't give)
     # Another schema can make other values of the same text.
     is_text = not format_named(definition.format).is_typed
-    is_reread = definition.options != old.options or (is_text and definition.pinned != old.pinned)
+    # A table's options only say where to find its log.
+    is_reread = (definition.options != old.options and not definition.is_table) or (
+        is_text and definition.pinned != old.pinned
+    )
     if (definition.sources, definition.exclude) != (old.sources, old.exclude):
         added = snapshot.membership.added
         gone = [id_ for id_, url in zip(files.ids, files.urls, strict=True) if not belongs(url, definition, added)]

@@ -18,7 +18,7 @@ def test_a_deleted_row_supersedes_nothing_under_a_composite_key(delta, indexes):
 
 def test_a_key_that_the_table_has_rewritten_away_is_purged(table, indexes):
     table.append({"email": ["ann", "zoe@example.org"]})
-    index = indexes.create("t", sources=[table.path], columns=["email"])
+    index = indexes.create("t", sources=[table.path], read_options=table.read_options, columns=["email"])
     index.update()
 
     def holds_key():
@@ -33,9 +33,9 @@ def test_a_key_that_the_table_has_rewritten_away_is_purged(table, indexes):
 
 def test_advice_finds_the_format_and_the_partitions(table, indexes):
     table.append({"id": range(8), "region": [*"abcdabcd"]}, partition_by=["region"])
-    advice = indexes.advise(table.path)
+    advice = indexes.advise(table.path, read_options=table.read_options)
     assert [(each.name, each.kind, each.distinct_keys) for each in sorted(advice.columns, key=lambda it: it.name)] == [
         ("id", "regular", 8),
         ("region", "partition", 4),
     ]
-    assert advice.command.endswith(f"--format {table.format} --index id")
+    assert f"--format {table.format} " in advice.command and advice.command.endswith("--index id")

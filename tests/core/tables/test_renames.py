@@ -19,7 +19,7 @@ def change(iceberg):
 
 def test_indexes_follow_their_columns_and_keep_their_entries(iceberg, change, indexes):
     columns = [Temporal("a", "b"), "small", "nest.x", Exploded("items", "sku", "sku")]
-    index = indexes.create("t", sources=[iceberg.path], columns=columns)
+    index = indexes.create("t", sources=[iceberg.path], read_options=iceberg.read_options, columns=columns)
     index.update()
     change().rename_column("a", "spare").commit()
     change().rename_column("b", "a").rename_column("nest.x", "y z").rename_column("items.sku", "code").commit()
@@ -35,7 +35,7 @@ def test_indexes_follow_their_columns_and_keep_their_entries(iceberg, change, in
 
 
 def test_a_column_that_is_added_again_is_another_column(iceberg, change, indexes):
-    index = indexes.create("t", sources=[iceberg.path], columns=["a", "b", "small"])
+    index = indexes.create("t", sources=[iceberg.path], read_options=iceberg.read_options, columns=["a", "b", "small"])
     index.update()
     change().delete_column("a").delete_column("small").commit()
     change().rename_column("b", "a").add_column("small", StringType()).commit()
@@ -50,7 +50,7 @@ def test_a_column_that_is_added_again_is_another_column(iceberg, change, indexes
 
 
 def test_an_index_that_decides_the_rows_is_never_dropped_in_silence(iceberg, change, indexes):
-    index = indexes.create("t", sources=[iceberg.path], columns=[Temporal("a", "b")])
+    index = indexes.create("t", sources=[iceberg.path], read_options=iceberg.read_options, columns=[Temporal("a", "b")])
     change().delete_column("b").commit()
     with pytest.raises(IndexNotFoundInNewSchemaError, match=r"drop_column_index\('a'\)"):
         index.lookup({"a": [1]})
@@ -60,7 +60,9 @@ def test_an_index_that_decides_the_rows_is_never_dropped_in_silence(iceberg, cha
 
 
 def test_a_computed_index_goes_by_names_and_is_built_again(iceberg, change, catalog):
-    index = catalog.create("t", sources=[iceberg.path], columns=[Computed("twice", "a * 2")])
+    index = catalog.create(
+        "t", sources=[iceberg.path], read_options=iceberg.read_options, columns=[Computed("twice", "a * 2")]
+    )
     index.update()
     change().rename_column("a", "c").commit()
     change().rename_column("b", "a").commit()
@@ -70,7 +72,7 @@ def test_a_computed_index_goes_by_names_and_is_built_again(iceberg, change, cata
 
 def test_a_change_log_follows_its_tie_breaks_and_needs_the_names_in_its_predicate(iceberg, change, indexes):
     log = Temporal(("a", "nest.x"), ("nest.x", "small"), deleted="b = 11")
-    index = indexes.create("t", sources=[iceberg.path], columns=[log])
+    index = indexes.create("t", sources=[iceberg.path], read_options=iceberg.read_options, columns=[log])
     index.update()
     change().rename_column("small", "seq").rename_column("nest.x", "y").commit()
     assert ids(index.lookup({"a": [1, 2], "nest.y": [1, 2]}), "seq") == [2]

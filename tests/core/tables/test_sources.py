@@ -34,7 +34,7 @@ def orders(first, count=10):
 def test_a_history_gives_the_tables_rows_and_reads_only_the_files_that_hold_them(table, indexes):
     chance = random.Random(5)
     table.append(orders(0), ["shop"])
-    index = indexes.create("t", sources=[table.path], columns=["id", Range("total")])
+    index = indexes.create("t", sources=[table.path], read_options=table.read_options, columns=["id", Range("total")])
     assert indexes.describe("t").format == table.format
     for step in range(1, 6):
         table.append(orders(10 * step) | ({"note": ["new"] * 10} if step > 2 else {}), ["shop"])
@@ -54,9 +54,9 @@ def test_a_history_gives_the_tables_rows_and_reads_only_the_files_that_hold_them
 
 def test_an_unchanged_table_is_not_read_again(table, indexes, monkeypatch):
     table.append(orders(0))
-    index = indexes.create("t", sources=[table.path], columns=["id"])
+    index = indexes.create("t", sources=[table.path], read_options=table.read_options, columns=["id"])
     version = index.update().version
-    monkeypatch.setattr("airflow_provider_ariadne.core.tables.delta.DeltaTable", None)
+    monkeypatch.setattr("airflow_provider_ariadne.core.tables.delta.table.replay", None)
     read, real = [], Storage.read
     monkeypatch.setattr(Storage, "read", lambda self, url, *more: read.append(url) or real(self, url, *more))
     assert ids(index.lookup({"id": [3]})) == [3] and index.update().version == version
@@ -65,7 +65,7 @@ def test_an_unchanged_table_is_not_read_again(table, indexes, monkeypatch):
 
 def test_a_table_that_is_made_anew_shares_nothing_with_the_old_one(table, indexes):
     table.append({"id": [1], "other": [2]})
-    index = indexes.create("t", sources=[table.path], columns=["id"])
+    index = indexes.create("t", sources=[table.path], read_options=table.read_options, columns=["id"])
     index.update()
     shutil.rmtree(table.path)
     with pytest.raises(SourceNotFoundError, match="There is no"):
@@ -79,7 +79,9 @@ def test_a_table_that_is_made_anew_shares_nothing_with_the_old_one(table, indexe
 
 
 def test_a_table_can_come_after_its_index(table, indexes):
-    index = indexes.create("t", format=table.format, sources=[table.path], columns=["id"])
+    index = indexes.create(
+        "t", format=table.format, sources=[table.path], read_options=table.read_options, columns=["id"]
+    )
     assert index.update().missing_sources == [str(table.path)]
     table.append(orders(0))
     assert ids(index.lookup({"id": [3]})) == [3]
@@ -106,7 +108,7 @@ def test_each_commit_is_one_arrival(delta, indexes):
 
 def test_a_table_is_only_read(table, indexes):
     table.append(orders(0))
-    index = indexes.create("t", sources=[table.path], columns=["id"])
+    index = indexes.create("t", sources=[table.path], read_options=table.read_options, columns=["id"])
     file, before = min(index.locate_files({"id": [1]})), sorted(table.path.rglob("*"))
     for change in (lambda: index.append(table.rows()), lambda: index.add_file(file), lambda: index.delete_files(file)):
         with pytest.raises(UnsupportedSourceError, match="its own writer"):
@@ -123,6 +125,7 @@ def test_a_table_is_only_read(table, indexes):
         ({"schema": "id BIGINT"}, InvalidArgumentError, "log gives its schema"),
         ({"exclude": ["*.parquet"]}, InvalidArgumentError, "excludes no files"),
         ({"read_options": {"token": "hunter2"}}, InvalidArgumentError, "no read option 'token'"),
+        ({"read_options": {"guess_version": "yes"}}, InvalidArgumentError, "guess_version"),
         ({"format": "parquet"}, UnsupportedSourceError, "a table as its one source, and no format"),
     ],
 )
@@ -158,7 +161,7 @@ def test_an_unknown_reader_feature_is_refused_by_name(delta, indexes, feature):
 
 def test_iceberg_types_and_versions_that_we_lack_are_refused_by_name(iceberg, indexes):
     iceberg.append(orders(0))
-    index = indexes.create("t", sources=[iceberg.path], columns=["id"])
+    index = indexes.create("t", sources=[iceberg.path], read_options=iceberg.read_options, columns=["id"])
     newest = max(iceberg.path.glob("metadata/*.json"))
     text = newest.read_text()
     for number, (old, new, named) in enumerate(
@@ -187,7 +190,7 @@ def test_a_catalog_settles_which_metadata_is_current_and_its_secrets_stay_out(ic
     newest = max(iceberg.path.glob("metadata/*.json"))
     shutil.copy(newest, newest.with_name(f"{newest.name[:6]}{uuid.uuid4()}.metadata.json"))
     with pytest.raises(UnsupportedSourceError, match="read_options={'catalog'"):
-        indexes.create("t", sources=[iceberg.path])
+        indexes.create("t", sources=[iceberg.path], read_options=iceberg.read_options)
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", iceberg.uri)
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__TOKEN", "hunter2")
     for _ in range(2):
@@ -210,7 +213,7 @@ def test_icebergs_own_types_are_read_as_its_connector_has_them(iceberg, catalog,
     keys = [uuid.UUID(int=number * 2**100 + 171) for number in range(3)]
     uuids = pa.array([*(key.bytes for key in keys), None], pa.uuid())
     iceberg.append({"key": uuids, "code": pa.array([b"ab", b"cd", None, b"ef"], pa.binary(2))})
-    index = catalog.create("t", sources=[iceberg.path], columns=["key"])
+    index = catalog.create("t", sources=[iceberg.path], read_options=iceberg.read_options, columns=["key"])
     index.update()
     expected = pa.table({"key": [*map(str, keys), None], "code": [b"ab", b"cd", None, b"ef"]})
     assert_same(index.lookup({"key": keys[1:]}), expected[1:3])
@@ -220,7 +223,8 @@ def test_icebergs_own_types_are_read_as_its_connector_has_them(iceberg, catalog,
 def test_the_command_and_the_page_take_a_table(table, indexes, monkeypatch, capfd):
     table.append(orders(0))
     monkeypatch.setenv("ARIADNE_STORAGE_PATH", indexes.storage_path)
-    assert main(["create", "t", "--source", str(table.path), "--index", "id"]) == 0
+    options = [f"--read-option={name}={value}" for name, value in table.read_options.items()]
+    assert main(["create", "t", "--source", str(table.path), "--index", "id", *options]) == 0
     assert "parquet" in views.pending(indexes.get("t"), brief=False)
     for command in (["update", "t"], ["describe", "t"], ["lookup", "t", "id=7"]):
         assert main(command) == 0

@@ -22,7 +22,8 @@ from tests.support.lakes import assert_same
 SEED = int(os.environ.get("ARIADNE_TEST_SEED", "1"))
 HISTORIES = [
     *("delta", "delta_widened", "delta_converted", "delta_typed_partitions", "delta_local_times", "delta_padded"),
-    *("iceberg_v2", "iceberg_v3", "iceberg_migrated"),
+    *("delta_widened_partitions", "delta_multipart_checkpoint"),
+    *("iceberg_v2", "iceberg_v3", "iceberg_migrated", "iceberg_other_case"),
 ]
 # These commits add no data file, and leave every indexed column's values as they were.
 NOTHING_TO_INDEX = ("delete", "delete-equal", "rename")

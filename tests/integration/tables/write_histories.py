@@ -197,6 +197,35 @@ def delta_widened(history):
     history.save("widen")
 
 
+def delta_widened_partitions(history):
+    values = {name: VALUES[name] for name in ("id", "key", "at")}
+    values |= {name: PARTITIONS[name] for name in ("day", "amount", "small")} | {"bytes": "binary('a é')"}
+    history.sql(
+        f"CREATE TABLE $T USING delta PARTITIONED BY (day, amount, small, bytes) TBLPROPERTIES ({DELTA_FEATURES}) "
+        f"AS {history.rows(40, values)}"
+    )
+    history.save("create")
+    history.alter(
+        "SET TBLPROPERTIES ('delta.feature.timestampNtz'='supported')",
+        "ALTER COLUMN small TYPE DECIMAL(12,2)",
+        "ALTER COLUMN amount TYPE DECIMAL(8,4)",
+        "ALTER COLUMN day TYPE TIMESTAMP_NTZ",
+    )
+    history.save("widen")
+
+
+def delta_multipart_checkpoint(history):
+    history.spark = history.spark.newSession()
+    history.sql(
+        "SET spark.databricks.delta.checkpoint.partSize = 2",
+        "CREATE TABLE $T USING delta PARTITIONED BY (part) TBLPROPERTIES ('delta.checkpointInterval'='1', "
+        f"'delta.enableDeletionVectors'='true') AS {history.rows(40)}",
+        f"DELETE FROM $T WHERE {history.some()}",
+    )
+    (history.path / f"_delta_log/{0:020}.json").unlink()
+    history.save("create")
+
+
 def delta_converted(history):
     history.spark.sql(history.rows(90)).write.partitionBy("part").parquet(str(history.path))
     history.sql(f"CONVERT TO DELTA parquet.`{history.path}` NO STATISTICS PARTITIONED BY (part STRING)")
@@ -261,8 +290,21 @@ def iceberg_migrated(history):
     history.save("rename")
 
 
+def iceberg_other_case(history):
+    """A name mapping is case-sensitive, so the connector reads these files' `NOTE` and `nest.B` as NULL."""
+    files = history.folder / "tables" / "upper"
+    values = {name: VALUES[name] for name in ("id", "key", "at")} | {"NOTE": "'n'", "nest": "struct(1 AS a, 'b' AS B)"}
+    history.spark.sql(history.rows(40, values)).write.parquet(str(files))
+    history.sql(
+        "CREATE TABLE $T (id BIGINT, key STRING, at INT, note STRING, nest STRUCT<a: INT, b: STRING>) USING iceberg"
+    )
+    history.call("add_files", f"source_table => '`parquet`.`{files}`'")
+    history.save("create")
+
+
 HISTORIES = [
-    *(delta, iceberg_v2, iceberg_v3, iceberg_migrated),
+    *(delta, iceberg_v2, iceberg_v3, iceberg_migrated, iceberg_other_case),
+    *(delta_widened_partitions, delta_multipart_checkpoint),
     *(delta_widened, delta_converted, delta_typed_partitions, delta_local_times, delta_padded),
 ]
 

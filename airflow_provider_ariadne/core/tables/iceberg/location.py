@@ -1,5 +1,6 @@
 """Finds a table's newest metadata, in its folder or in a catalog."""
 
+import gzip
 import io
 import re
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.io import PY_IO_IMPL, FileIO, InputFile, InputStream
 from pyiceberg.serializers import FromInputFile
+from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.utils.config import Config
 
@@ -22,11 +24,16 @@ from airflow_provider_ariadne.core.errors import (
 )
 from airflow_provider_ariadne.core.storage.base import Stat
 from airflow_provider_ariadne.core.storage.storage import Storage
-from airflow_provider_ariadne.core.tables.iceberg.manifests import Manifests, file_url
+from airflow_provider_ariadne.core.tables.iceberg.manifests import Manifests, file_url, with_manifest_lists
 from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot, unsupported
 
-# `v7` is committed by being there. `00007-<uuid>` is only committed once a catalog points to it.
-_METADATA_FILE = re.compile(r"(v\d+|\d+-.*)(\.gz)?\.metadata\.json")
+# A Hadoop table's `v7` is committed by being there, and `00007-<uuid>` only once a catalog points to it. A bare
+# `<uuid>` is a Hadoop table's uncommitted draft.
+_METADATA_FILE = re.compile(r"(v\d+|(?!\d{8}(-\w{4}){3}-\w{12}\.)\d+-.*)(\.gz)?\.metadata\.json")
+_USE_THE_CATALOG = (
+    "Call create() with the table's name as the source and read_options={'catalog': <name>} "
+    "(for an existing index, also its columns and sync=True)."
+)
 _STORAGE = "ariadne.storage"
 _PUBLIC_SETTINGS = ("type", "py-catalog-impl")
 
@@ -56,67 +63,90 @@ class _Input(InputFile):
         return self._storage.stat(self._url) is not None
 
     def open(self, seekable: bool = True) -> InputStream:
-        return io.BytesIO(self._storage.read(self._url))
+        data = self._storage.read(self._url)
+        if self._url.endswith(".gz.metadata.json"):
+            data = gzip.compress(with_manifest_lists(gzip.decompress(data)), 0)
+        elif self._url.endswith(".metadata.json"):
+            data = with_manifest_lists(data)
+        return io.BytesIO(data)
 
 
 class IcebergFolder:
-    """A table's folder, and the snapshot that was last read from it."""
+    """A table that is found by its folder, with a cache of its latest snapshot."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, guess_version: bool) -> None:
+        self.url, self._guess_version = url, guess_version
         self._manifests = Manifests()
-        self._last: tuple[TableSnapshot, dict[str, Stat]] | None = None
+        self._cached: tuple[TableSnapshot, dict[str, Stat]] | None = None
 
-    def newest(self, storage: Storage) -> TableSnapshot:
-        """Costs one listing of the metadata folder while nothing is committed."""
-        listed = storage.list(f"{self.url}/metadata", lambda _, name: not _METADATA_FILE.fullmatch(name))
-        last = self._last
-        if last is None or last[1] != listed:
+    def current_snapshot(self, storage: Storage) -> TableSnapshot:
+        """Return the latest snapshot. While nothing is committed, that takes one listing of the metadata folder."""
+        listed, cached = self._list(storage), self._cached
+        if cached is None or cached[1] != listed:
             files = StorageIO({_STORAGE: storage})
-            with _failures(self.url):
-                location, metadata = self._newest_metadata(files, listed)
-                last = self._last = self._manifests.snapshot(files, location, metadata), listed
-        return last[0]
+            with _unsupported_metadata(self.url):
+                location, metadata = self._latest_metadata(files, listed)
+            try:
+                cached = self._cached = self._manifests.snapshot(files, location, metadata), listed
+            except FileNotFoundError:
+                if file_url(metadata.location) == self.url or storage.list(f"{file_url(metadata.location)}/metadata"):
+                    raise
+                raise UnsupportedSourceError(
+                    f"The Iceberg table at {self.url} was moved from {metadata.location}, and its metadata still has "
+                    "the old absolute paths. Move it back, and relocate it with Iceberg's rewrite_table_path."
+                ) from None
+        return cached[0]
 
-    def _newest_metadata(self, files: FileIO, listed: Mapping[str, Stat]) -> tuple[str, TableMetadata]:
+    def _list(self, storage: Storage) -> dict[str, Stat]:
+        return storage.list(f"{self.url}/metadata", lambda _, name: not _METADATA_FILE.fullmatch(name))
+
+    def _latest_metadata(self, files: FileIO, listed: Mapping[str, Stat]) -> tuple[str, TableMetadata]:
         if not listed:
             raise SourceNotFoundError(f"There is no Iceberg table at {self.url}. Give the folder that holds metadata/.")
-        numbers = {url: _number(url) for url in listed}
+        numbers = {url: _version_of(url) for url in listed}
         highest = max(numbers.values())
-        newest, *rivals = (url for url, number in numbers.items() if number == highest)
-        metadata = FromInputFile.table_metadata(files.new_input(newest))
+        latest, *rivals = (url for url, number in numbers.items() if number == highest)
+        metadata = FromInputFile.table_metadata(files.new_input(latest))
+        is_hadoop_table = all(url.rpartition("/")[2].startswith("v") for url in listed)
+        if not self._guess_version and (not is_hadoop_table or "write.metadata.path" in metadata.properties):
+            raise UnsupportedSourceError(
+                f"The Iceberg table at {self.url} belongs to a catalog, and only that knows its current version. "
+                f"{_USE_THE_CATALOG} Or pass read_options={{'guess_version': 'true'}} to read the folder's highest "
+                "version, which may be a commit that the catalog refused, or be out of date."
+            )
         # A table that was dropped without a purge leaves higher numbers than its successor has.
         last_written = max(listed, key=lambda url: (listed[url].changed_at, numbers[url]))
-        other = metadata if last_written == newest else FromInputFile.table_metadata(files.new_input(last_written))
+        other = metadata if last_written == latest else FromInputFile.table_metadata(files.new_input(last_written))
         if rivals or other.table_uuid != metadata.table_uuid:
             raise UnsupportedSourceError(
-                f"Only its catalog knows whether {newest} or {(rivals or [last_written])[0]} is the current metadata. "
-                "Create the index with the table's name as its source, and read_options={'catalog': <name>}."
+                f"Only its catalog knows whether {latest} or {(rivals or [last_written])[0]} is the current metadata. "
+                + _USE_THE_CATALOG
             )
-        return newest, metadata
+        return latest, metadata
 
 
 class IcebergName:
-    """A table in a catalog of pyiceberg's own configuration, and the snapshot that was last read from it."""
+    """A table that is found by its name in a catalog, with a cache of its latest snapshot."""
 
     def __init__(self, catalog: str, name: str) -> None:
         self.catalog, self.name = catalog, name
         self._manifests = Manifests()
-        self._last: TableSnapshot | None = None
+        self._cached: TableSnapshot | None = None
 
-    def newest(self, storage: Storage) -> TableSnapshot:
-        """Costs one request to the catalog while nothing is committed."""
-        with _catalog_failures(self.catalog, self.name), _failures(self.name):
-            table = _catalog(self.catalog, storage).load_table(self.name)
-        last = self._last
-        if last is None or last.version != table.metadata_location:
-            with _failures(self.name):
-                files = StorageIO({_STORAGE: storage})
-                last = self._last = self._manifests.snapshot(files, table.metadata_location, table.metadata)
-        return last
+    def current_snapshot(self, storage: Storage) -> TableSnapshot:
+        """Return the latest snapshot. While nothing is committed, that takes one request to the catalog."""
+        table, cached = self._load(storage), self._cached
+        if cached is None or cached.version != table.metadata_location:
+            files = StorageIO({_STORAGE: storage})
+            cached = self._cached = self._manifests.snapshot(files, table.metadata_location, table.metadata)
+        return cached
+
+    def _load(self, storage: Storage) -> Table:
+        with _catalog_failures(self.catalog, self.name), _unsupported_metadata(self.name):
+            return _catalog(self.catalog, storage).load_table(self.name)
 
 
-def _number(url: str) -> int:
+def _version_of(url: str) -> int:
     return int(re.findall(r"\d+", url.rpartition("/")[2])[0])
 
 
@@ -135,11 +165,9 @@ def _catalog(name: str, storage: Storage) -> Catalog:
 
 
 @contextmanager
-def _failures(table: str) -> Iterator[None]:
+def _unsupported_metadata(table: str) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError as error:
-        raise SourceNotFoundError(f"A metadata file of the table {table} is missing: {error}") from None
     except (exceptions.ValidationError, NotImplementedError) as error:
         cause = " ".join(str(error).partition("[type=")[0].split())
         raise unsupported(table, f"its metadata, of which pyiceberg says {cause!r},") from None
@@ -149,7 +177,7 @@ def _failures(table: str) -> Iterator[None]:
 def _catalog_failures(catalog: str, table: str) -> Iterator[None]:
     try:
         yield
-    except AriadneError:
+    except (AriadneError, FileNotFoundError):
         raise
     except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
         raise SourceNotFoundError(f"The Iceberg catalog {catalog!r} has no table {table!r}.") from None

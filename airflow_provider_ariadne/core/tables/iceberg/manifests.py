@@ -4,6 +4,7 @@ pyiceberg's own scan planning refuses equality deletes and drops the offsets of 
 matched to data files here, by the rules under "Scan Planning" in Iceberg's specification.
 """
 
+import json
 import math
 import re
 from collections import defaultdict
@@ -15,8 +16,9 @@ import pyarrow as pa
 from pyiceberg import manifest
 from pyiceberg.avro.file import AvroFile
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import DataFileContent, ManifestEntry, ManifestFile
+from pyiceberg.manifest import DataFileContent, ManifestEntry
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import IdentityTransform, VoidTransform
 
 from airflow_provider_ariadne.core.errors import StorageError
@@ -25,10 +27,21 @@ from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import canonical
 from airflow_provider_ariadne.core.tables.deletes import Deletes, EqualityDeletes, PositionDeletes, StoredVector
 from airflow_provider_ariadne.core.tables.iceberg.schema import compared_columns, current_schema, scalar
-from airflow_provider_ariadne.core.tables.snapshot import TableFile, TableSnapshot, unsupported
+from airflow_provider_ariadne.core.tables.snapshot import TableFile, TableSnapshot, files_by_url, unsupported
 
 _PLACES = {each.name: place for place, each in enumerate(manifest.DATA_FILE_TYPE[3].fields)}
 _PATH_FIELD_ID = 2147483546
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    """An entry of a manifest list. The defaults are for a snapshot that has no list."""
+
+    path: str
+    spec_id: int | None = None
+    snapshot_id: int | None = None
+    sequence_number: int = 0
+    live_files: int = 0
 
 
 @dataclass(frozen=True)
@@ -58,38 +71,70 @@ def file_url(location: str) -> str:
     return canonical(re.sub(r"^file:(//localhost)?/*", "/", location))
 
 
+def with_manifest_lists(metadata: bytes) -> bytes:
+    """Rewrite a metadata file so that pyiceberg, which requires a manifest list, accepts every version 1 snapshot.
+
+    Such a snapshot may name its manifests itself. They become a JSON array in place of the list's location.
+    """
+    if b'"manifests"' not in metadata:
+        return metadata
+    parsed = json.loads(metadata)
+    for snapshot in parsed.get("snapshots", ()):
+        snapshot.setdefault("manifest-list", json.dumps(snapshot.get("manifests")))
+    return json.dumps(parsed).encode()
+
+
 class Manifests:
-    """Remembers the entries of a table's current manifests, most of which the next snapshot has too."""
+    """Builds snapshots, and caches the entries of the current manifests, most of which the next snapshot has too."""
 
     def __init__(self) -> None:
         self._entries: dict[str, list[_Entry]] = {}
 
     def snapshot(self, files: FileIO, location: str, metadata: TableMetadata) -> TableSnapshot:
-        current, known = metadata.current_snapshot(), self._entries
-        listed = list(manifest.read_manifest_list(files.new_input(current.manifest_list))) if current else []
+        """Return the current snapshot of the metadata file at `location`."""
+        current, cached, table = metadata.current_snapshot(), self._entries, file_url(metadata.location)
+        listed = _manifests_of(files, current) if current else []
         found = requests_in_parallel(
-            lambda each: known.get(each.manifest_path) or _read(files, each, metadata.location),
-            listed,
-            file_url(location),
+            lambda each: cached.get(each.path) or _live_entries(files, each, table), listed, file_url(location)
         )
-        self._entries = {each.manifest_path: entries for each, entries in zip(listed, found, strict=True)}
+        self._entries = {each.path: entries for each, entries in zip(listed, found, strict=True)}
         entries = [entry for each in found for entry in each]
         matcher = _Matcher(metadata, entries)
-        data = {each.file.url: matcher.table_file(each) for each in entries if each.content == DataFileContent.DATA}
-        return TableSnapshot(location, file_url(metadata.location), matcher.schema, data)
+        data = (matcher.table_file(each) for each in entries if each.content == DataFileContent.DATA)
+        return TableSnapshot(location, table, matcher.schema, files_by_url(table, data))
 
 
-def _read(files: FileIO, listed: ManifestFile, table: str) -> list[_Entry]:
-    source, schema = files.new_input(listed.manifest_path), manifest.MANIFEST_ENTRY_SCHEMAS[3]
-    with AvroFile[ManifestEntry](source, schema, {-1: ManifestEntry, 2: manifest.DataFile}) as reader:
+def _manifests_of(files: FileIO, snapshot: Snapshot) -> list[_Manifest]:
+    if snapshot.manifest_list.startswith("["):
+        return [*map(_Manifest, json.loads(snapshot.manifest_list))]
+    return [
+        _Manifest(
+            each.manifest_path,
+            each.partition_spec_id,
+            each.added_snapshot_id,
+            each.sequence_number,
+            (each.added_files_count or 0) + (each.existing_files_count or 0),
+        )
+        for each in manifest.read_manifest_list(files.new_input(snapshot.manifest_list))
+    ]
+
+
+def _open_manifest(files: FileIO, path: str) -> AvroFile[ManifestEntry]:
+    schema = manifest.MANIFEST_ENTRY_SCHEMAS[3]
+    return AvroFile[ManifestEntry](files.new_input(path), schema, {-1: ManifestEntry, 2: manifest.DataFile})
+
+
+def _live_entries(files: FileIO, listed: _Manifest, table: str) -> list[_Entry]:
+    with _open_manifest(files, listed.path) as reader:
         live = [each for each in reader if each.status != manifest.ManifestEntryStatus.DELETED]
-    # pyiceberg takes a file that is cut short for a shorter one.
-    if len(live) < (listed.added_files_count or 0) + (listed.existing_files_count or 0):
-        raise StorageError(f"The manifest {listed.manifest_path} is cut short.")
-    return [_entry(each, listed, table) for each in live]
+        spec_id = int(reader.header.meta.get("partition-spec-id", 0)) if listed.spec_id is None else listed.spec_id
+    # pyiceberg reads a truncated file as a shorter one, with no error.
+    if len(live) < listed.live_files:
+        raise StorageError(f"The manifest {listed.path} is cut short.")
+    return [_entry(each, listed, spec_id, table) for each in live]
 
 
-def _entry(entry: ManifestEntry, listed: ManifestFile, table: str) -> _Entry:
+def _entry(entry: ManifestEntry, listed: _Manifest, spec_id: int, table: str) -> _Entry:
     stored = entry.data_file
     format_, url = str(stored.file_format).upper(), file_url(stored.file_path)
     if format_ not in ("PARQUET", "PUFFIN"):
@@ -105,9 +150,9 @@ def _entry(entry: ManifestEntry, listed: ManifestFile, table: str) -> _Entry:
     return _Entry(
         DataFileContent(stored.content),
         stored.file_path,
-        DataFile(url, stored.file_size_in_bytes, f"{IMMUTABLE}{entry.snapshot_id or listed.added_snapshot_id}"),
+        DataFile(url, stored.file_size_in_bytes, f"{IMMUTABLE}{entry.snapshot_id or listed.snapshot_id}"),
         # Tuples are equal if they hold the very same NaN.
-        _Partition(listed.partition_spec_id, tuple(each if each == each else math.nan for each in values)),
+        _Partition(spec_id, tuple(each if each == each else math.nan for each in values)),
         listed.sequence_number if entry.sequence_number is None else entry.sequence_number,
         tuple(stored.equality_ids or ()),
         StoredVector(url, start, size) if format_ == "PUFFIN" else None,

@@ -1,0 +1,1 @@
+"""Reads the current snapshot of a Delta table."""
