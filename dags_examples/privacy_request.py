@@ -1,6 +1,7 @@
 """Answer a privacy request: gather every stored row about one customer from three datasets, with where each lies.
 
 Once your own job has erased those rows from the files, `ariadne_privacy_purge` removes their keys from the indexes.
+For a Delta or Iceberg table, the rows are gone only once that task's `retained_file_count` is 0.
 The variable `lake` names the folder or bucket.
 """
 

@@ -70,12 +70,14 @@ def vacuum(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
 def purge(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     with terminal.working("Purging"):
         report = backend.run(PurgeJob(arguments.name)).report
-    _report_deleted(report, arguments.name, terminal)
+    dropped = (f"Dropped, but still stored: {url}" for url in report.dropped_files)
+    hidden = (f"Still holds deleted rows: {url}" for url in report.files_with_deleted_rows)
+    _report_deleted(report, arguments.name, terminal, *dropped, *hidden)
 
 
-def _report_deleted(report: VacuumReport, name: str, terminal: Terminal) -> None:
+def _report_deleted(report: VacuumReport, name: str, terminal: Terminal, *more: str) -> None:
     deleted = counted(report.files_deleted, "unused file")
-    terminal.report(asdict(report), f"Deleted {deleted} ({size(report.bytes_deleted)}) of index {name!r}.")
+    terminal.report(asdict(report), f"Deleted {deleted} ({size(report.bytes_deleted)}) of index {name!r}.", *more)
 
 
 def verify(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:

@@ -18,6 +18,7 @@ from airflow_provider_ariadne.core.reports import (
     CompactReport,
     IndexStats,
     Pending,
+    PurgeReport,
     UpdateReport,
     VacuumReport,
     VerifyReport,
@@ -29,7 +30,7 @@ from airflow_provider_ariadne.core.upkeep import define, summary, tracking
 from airflow_provider_ariadne.core.upkeep.append import append
 from airflow_provider_ariadne.core.upkeep.build import Builder
 from airflow_provider_ariadne.core.upkeep.compact import compact
-from airflow_provider_ariadne.core.upkeep.erasure import forget_outdated
+from airflow_provider_ariadne.core.upkeep.erasure import forget_outdated, report_purge
 from airflow_provider_ariadne.core.upkeep.pending import Completeness, pending
 from airflow_provider_ariadne.core.upkeep.rebuild import reset
 from airflow_provider_ariadne.core.upkeep.update import Update
@@ -298,21 +299,21 @@ class Index(Scan):
         """
         return vacuum(self._stored, retention_hours)
 
-    def purge(self) -> VacuumReport:
+    def purge(self) -> PurgeReport:
         """Remove at once all that the index holds of files that are gone or have changed, such as an erased key.
 
         It forgets those files, compacts, and vacuums with no retention, so a running writer may redo its work. It
         reads no data: until the next update, queries read each changed file in full.
 
         Returns:
-            What was deleted.
+            What was deleted, and the files in which a table still stores deleted rows.
 
         Raises:
             SourceNotFoundError: A source that held files is gone.
         """
         forget_outdated(self._stored)
         self.compact()
-        return self.vacuum(0)
+        return report_purge(self._stored.snapshot(), self.vacuum(0))
 
     def verify(self, engine: str = "auto") -> VerifyReport:
         """Check all that is stored against its checksums, and the keys and page maps against the data.

@@ -98,6 +98,21 @@ class VacuumReport:
 
 
 @dataclass(frozen=True)
+class PurgeReport(VacuumReport):
+    """What a purge deleted from the index, and where a Delta or Iceberg table still stores rows that no query returns.
+
+    Attributes:
+        dropped_files: Data files that are in storage, but not in the table's current snapshot.
+        files_with_deleted_rows: Current data files whose deleted rows are only hidden. Their keys stay in the index.
+        retained_file_count: The length of both lists together. A task or a command shortens the lists.
+    """
+
+    dropped_files: list[str]
+    files_with_deleted_rows: list[str]
+    retained_file_count: int
+
+
+@dataclass(frozen=True)
 class VerifyReport:
     """Whether an index agrees with its checksums and its data, each way in which it doesn't, and the files read."""
 

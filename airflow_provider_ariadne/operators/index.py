@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs import results
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Regular
-from airflow_provider_ariadne.core.reports import Advice, CompactReport, VacuumReport
+from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
 from airflow_provider_ariadne.operators.announce import announce
 from airflow_provider_ariadne.operators.base import AriadneBaseOperator, AriadneIndexOperator
 
@@ -199,11 +199,11 @@ class AriadneVacuumIndexOperator(AriadneIndexOperator[results.ReportResult[Vacuu
         return jobs.VacuumJob(self.index_name, self.retention_hours)
 
 
-class AriadnePurgeIndexOperator(AriadneIndexOperator[results.ReportResult[VacuumReport]]):
+class AriadnePurgeIndexOperator(AriadneIndexOperator[results.ReportResult[PurgeReport]]):
     """Removes at once all that the index holds of files that are gone or have changed, such as an erased key.
 
     :param index_name: The index.
-    :return: The fields of `VacuumReport`.
+    :return: The fields of `PurgeReport`.
     :raises IndexNotFoundError: If there is no such index.
     """
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Generic, Self, TypeVar
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SparkUnavailableError
 from airflow_provider_ariadne.core.jobs import results, wire
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
-from airflow_provider_ariadne.core.reports import Advice, CompactReport, VacuumReport
+from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
 from airflow_provider_ariadne.core.schema.model import Schema
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class VacuumJob(IndexJob[results.ReportResult[VacuumReport]]):
 
 
 @dataclass(frozen=True)
-class PurgeJob(IndexJob[results.ReportResult[VacuumReport]]):
+class PurgeJob(IndexJob[results.ReportResult[PurgeReport]]):
     pass
 
 

@@ -21,7 +21,7 @@ from airflow_provider_ariadne.core.jobs.results import (
     UpdateResult,
     VerifyResult,
 )
-from airflow_provider_ariadne.core.reports import Advice, CompactReport, VacuumReport
+from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
 from airflow_provider_ariadne.core.scan import query_of
 from airflow_provider_ariadne.core.upkeep.define import stored_glob
 
@@ -89,9 +89,12 @@ def vacuum(catalog: IndexCatalog, job: jobs.VacuumJob) -> ReportResult[VacuumRep
     return ReportResult(index.vacuum(job.retention_hours), lineage=Lineage(outputs=[index.url]))
 
 
-def purge(catalog: IndexCatalog, job: jobs.PurgeJob) -> ReportResult[VacuumReport]:
+def purge(catalog: IndexCatalog, job: jobs.PurgeJob) -> ReportResult[PurgeReport]:
     index = catalog.get(job.index_name)
-    return ReportResult(index.purge(), lineage=Lineage(_roots(index), [index.url]))
+    report = index.purge()
+    dropped, hidden = report.dropped_files[:MAX_LISTED], report.files_with_deleted_rows[:MAX_LISTED]
+    report = replace(report, dropped_files=dropped, files_with_deleted_rows=hidden)
+    return ReportResult(report, lineage=Lineage(_roots(index), [index.url]))
 
 
 def verify(catalog: IndexCatalog, job: jobs.VerifyJob) -> VerifyResult:

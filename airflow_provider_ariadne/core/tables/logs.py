@@ -10,6 +10,7 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.retry import retrying
 from airflow_provider_ariadne.core.storage.storage import Storage
+from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
 T = TypeVar("T")
@@ -29,18 +30,42 @@ class TableLog(Protocol):
             FileNotFoundError: A part of the log is missing, perhaps because it was cleaned up during the read.
         """
 
+    def past_files(self, storage: Storage) -> set[str]:
+        """Return the URLs of the data files that the log remembers from earlier versions. Some may be current too."""
+
 
 def current_snapshot(storage: Storage, definition: Definition, path: SourcePath) -> TableSnapshot:
     """Return the latest snapshot of an index's table."""
-    options = dict(definition.options)
-    log = _open_log(definition.format, path.url, options.get("catalog", ""), options.get("guess_version") == "true")
-    return _read(path.url, lambda: log.current_snapshot(storage))
+    return _read(path.url, lambda: _log_of(definition, path).current_snapshot(storage))
+
+
+def dropped_files(storage: Storage, definition: Definition, table: TableSnapshot) -> list[str]:
+    """Return the URLs of the table's data files that are still in storage, but not in its current snapshot.
+
+    The log knows those outside the table's folder. The folder shows those that the log has forgotten, and change data.
+    """
+
+    def skip(parent: str, name: str) -> bool:
+        is_hidden = name[0] == "." or (name[0] == "_" and "=" not in name and name != "_change_data")
+        return is_hidden or (definition.format, parent, name) == ("iceberg", table.location, "metadata")
+
+    path, current = definition.sources[0], table.files.keys() | table.delete_files
+    past = _read(path.url, lambda: _log_of(definition, path).past_files(storage)) - current
+    listed = {url for url in storage.list(table.location, skip) if url.endswith(".parquet")} - current
+    unlisted = sorted(past - listed)
+    stats = requests_in_parallel(storage.stat, unlisted, table.location)
+    return sorted(listed.union(url for url, stat in zip(unlisted, stats, strict=True) if stat))
 
 
 def named_table(storage: Storage, catalog: str, name: str) -> SourcePath:
     """Look up a table in an Iceberg catalog, and return it as a source."""
     log = _open_log("iceberg", name, catalog, False)
     return SourcePath(_read(name, lambda: log.current_snapshot(storage)).location, name=name)
+
+
+def _log_of(definition: Definition, path: SourcePath) -> TableLog:
+    options = dict(definition.options)
+    return _open_log(definition.format, path.url, options.get("catalog", ""), options.get("guess_version") == "true")
 
 
 def _read(table: str, read: Callable[[], T]) -> T:

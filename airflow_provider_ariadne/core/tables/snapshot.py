@@ -71,6 +71,8 @@ class TableSnapshot:
     schema: TableSchema
     # By URL.
     files: Mapping[str, TableFile]
+    # The URLs of Iceberg's current delete files.
+    delete_files: frozenset[str] = frozenset()
 
     @cached_property
     def stats(self) -> dict[str, Stat]:

@@ -1,5 +1,6 @@
 """Makes an index let go of files that are gone or have changed. Their paths, errors and titles can hold keys too."""
 
+import logging
 from dataclasses import replace
 
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
@@ -7,8 +8,12 @@ from airflow_provider_ariadne.core.lake.listing import compared, list_files
 from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, redone_on_conflict
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
+from airflow_provider_ariadne.core.reports import PurgeReport, VacuumReport
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
+from airflow_provider_ariadne.core.tables.logs import dropped_files
 from airflow_provider_ariadne.core.upkeep.batch import IndexedBatch
+
+logger = logging.getLogger(__name__)
 
 
 def forget_outdated(stored: StoredIndex) -> None:
@@ -25,6 +30,31 @@ def forget_outdated(stored: StoredIndex) -> None:
         commit(stored, "purge", batch.change, batch.staged)
 
     redone_on_conflict(lambda: stored.reading(forget))
+
+
+def report_purge(snapshot: Snapshot, vacuumed: VacuumReport) -> PurgeReport:
+    """Add to the vacuum's report the files in which the index's table still stores deleted rows, and warn of them."""
+    stored, definition = snapshot.stored, snapshot.definition
+    table = list_files(snapshot).table if definition.is_table else None
+    dropped = dropped_files(stored.storage, definition, table) if table else []
+    with_deletes = sorted(table.with_deletes) if table else []
+    if dropped or with_deletes:
+        logger.warning(
+            "The table of index %r still stores deleted rows, in %d dropped file(s) and %d current one(s). "
+            "To erase them, run %s, and purge again.",
+            stored.name,
+            len(dropped),
+            len(with_deletes),
+            "REORG TABLE ... APPLY (PURGE) and VACUUM"
+            if definition.format == "delta"
+            else "rewrite_data_files, expire_snapshots and remove_orphan_files",
+        )
+    return PurgeReport(
+        **vars(vacuumed),
+        dropped_files=dropped,
+        files_with_deleted_rows=with_deletes,
+        retained_file_count=len(dropped) + len(with_deletes),
+    )
 
 
 def fold_layers(stored: StoredIndex) -> Snapshot:

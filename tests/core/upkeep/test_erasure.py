@@ -1,5 +1,6 @@
 """Once no data file holds a key, no byte of the index may."""
 
+import re
 import shutil
 import time
 import uuid
@@ -16,7 +17,7 @@ from airflow_provider_ariadne.core.kinds.bloom import hashes
 from airflow_provider_ariadne.core.lake import files as lake_files
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.upkeep import vacuum
-from tests.support.lakes import ids, write
+from tests.support.lakes import assert_same, ids, write
 
 # It sorts last, so it is a bound of its segments too.
 KEY = "zoe@example.org"
@@ -162,3 +163,29 @@ def test_files_stay_taken_out_while_their_disk_is_away(catalog, lake, others):
     index.compact()
     away.rename(lake)
     assert len(index.lookup({"email": "0@example.org"})) == 0
+
+
+def test_the_recipe_leaves_files_that_spark_wrote_readable(catalog, lake, spark, tmp_path, monkeypatch):
+    spark.sql(
+        f"""SELECT CASE id WHEN 0 THEN '{KEY}' WHEN 1 THEN NULL ELSE string(id) END AS email, int(id % 2) AS part,
+            TIMESTAMP'2500-01-01 12:00:00.123456' AS at, TIMESTAMP_NTZ'2024-03-31 02:30:00' AS wall, 1.5 AS price,
+            struct(array(TIMESTAMP'2024-01-01') AS times, map('k', id) AS tags) AS nest
+        FROM (SELECT id % 5 AS id FROM range(0, 20, 1, 2))"""
+    ).write.partitionBy("part").mode("append").parquet(str(lake))
+    expected = spark.read.parquet(str(lake)).where(f"NOT email <=> '{KEY}'").toArrow()
+    index = catalog.create("t", sources=[lake], columns=["email"])
+    index.update()
+    assert traces(index) and list(lake.rglob(".*.parquet.crc"))
+
+    recipe, names = (Path(__file__).parents[3] / "docs/recipes/privacy-request.md").read_text(), {}
+    (tmp_path / "recipe").mkdir()
+    monkeypatch.chdir(tmp_path / "recipe")
+    for example in re.findall(r"```python\n(.*?)```", recipe, re.DOTALL):
+        exec(example, names)
+    names["erase"](index.with_source().lookup({"email": KEY}))
+    index.purge()
+    assert traces(index) == set()
+    after = spark.read.option("mergeSchema", True).parquet(str(lake)).toArrow()
+    assert after.schema == expected.schema
+    assert_same(after, expected)
+    assert_same(index.lookup({"part": [0, 1]}), expected)

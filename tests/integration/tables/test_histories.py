@@ -101,6 +101,9 @@ def test_history(name, histories, catalog, spark, set_conf):
             assert pending.is_empty == is_updated
             assert index.update().files_added == len(pending.added)
             current.update()
+    dropped = set(index.purge().dropped_files)
+    assert {file for files in ever_in.values() for file in files} - set(index.files()) <= dropped
+    assert dropped.isdisjoint(index.files())
     assert index.verify().ok and current.verify().ok
 
 

@@ -53,6 +53,9 @@ class DeltaLog:
         self._cached = (snapshot, state.version, state.commit) if state.commit else None
         return snapshot
 
+    def past_files(self, storage: Storage) -> set[str]:
+        return replay(storage, self.url).removed
+
 
 def _schema(url: str, state: LogState) -> TableSchema:
     """Return the table's schema, after refusing any reader feature that we lack."""

@@ -24,7 +24,12 @@ from airflow_provider_ariadne.core.errors import (
 )
 from airflow_provider_ariadne.core.storage.base import Stat
 from airflow_provider_ariadne.core.storage.storage import Storage
-from airflow_provider_ariadne.core.tables.iceberg.manifests import Manifests, file_url, with_manifest_lists
+from airflow_provider_ariadne.core.tables.iceberg.manifests import (
+    Manifests,
+    all_data_files,
+    file_url,
+    with_manifest_lists,
+)
 from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot, unsupported
 
 # A Hadoop table's `v7` is committed by being there, and `00007-<uuid>` only once a catalog points to it. A bare
@@ -97,6 +102,10 @@ class IcebergFolder:
                 ) from None
         return cached[0]
 
+    def past_files(self, storage: Storage) -> set[str]:
+        files = StorageIO({_STORAGE: storage})
+        return all_data_files(files, self._latest_metadata(files, self._list(storage))[1])
+
     def _list(self, storage: Storage) -> dict[str, Stat]:
         return storage.list(f"{self.url}/metadata", lambda _, name: not _METADATA_FILE.fullmatch(name))
 
@@ -140,6 +149,9 @@ class IcebergName:
             files = StorageIO({_STORAGE: storage})
             cached = self._cached = self._manifests.snapshot(files, table.metadata_location, table.metadata)
         return cached
+
+    def past_files(self, storage: Storage) -> set[str]:
+        return all_data_files(StorageIO({_STORAGE: storage}), self._load(storage).metadata)
 
     def _load(self, storage: Storage) -> Table:
         with _catalog_failures(self.catalog, self.name), _unsupported_metadata(self.name):

@@ -101,7 +101,21 @@ class Manifests:
         entries = [entry for each in found for entry in each]
         matcher = _Matcher(metadata, entries)
         data = (matcher.table_file(each) for each in entries if each.content == DataFileContent.DATA)
-        return TableSnapshot(location, table, matcher.schema, files_by_url(table, data))
+        delete_files = frozenset(each.file.url for each in entries if each.content != DataFileContent.DATA)
+        return TableSnapshot(location, table, matcher.schema, files_by_url(table, data), delete_files)
+
+
+def all_data_files(files: FileIO, metadata: TableMetadata) -> set[str]:
+    """Return the URL of every data file that a manifest of any snapshot mentions, even as deleted."""
+
+    def urls_in(path: str) -> list[str]:
+        with _open_manifest(files, path) as reader:
+            stored = (each.data_file for each in reader)
+            return [file_url(each.file_path) for each in stored if each.content == DataFileContent.DATA]
+
+    table = file_url(metadata.location)
+    lists = requests_in_parallel(lambda each: _manifests_of(files, each), metadata.snapshots, table)
+    return set().union(*requests_in_parallel(urls_in, {each.path for listed in lists for each in listed}, table))
 
 
 def _manifests_of(files: FileIO, snapshot: Snapshot) -> list[_Manifest]:
