@@ -116,6 +116,7 @@ class IndexCatalog:
             FormatMismatchError: The index has another format.
             SchemaMismatchError: It has another schema, or its files don't fit this one.
             ColumnNotFoundError: No file has one of the columns.
+            SourceNotFoundError: `sync` would replace a source that has files with one that doesn't exist.
             UnsupportedSourceError: A source's raw files hold dead rows.
         """
         paths = [sources] if isinstance(sources, str | os.PathLike) else [*sources]

@@ -16,6 +16,7 @@ from airflow_provider_ariadne.core.errors import (
     ColumnNotFoundError,
     FormatMismatchError,
     InvalidArgumentError,
+    SourceNotFoundError,
     StorageError,
 )
 from airflow_provider_ariadne.core.formats import FORMATS, format_named
@@ -185,6 +186,7 @@ def _declared(snapshot: Snapshot, request: Declaration, sources: tuple[SourcePat
         raise InvalidArgumentError(f"exclude takes globs such as '**/manifest', not {request.exclude!r}.")
     exclude = [*map(stored_glob, request.exclude)]
     if request.sync:
+        _refuse_missing_replacement(snapshot, sources, new_sources)
         definition = replace(
             definition,
             sources=tuple(each for each in definition.sources if each.url in urls),
@@ -209,6 +211,23 @@ def _declared(snapshot: Snapshot, request: Declaration, sources: tuple[SourcePat
         if _folded(given) != _folded(dict(definition.options)):
             definition = replace(definition, options=(*given.items(),), conventions=())
     return definition
+
+
+def _refuse_missing_replacement(snapshot: Snapshot, sources: Sequence[SourcePath], new: Sequence[SourcePath]) -> None:
+    """Refuse to drop a source with indexed files in favour of one that doesn't exist, which is probably a typo."""
+    definition, files, urls = snapshot.definition, snapshot.files, {source.url for source in sources}
+    dropped = [
+        source.url
+        for source in definition.sources
+        if source.url not in urls and any(definition.is_table or source.holds(url) for url in files.urls)
+    ]
+    missing = [source for source in sources if dropped and not open_source(snapshot, source).exists()]
+    if missing and (len(missing) == len(sources) or any(source in new for source in missing)):
+        raise SourceNotFoundError(
+            f"sync=True would drop {', '.join(dropped)} and its keys from index {snapshot.stored.name!r}, but the "
+            f"source {', '.join(source.url for source in missing)} doesn't exist. Correct the path, or call "
+            "remove_source() first."
+        )
 
 
 def stored_glob(glob: str) -> str:

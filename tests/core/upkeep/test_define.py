@@ -11,10 +11,12 @@ from airflow_provider_ariadne.core import (
     InvalidArgumentError,
     Regular,
     SchemaMismatchError,
+    SourceNotFoundError,
     UnreadableFileError,
 )
 from airflow_provider_ariadne.core.schema.parse import parse_schema
 from tests.support.lakes import ids, numbered, write
+from tests.support.tables import Delta
 
 
 def test_repeating_create_changes_nothing_and_extras_are_added(catalog, lake):
@@ -136,3 +138,37 @@ def test_changing_read_options_indexes_anew(catalog, lake):
     assert (index.pending().backfill, ids(index.lookup({"name": "NA"}))) == (1, [])
     index.update()
     assert index.locate_files({"name": "NA"}) == set()
+
+
+@pytest.mark.parametrize("typo", ["laek", "lake/*.parqet"])
+@pytest.mark.parametrize("keeps_another", [False, True])
+def test_sync_refuses_to_replace_a_source_with_a_missing_one(tmp_path, lake, typo, keeps_another):
+    catalog, other = IndexCatalog(tmp_path / "indexes"), tmp_path / "other"
+    numbered(lake)
+    write(other / "a.parquet", id=[100])
+    index = catalog.create("t", sources=[lake, other], columns=["id"])
+    version = index.update().version
+    with pytest.raises(SourceNotFoundError, match=r"would drop .*lake.* doesn't exist.*remove_source"):
+        catalog.create("t", sources=[tmp_path / typo, *[other] * keeps_another], columns=["id"], sync=True)
+    assert (index.stats().version, len(index.files())) == (version, 6)
+    index.remove_source(lake)
+    assert len(catalog.create("t", sources=[tmp_path / typo, other], columns=["id"], sync=True).files()) == 1
+
+
+def test_sync_corrects_a_typo_but_refuses_to_keep_only_the_typo(tmp_path, lake):
+    catalog, typo = IndexCatalog(tmp_path / "indexes"), tmp_path / "laek"
+    numbered(lake)
+    catalog.create("t", sources=[typo, lake], columns=["id"]).update()
+    with pytest.raises(SourceNotFoundError, match="laek doesn't exist"):
+        catalog.create("t", sources=[typo], columns=["id"], sync=True)
+    assert len(catalog.create("t", sources=[lake], columns=["id"], sync=True).files()) == 5
+
+
+def test_sync_refuses_to_replace_a_table_with_a_missing_one(tmp_path, lake):
+    catalog, table = IndexCatalog(tmp_path / "indexes"), Delta(lake)
+    table.append({"id": [1]})
+    index = catalog.create("t", sources=[table.path], columns=["id"])
+    index.update()
+    with pytest.raises(SourceNotFoundError):
+        catalog.create("t", sources=[lake / "typo"], columns=["id"], sync=True)
+    assert len(index.files()) == 1
