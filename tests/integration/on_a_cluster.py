@@ -137,7 +137,9 @@ def test_a_build_outlives_a_worker(spark, cluster, catalog, large):
         assert building.result().files_added == FILES
     index.vacuum(0)
     assert index.verify("arrow").ok
-    assert sum(path.stat().st_size for path in Path(index.url).glob("data/*")) <= index.stats().index_bytes
+    # A worker that dies in the middle of a write leaves a temporary file, which vacuum keeps for an hour.
+    stored = [path for path in Path(index.url).glob("data/*") if path.suffix != ".tmp"]
+    assert sum(path.stat().st_size for path in stored) <= index.stats().index_bytes
     assert index.lookup({"id": [5, ROWS + 5]})["id"].to_pylist() == [5, ROWS + 5]
 
 
