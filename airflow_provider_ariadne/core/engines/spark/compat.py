@@ -1,6 +1,8 @@
-"""Where Spark 3.5 differs from Spark 4. Only here is the JVM gateway used, and only for 3.5's classic sessions."""
+"""Every use of PySpark's internals: the differences between Spark 3.5 and 4, and the JVM gateway after a fork."""
 
+import os
 import re
+import sys
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
@@ -85,9 +87,14 @@ def to_table(frame: "DataFrame") -> "pa.Table":
 
 
 def to_frame(spark: "SparkSession", table: "pa.Table", schema: "StructType") -> "DataFrame":
-    """`spark.createDataFrame(table, schema)`."""
-    if not is_spark_3():
+    """Convert an Arrow table to a DataFrame without changing which session is active."""
+    if is_connect(spark):
         return spark.createDataFrame(table, schema)
+    if not is_spark_3():
+        from pyspark.sql.pandas.conversion import SparkConversionMixin
+
+        # A classic session's own method calls this one, after making itself the active session.
+        return SparkConversionMixin.createDataFrame(spark, table, schema)
     from pyspark.sql import DataFrame
     from pyspark.sql.pandas.serializers import ArrowStreamSerializer
     from pyspark.sql.pandas.types import to_arrow_schema
@@ -117,3 +124,18 @@ def replicated_checkpoint(frame: "DataFrame") -> "DataFrame":
     return (
         frame.localCheckpoint(False) if is_spark_3() else frame.localCheckpoint(False, StorageLevel.MEMORY_AND_DISK_2)
     )
+
+
+def _drop_inherited_connections() -> None:
+    """Make a forked child open its own connections to the JVM. On shared ones it would read its parent's replies."""
+    context = getattr(sys.modules.get("pyspark"), "SparkContext", None)
+    connections = context._gateway._gateway_client.deque if context and context._gateway else []
+    while connections:
+        connection = connections.pop()
+        if connection.socket is not None:
+            # py4j's own close() would shut the socket down for the parent too.
+            os.close(connection.socket.detach())
+            connection.socket = None
+
+
+os.register_at_fork(after_in_child=_drop_inherited_connections)

@@ -13,10 +13,12 @@ from airflow_provider_ariadne.core.engines.spark.compat import (
     SPARK_4_DEFAULTS,
     all_settings,
     embedded_settings,
+    is_connect,
     require_supported,
 )
 from airflow_provider_ariadne.core.engines.spark.versions import mixed_versions, require_matching_pyspark
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
+from airflow_provider_ariadne.core.forks import require_usable
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.storage.options import azure_bucket
 from airflow_provider_ariadne.core.storage.storage import Storage
@@ -124,7 +126,10 @@ class SparkProvider:
 
     def at_hand(self) -> "SparkSession | None":
         """The session, if nothing has to be started to get it."""
-        return None if callable(self._given) else self._given or active_session()
+        session = None if callable(self._given) else self._given or active_session()
+        if session is not None and is_connect(session):
+            require_usable("gRPC", "use Spark Connect")
+        return session
 
     def setting(self, name: str, given: "SparkSession | None" = None) -> str:
         """Empty for the time zone of a session that the caller has yet to start, which could be any."""
