@@ -105,7 +105,8 @@ class ColumnIndex(Generic[Spec]):
         return keeps_ordinals(self.extraction(old).type, self.extraction(new).type) and self._keeps_padding(old, new)
 
     def _keeps_padding(self, old: Schema, new: Schema) -> bool:
-        return self.inputs(old).widths == self.inputs(new).widths
+        before, after = self.inputs(old), self.inputs(new)
+        return (before.widths, before.defaults) == (after.widths, after.defaults)
 
     def segment_key_type(self, type_: SparkType) -> pa.DataType:
         return stored_type(type_)

@@ -167,7 +167,7 @@ def _merge_layouts(
 
 
 def _in_order(schema: Schema, model: Schema) -> Schema:
-    """With the model's order and spelling of the fields, at every depth."""
+    """Return the schema with the model's field order, spelling and defaults, at every depth."""
 
     def ordered(type_: SparkType, like: SparkType) -> SparkType:
         match type_, like:
@@ -181,7 +181,11 @@ def _in_order(schema: Schema, model: Schema) -> Schema:
 
     pairs = ((schema.find(each.name), each) for each in model.fields)
     return (
-        Schema.of(replace(own, name=each.name, type=ordered(own.type, each.type)) for own, each in pairs if own)
+        Schema.of(
+            replace(own, name=each.name, type=ordered(own.type, each.type), default=each.default)
+            for own, each in pairs
+            if own
+        )
         + schema
     )
 

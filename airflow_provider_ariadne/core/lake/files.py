@@ -12,6 +12,7 @@ from airflow_provider_ariadne.core.lake.partitions import Partition
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.log.layout import Layout
+from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 from airflow_provider_ariadne.core.storage.folder import BlobPart
 from airflow_provider_ariadne.core.storage.urls import parents
@@ -48,6 +49,16 @@ class LakeFile:
     def stored_names(self, names: Sequence[str]) -> Sequence[str]:
         """What the file calls these top-level columns of the dataset."""
         return self.mapping.stored_names(names) if self.mapping else names
+
+    def why_only_spark(self, columns: Schema) -> str | None:
+        """Return the reason why Arrow cannot read these columns from this file, or None if it can."""
+        if self.layout.needs_spark:
+            return f"only Spark reads the old calendar or the encoding of {self.url}"
+        # A table's log gives its defaults, and `mapping` applies them.
+        for name in () if self.mapping else columns.defaults:
+            if not self.layout.schema.find(name):
+                return f"only Spark evaluates the default of {name!r}, which {self.url} lacks"
+        return None
 
     @property
     def url(self) -> str:

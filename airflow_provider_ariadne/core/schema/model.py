@@ -13,6 +13,7 @@ INTEGERS = ("byte", "short", "integer", "long")
 _COLLATIONS = "__COLLATIONS"
 # Where Spark notes that a string was declared as CHAR or VARCHAR.
 DECLARED_TYPE = "__CHAR_VARCHAR_TYPE_STRING"
+_EXISTS_DEFAULT = "EXISTS_DEFAULT"
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,23 @@ class Field:
     collations: tuple[tuple[str, str], ...] = ()
     # The n of CHAR(n). Spark pads such a column's values with spaces, and the text that it compares them with.
     width: int = 0
+    # Spark SQL for the value in files that lack the column, from `ALTER TABLE ... ADD COLUMN ... DEFAULT`.
+    default: str = ""
 
     @classmethod
     def from_json(cls, field: Mapping[str, Any]) -> "Field":
         """From Spark's JSON form."""
         notes = field.get("metadata", {})
         collations = (*notes.get(_COLLATIONS, {}).items(),)
-        return cls(field["name"], type_from_json(field["type"]), collations, char_width(notes.get(DECLARED_TYPE, "")))
+        width, default = char_width(notes.get(DECLARED_TYPE, "")), notes.get(_EXISTS_DEFAULT, "")
+        return cls(field["name"], type_from_json(field["type"]), collations, width, default)
 
     @property
     def metadata(self) -> dict[str, Any]:
         """As a `StructField` has it."""
-        collations = {_COLLATIONS: dict(self.collations)} if self.collations else {}
-        return collations | ({DECLARED_TYPE: f"char({self.width})"} if self.width else {})
+        declared = self.width and f"char({self.width})"
+        entries = {_COLLATIONS: dict(self.collations), DECLARED_TYPE: declared, _EXISTS_DEFAULT: self.default}
+        return {name: value for name, value in entries.items() if value}
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,11 @@ class Schema:
     def widths(self) -> dict[Path, int]:
         """Of the top-level columns that are CHAR(n)."""
         return {(each.name,): each.width for each in self.fields if each.width and each.type == "string"}
+
+    @cached_property
+    def defaults(self) -> dict[str, str]:
+        """Map each top-level column that has a default to that default's SQL."""
+        return {each.name: each.default for each in self.fields if each.default}
 
     def find(self, name: str) -> Field | None:
         """The top-level column of this name."""

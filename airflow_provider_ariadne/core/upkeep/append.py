@@ -104,7 +104,10 @@ def _fitted(name: str, given: Schema, definition: Definition) -> Schema:
         # Text has no width of its own: a column is an int only until a larger value comes.
         longs = [each.name for each in given.fields if each.type == "long"]
         unknown += [each.name for each in definition.schema.only(longs).fields if each.type == "integer"]
-    schema = Schema.of(given.only(unknown).find(each.name) or each for each in definition.schema.fields or given.fields)
+    schema = Schema.of(
+        replace(given.only(unknown).find(each.name) or each, default=each.default)
+        for each in definition.schema.fields or given.fields
+    )
     problems = [f"it lacks the column {each!r}" for each in schema.without(given.names).names]
     problems += [f"the index has no column {'.'.join(path)!r}" for path in left_out(given, schema)]
     problems += filter(None, (misfit(Schema((each,)), schema, exactly=True) for each in given.fields))

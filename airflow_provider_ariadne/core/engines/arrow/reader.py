@@ -38,8 +38,8 @@ def why_not_arrow(definition: Definition, zone: str, names: Sequence[str], files
         if not is_arrow_type(Schema((each,))):
             return f"only Spark reads the type of {each.name!r}"
     for file in files:
-        if file.layout.needs_spark:
-            return f"only Spark reads the old calendar of {file.url}"
+        if reason := file.why_only_spark(columns):
+            return reason
         if file.partition.pairs and any(value is None for value in _partition_values(file, columns, zone).values()):
             return f"only Spark reads the partition values of {file.url}"
     return None

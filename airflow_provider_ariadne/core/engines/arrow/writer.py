@@ -31,7 +31,9 @@ class Arrangement:
 
     @property
     def suits_arrow(self) -> bool:
-        return all(self.schema.resolve(name)[1] in (*INTEGERS, "string", "date") for name in self.partitioning)
+        # Spark takes defaults from the first footer that has the column, so every new file must repeat them.
+        types = (self.schema.resolve(name)[1] for name in self.partitioning)
+        return not self.schema.defaults and all(each in (*INTEGERS, "string", "date") for each in types)
 
 
 def as_schema(table: pa.Table, schema: Schema) -> pa.Table:

@@ -43,6 +43,9 @@ def staged_files(
     spark = sparks.session([folder.url], getattr(data, "sparkSession", None))
     rows = from_arrow(spark, as_schema(data, schema)) if isinstance(data, pa.Table) else data
     rows = refusing_empty_partitions(rows.to(struct_type(schema)), schema, arrangement.partitioning)
+    for each in schema.only(schema.defaults).fields:
+        # The metadata that `to` sets doesn't reach the footer.
+        rows = rows.withMetadata(each.name, each.metadata)
     if order := [*(column((name,)) for name in arrangement.partitioning), *map(column, arrangement.order)]:
         rows = rows.repartitionByRange(*order).sortWithinPartitions(*order)
     format_ = format_named(definition.format)
