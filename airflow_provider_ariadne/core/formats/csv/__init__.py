@@ -174,7 +174,8 @@ def _columns(top: Top, options: Mapping[str, str], known: Mapping[str, Field]) -
         raise BadFileError(f"it has {len(first):,} columns, and the limit is {MOST_FIELDS:,}. Split it")
     names = [(cell.strip() if has_header else "") or f"_c{at}" for at, cell in enumerate(first)]
     if known and (not has_header or options.get("enforceSchema") == "true"):
-        names = list(known)
+        # An older file may lack the last columns. DROPMALFORMED makes Spark drop such rows.
+        names = list(known)[: None if options["mode"] == "DROPMALFORMED" else len(first)]
     elif has_header and options.get("enforceSchema") == "true":
         raise BadFileError("the read option enforceSchema matches columns by position, so it needs a schema")
     elif known and not any(name.lower() in known for name in names):

@@ -66,7 +66,10 @@ class Dialect:
         spaces, breaks = " \t".replace(self.delimiter, "") * self.skips_space, "\r\n" * (not self.quoting.has_breaks)
         inside = [f"[^{quote}{escape}{breaks}]", *[quote * 2] * (escape == quote or self.quoting.has_tails)]
         if escape not in ("", quote):
-            inside.append(escape + ("[^\r\n]" if self.quoting.has_lone_escapes else f"[{escape}{quote}]"))
+            # Redshift also escapes separators and line breaks.
+            escapable = f"{escape}{quote}{re.escape(self.delimiter)}"
+            inside.append(escape + ("[^\r\n]" if self.quoting.has_lone_escapes else f"[{escapable}]"))
+            inside += [escape + "[\r\n]"] * self.quoting.has_breaks
         pad = f"[{spaces}]*" if spaces else ""
         opened, bare = f"{pad}{quote}(?:{'|'.join(inside)})*", f"{pad}(?:[^{quote}{ends}{spaces}][^{ends}]*)?"
         tail = f"(?:[^{quote}{ends}][^{ends}]*)?" * self.quoting.has_tails
