@@ -1,6 +1,7 @@
 """ORC as a format: a file's columns as Spark infers them from its footer. Spark reads the rows."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -16,6 +17,7 @@ from airflow_provider_ariadne.core.formats.typed import (
     TypedFormat,
     check_columns,
     columns_of,
+    hive_transactional,
     noted_type,
     unreadable,
 )
@@ -25,8 +27,11 @@ from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema
 from airflow_provider_ariadne.core.storage.base import DataFile, RangeReader
 from airflow_provider_ariadne.core.storage.storage import Storage
 
-# From orc_proto.proto: fields of FileTail, Footer and Type, and a kind of type.
-_FOOTER, _TYPES, _KIND, _SUBTYPES, _MAXIMUM_LENGTH, _CHAR = 2, 4, 1, 2, 4, 17
+# From orc_proto.proto: field numbers of FileTail, Footer and Type, and the `Type.Kind` of CHAR.
+_FOOTER, _TYPES, _KIND, _SUBTYPES, _MAXIMUM_LENGTH, _PRECISION, _SCALE, _CHAR = 2, 4, 1, 2, 4, 5, 6, 17
+_ACID_COLUMNS = ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"]
+# A protobuf message: the values of each field, by its number.
+_Message = dict[int, list[Any]]
 
 
 class Orc(TypedFormat):
@@ -34,8 +39,14 @@ class Orc(TypedFormat):
 
     def inspect(self, storage: Storage, file: DataFile, settings: ReadSettings) -> Inspection:
         columns, rows, tail = _read_footer(storage, file)
-        schema, problems = columns_of(((each.name, each) for each in columns), _type)
-        widths = list(zip(schema.fields, _char_widths(tail), strict=True))
+        if columns.names == _ACID_COLUMNS:
+            raise hive_transactional(file.url)
+        declared = _declared_types(tail)
+        schema, problems = columns_of(
+            ((column.name, (column, iter(types))) for column, types in zip(columns, declared, strict=True)),
+            lambda pair: _spark_type(*pair),
+        )
+        widths = [(each, [*map(_char_width, types)]) for each, types in zip(schema.fields, declared, strict=True)]
         problems += tuple((each.name, "it has a CHAR inside") for each, (_, *inner) in widths if any(inner))
         schema = Schema.of(replace(each, width=own) for each, (own, *_) in widths)
         check_columns(schema, problems, settings.pinned)
@@ -70,21 +81,23 @@ def _read_footer(storage: Storage, file: DataFile) -> tuple[pa.Schema, int, byte
             raise failures[0] if failures else unreadable(file.url, Orc.title, error) from None
 
 
-def _char_widths(tail: bytes) -> list[list[int]]:
-    """For each column, the n of CHAR(n) or 0, and the same for each type inside it. pyarrow shows only strings."""
+def _declared_types(tail: bytes) -> list[list[_Message]]:
+    """Return each column's ORC types, depth first. pyarrow hides CHAR, and invents a decimal's missing scale."""
     (footer,) = _protobuf(tail)[_FOOTER]
     root, *types = map(_protobuf, _protobuf(footer)[_TYPES])
-    widths = [each[_MAXIMUM_LENGTH][0] if each[_KIND] == [_CHAR] else 0 for each in types]
-    # The types are listed depth first, and the root gives each column's place among them.
     packed, at, starts = b"".join(root[_SUBTYPES]), 0, []
     while at < len(packed):
         number, at = read_varint(packed, at)
         starts.append(number - 1)
-    return [widths[start:stop] for start, stop in pairwise([*starts, len(types)])]
+    return [types[start:stop] for start, stop in pairwise([*starts, len(types)])]
 
 
-def _protobuf(message: bytes) -> dict[int, list[Any]]:
-    """Each field's values. A footer's messages hold only integers and bytes."""
+def _char_width(declared: _Message) -> int:
+    return declared.get(_MAXIMUM_LENGTH, [256])[0] if declared[_KIND] == [_CHAR] else 0
+
+
+def _protobuf(message: bytes) -> _Message:
+    """Decode a protobuf message that holds only integers and bytes, as a footer's do."""
     fields, at = defaultdict[int, list[Any]](list), 0
     while at < len(message):
         tag, at = read_varint(message, at)
@@ -98,14 +111,17 @@ def _is_unnamed(schema: Schema) -> bool:
     return bool(schema.fields) and all(name.startswith("_col") for name in schema.names)
 
 
-def _type(column: pa.Field) -> SparkType:
-    type_ = column.type
+def _spark_type(column: pa.Field, declared: Iterator[_Message]) -> SparkType:
+    type_, own = column.type, next(declared)
     if pa.types.is_struct(type_):
-        return Schema.of(Field(each.name, _type(each)) for each in type_)
+        return Schema.of(Field(each.name, _spark_type(each, declared)) for each in type_)
     if pa.types.is_map(type_):
-        return Map(_type(type_.key_field), _type(type_.item_field))
+        return Map(_spark_type(type_.key_field, declared), _spark_type(type_.item_field, declared))
     if pa.types.is_list(type_):
-        return Array(_type(type_.value_field))
+        return Array(_spark_type(type_.value_field, declared))
+    if pa.types.is_decimal(type_):
+        # Old Hive wrote neither number, and Spark then takes those of ORC's Java library.
+        return f"decimal({own.get(_PRECISION, [38])[0]},{own.get(_SCALE, [10])[0]})"
     if noted := noted_type((column.metadata or {}).get(SPARK_TYPE.encode(), b"").decode()):
         return noted
     return "timestamp" if pa.types.is_timestamp(type_) else to_spark(type_)

@@ -5,7 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar, TypeVar
 
-from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentError, UnsupportedTypeError
+from airflow_provider_ariadne.core.errors import (
+    BadFileError,
+    InvalidArgumentError,
+    UnsupportedSourceError,
+    UnsupportedTypeError,
+)
 from airflow_provider_ariadne.core.formats.base import ReadSettings, SparkScan
 from airflow_provider_ariadne.core.formats.widening import converted, misfit, widen
 from airflow_provider_ariadne.core.log.layout import Layout, Pairs
@@ -89,6 +94,13 @@ def check_columns(schema: Schema, problems: Pairs, pinned: Schema | None) -> Non
             raise BadFileError(f"column {name!r}: {problem}. Rewrite the file, or give a schema without the column")
     if pinned and (problem_ := misfit(schema, pinned)):
         raise BadFileError(f"{problem_}. Rewrite the file, or call create() with schema='infer' or a schema that fits")
+
+
+def hive_transactional(url: str) -> UnsupportedSourceError:
+    return UnsupportedSourceError(
+        f"Can't index {url}: it belongs to a Hive transactional (ACID) table, whose raw files hold dead rows. "
+        "Read it with Hive, or export it to plain files."
+    )
 
 
 def unreadable(url: str, title: str, cause: object) -> BadFileError:

@@ -1,5 +1,6 @@
 """Looks at each data file once, for its own columns and for what an engine must know to read it."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -9,6 +10,7 @@ from functools import cache, lru_cache, partial
 from airflow_provider_ariadne.core.errors import BadFileError, FilesChangedError, UnreadableFileError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.base import AmbiguousFileError, ReadSettings
+from airflow_provider_ariadne.core.formats.typed import hive_transactional
 from airflow_provider_ariadne.core.lake.changes import digest_of
 from airflow_provider_ariadne.core.lake.partitions import NO_PARTITION, Partition, check_partition, partition_of
 from airflow_provider_ariadne.core.log.definition import Definition
@@ -21,6 +23,8 @@ from airflow_provider_ariadne.core.storage.urls import is_local
 
 _REMEMBERED_FILES = 100_000
 _SETTLED_SECONDS = 2
+# Hive pads a write's id to seven digits. The files of an insert-only table show nothing but these folders.
+_IN_HIVE_TRANSACTION = re.compile(r"/(?:base|(?:delete_)?delta_\d{7})_\d{7}(?:_\d{4})?(?:_v\d{7})?/[^/]+$").search
 
 
 @dataclass(frozen=True)
@@ -137,6 +141,8 @@ def _inspect(storage: Storage, task: InspectionTask) -> Finding:
         raise UnreadableFileError(f"The name of {file.url!r} is not UTF-8, so Spark can't read it. Rename it.")
     if ":" in file.url.rpartition("/")[2]:
         raise BadFileError("Spark can't read a file with a colon in its name")
+    if not file.is_immutable and _IN_HIVE_TRANSACTION(file.url):
+        raise hive_transactional(file.url)
     check_partition(partition, settings.pinned)
     if settings.pinned and partition.pairs:
         settings = replace(settings, pinned=settings.pinned.without(partition.values))
