@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from airflow_provider_ariadne.core.engines.arrow import build as arrow
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.engines.workers import Workers
-from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentError, SparkUnavailableError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.lake.dataset import to_index
@@ -26,7 +26,7 @@ from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.upkeep.compact import merge_pieces
-from airflow_provider_ariadne.core.upkeep.extraction import Extractor, Read, Share, write_share
+from airflow_provider_ariadne.core.upkeep.extraction import ExtractionTask, Extractor, Read, write_share
 
 T = TypeVar("T")
 
@@ -114,7 +114,10 @@ class Builder:
         then: Callable[[Read], T],
         keeps_files_whole: bool = False,
     ) -> list[T]:
-        """Each task reads its share of the files, and gives what `then` makes of that."""
+        """Read the files' keys in parallel tasks, and return `then` of each task's keys.
+
+        A task in which Arrow fails on a file runs again, and Spark then reads that file.
+        """
         definition, stored = snapshot.definition, snapshot.stored
         zone = definition.time_zone or definition.build_settings.get(TIME_ZONE, "")
         rows, files = to_index(snapshot, rows)
@@ -125,35 +128,59 @@ class Builder:
             file: each for file, each in files.items() if columns and self._needs_spark(snapshot, zone, columns, each)
         }
         if columns and files:
-            self.engines_used.add("spark" if for_spark or crew.is_remote else "arrow")
+            self.engines_used.add("spark" if crew.is_remote else "arrow")
+        tasks = [
+            ExtractionTask(some, {row.file: files[row.file] for row in some if row.file in files})
+            for some in crew.shares(rows, weights)
+        ]
+        threads = crew.threads(rows[0].file.url if rows else "/")
+        extractor = Extractor(stored.folder, definition, zone, columns, addressed, threads, len(tasks) == 1)
+        on_file = None if crew.is_remote else partial(self._advance, stored.name, 1)
+        results: list[T] = []
+        self._advance(stored.name, 0)
         with ExitStack() as stack:
-            parts: list[DataFile] = []
-            failures: dict[DataFile, Exception] = {}
-            self._advance(stored.name, 0)
-            if for_spark:
-                session = self.spark.session([stored.folder.url, *(file.url for file in for_spark)])
-                from airflow_provider_ariadne.core.engines.spark.build import Staging, staged_keys
+            while tasks:
+                if for_spark:
+                    session = self.spark.session([stored.folder.url, *(file.url for file in for_spark)])
+                    from airflow_provider_ariadne.core.engines.spark.build import Staging, staged_keys
 
-                staging = Staging(columns, bool(addressed), crew.is_remote, keeps_files_whole and crew.tasks > 1)
-                staged = stack.enter_context(staged_keys(session, snapshot, [*for_spark.values()], staging))
-                parts, failures = staged.parts, staged.failures
-            shares = [
-                Share(some, {row.file: files[row.file] for row in some if row.file in files}, own)
-                for some, own in zip(crew.shares(rows, weights), crew.shares(parts, _read_seconds(parts)), strict=True)
-                if some or own
-            ]
-            staged_ids = {row.file.url: row.id for row in rows if row.file in for_spark}
-            threads = crew.threads(rows[0].file.url if rows else "/")
-            extractor = Extractor(
-                stored.folder, definition, zone, columns, addressed, staged_ids, failures, threads, len(shares) == 1
-            )
-            on_file = None if crew.is_remote else partial(self._advance, stored.name, 1)
-            results = []
-            for share, result in zip(shares, crew.map(partial(_run, extractor, then, on_file), shares), strict=True):
-                results.append(result)
-                if crew.is_remote:
-                    self._advance(stored.name, len(share.rows))
-            return results
+                    self.engines_used.add("spark")
+                    staging = Staging(columns, bool(addressed), crew.is_remote, keeps_files_whole and crew.tasks > 1)
+                    staged = stack.enter_context(staged_keys(session, snapshot, [*for_spark.values()], staging))
+                    extractor.failures.update(staged.failures)
+                    extractor.staged_ids.update({row.file.url: row.id for row in rows if row.file in for_spark})
+                    parts = replace(crew, tasks=len(tasks)).shares(staged.parts, _read_seconds(staged.parts))
+                    tasks = [replace(task, staged=[*task.staged, *own]) for task, own in zip(tasks, parts, strict=True)]
+                running, tasks, causes = [task for task in tasks if task.rows or task.staged], [], {}
+                for task, result in zip(
+                    running, crew.map(partial(_run, extractor, then, on_file), running), strict=True
+                ):
+                    if isinstance(result, _ArrowFailure):
+                        tasks.append(_marked_for_spark(task, result.causes))
+                        causes |= result.causes
+                    else:
+                        results.append(result)
+                        self._advance(stored.name, len(task.rows) if crew.is_remote else 0)
+                if causes and (obstacle := self._why_no_fallback()):
+                    extractor.failures.update(
+                        {file: BadFileError(f"{cause}. {obstacle}") for file, cause in causes.items()}
+                    )
+                for_spark = {
+                    file: files[file]
+                    for file in causes
+                    if file not in extractor.failures and file.url not in extractor.staged_ids
+                }
+        return results
+
+    def _why_no_fallback(self) -> str | None:
+        """Return the reason why Spark can't try the files on which Arrow failed, or None if it can."""
+        if self.workers.engine == "arrow":
+            return "Spark may read it: use engine='auto'"
+        try:
+            self.spark.session()
+        except SparkUnavailableError as error:
+            return f"Spark may read it. {error}".rstrip(".")
+        return None
 
     def _needs_spark(self, snapshot: Snapshot, zone: str, columns: Sequence[ColumnIndex[Any]], file: LakeFile) -> bool:
         obstacle = arrow.why_not_built(snapshot.definition, zone, columns, file)
@@ -173,8 +200,28 @@ class Builder:
         logger.log(level, "Index %r: read %d of %d files", index, *progress, extra={"progress": progress})
 
 
-def _run(extractor: Extractor, then: Callable[[Read], T], on_file: Callable[[], None] | None, share: Share) -> T:
-    return then(extractor.read(share, on_file))
+@dataclass(frozen=True)
+class _ArrowFailure:
+    """The result of a task in which Arrow failed on these files."""
+
+    causes: dict[DataFile, str]
+
+
+def _run(
+    extractor: Extractor, then: Callable[[Read], T], on_file: Callable[[], None] | None, task: ExtractionTask
+) -> T | _ArrowFailure:
+    read = extractor.read(task, on_file)
+    return _ArrowFailure(read.undecodable) if read.undecodable else then(read)
+
+
+def _marked_for_spark(task: ExtractionTask, files: Collection[DataFile]) -> ExtractionTask:
+    """Set `needs_spark` in these files' layouts. It is stored, so that queries don't try Arrow on them either."""
+    readable = {
+        file: replace(each, layout=replace(each.layout, needs_spark=True)) if file in files else each
+        for file, each in task.readable.items()
+    }
+    rows = [row._replace(layout=readable[row.file].layout) if row.file in files else row for row in task.rows]
+    return replace(task, rows=rows, readable=readable)
 
 
 def _read_seconds(files: Sequence[DataFile]) -> list[float]:

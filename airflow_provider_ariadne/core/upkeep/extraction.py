@@ -1,8 +1,8 @@
-"""One task of a build or a check: reads some files' keys into a sorter, and maps their pages."""
+"""One task of a build or a verification: reads some files' keys into a sorter, and maps their pages."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -27,63 +27,67 @@ from airflow_provider_ariadne.core.storage.threads import CORES, streamed
 
 
 @dataclass(frozen=True)
-class Share:
-    """One task's files."""
+class ExtractionTask:
+    """The files that one task reads."""
 
     rows: Sequence[FileRow]
     # Of those, the ones that have a layout and no error.
     readable: Mapping[DataFile, LakeFile]
-    # Keys that Spark's own reader has staged. They may be of any share's files.
-    staged: Sequence[DataFile]
+    # Parquet parts with keys that Spark's reader has staged. They may hold keys of any task's files.
+    staged: Sequence[DataFile] = ()
 
 
 @dataclass(frozen=True)
 class Read:
-    """Files that were read. Those that changed or vanished meanwhile are left out, and bad ones have their error."""
+    """What a task has read. Files that changed or vanished meanwhile are left out, and bad ones have their error."""
 
     folder: IndexFolder
     definition: Definition
-    rows: list[FileRow]
     sink: KeySink
-    # Encoded, by URL.
-    page_maps: dict[str, bytes]
-    # Whether no other task has read keys.
+    # Whether this is the batch's only task, so that its runs need no merge.
     is_whole: bool
+    rows: list[FileRow] = field(default_factory=list)
+    # Encoded, by URL.
+    page_maps: dict[str, bytes] = field(default_factory=dict)
+    # Files on which Arrow failed, with the cause. The sink may hold some of their keys, so the task must run again.
+    undecodable: dict[DataFile, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Extractor:
-    """What all the tasks of a batch have in common."""
+    """Runs the tasks of one batch."""
 
     folder: IndexFolder
     definition: Definition
     zone: str
     columns: Sequence[ColumnIndex[Any]]
+    # The URLs of the files whose entries address blocks of rows.
     addressed: Collection[str]
-    # The ids of the files that Spark's own reader was given, by URL, and those on which it failed.
-    staged_ids: dict[str, int]
-    failures: Mapping[DataFile, Exception]
     threads: int
     is_whole: bool
+    # The ids of the files that Spark's reader was given, by URL.
+    staged_ids: dict[str, int] = field(default_factory=dict)
+    # Files that are already known to be unreadable.
+    failures: dict[DataFile, Exception] = field(default_factory=dict)
 
-    def read(self, share: Share, on_file: Callable[[], None] | None = None) -> Read:
-        ids = self.staged_ids | {row.file.url: row.id for row in share.rows}
-        read = Read(self.folder, self.definition, [], KeySink(self.columns, ids, self.addressed), {}, self.is_whole)
-        if share.staged:
+    def read(self, task: ExtractionTask, on_file: Callable[[], None] | None = None) -> Read:
+        ids = self.staged_ids | {row.file.url: row.id for row in task.rows}
+        read = Read(self.folder, self.definition, KeySink(self.columns, ids, self.addressed), self.is_whole)
+        if task.staged:
             from airflow_provider_ariadne.core.engines.spark.build import load_staged
 
             load_staged(
-                self.folder.storage, self.definition, share.staged, self.staged_ids, read.sink, min(self.threads, CORES)
+                self.folder.storage, self.definition, task.staged, self.staged_ids, read.sink, min(self.threads, CORES)
             )
         for row in streamed(
-            lambda row: self._finish(row, share.readable.get(row.file), read), share.rows, self.threads
+            lambda row: self._read_file(row, task.readable.get(row.file), read), task.rows, self.threads
         ):
             read.rows.extend([row] if row else [])
             if on_file:
                 on_file()
         return read
 
-    def _finish(self, row: FileRow, readable: LakeFile | None, read: Read) -> FileRow | None:
+    def _read_file(self, row: FileRow, readable: LakeFile | None, read: Read) -> FileRow | None:
         file, storage = row.file, self.folder.storage
         try:
             if file in self.failures:
@@ -92,10 +96,13 @@ class Extractor:
                 return row
             if self.columns and file.url not in self.staged_ids:
                 arrow.read_keys(storage, self.definition, self.zone, readable, read.sink)
-            if file.url in self.addressed and format_named(self.definition.format).is_read_by_arrow:
+            has_pages = format_named(self.definition.format).is_read_by_arrow and not readable.layout.needs_spark
+            if file.url in self.addressed and has_pages:
                 read.page_maps[file.url] = map_pages(storage, file).encode()
         except FILE_FAULTS as error:
             failed = Finding.of_failure(storage, file, error)
+            if failed.row.error and file not in self.failures:
+                read.undecodable[file] = str(error)
             return None if failed.has_moved else failed.row._replace(id=row.id)
         digest = row.digest or digest_of(storage, file)
         # It must be of the very contents whose keys were read.

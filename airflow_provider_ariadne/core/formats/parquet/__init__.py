@@ -1,5 +1,6 @@
 """Parquet as a format: what a footer says about a file's columns, and how Spark reads them as the dataset's."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings
@@ -27,9 +28,8 @@ class Parquet(TypedFormat):
         is_rebased = footer.has_old_calendar or any(
             options.get(name, mode) != mode for name, mode in _REBASE_MODES.items()
         )
-        return Inspection(
-            _layout(footer.schema, footer.field_ids, footer.problems, is_rebased, settings.pinned), footer.rows
-        )
+        layout = _layout(footer.schema, footer.field_ids, footer.problems, is_rebased, settings.pinned)
+        return Inspection(layout if footer.is_read_by_arrow else replace(layout, needs_spark=True), footer.rows)
 
     def reads_as(self, stored: SparkType, wanted: SparkType, settings: ReadSettings) -> bool:
         return reads_natively(stored, wanted) if settings.spark_widens else super().reads_as(stored, wanted, settings)

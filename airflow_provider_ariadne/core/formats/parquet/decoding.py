@@ -86,7 +86,7 @@ def faults(url: str) -> Iterator[None]:
         yield
     except (FileNotFoundError, MemoryError):
         raise
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise unreadable(url, "Parquet", error) from None
 
 

@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 
 from airflow_provider_ariadne.core.errors import UnsupportedTypeError
 from airflow_provider_ariadne.core.formats.parquet.decoding import faults
+from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC
+from airflow_provider_ariadne.core.formats.parquet.thrift import read_struct
 from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.schema.arrow import schema_of
 from airflow_provider_ariadne.core.schema.columns import FieldIds, field_ids
@@ -23,6 +25,9 @@ from airflow_provider_ariadne.core.storage.storage import Storage
 
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 _VARIANT = re.compile(r"^  \w+ group field_id=-?\d+ (.*) \(Variant.*\{$", re.MULTILINE)
+_TAIL_BYTES = 64 * 1024
+# From parquet.thrift: the converted types MAP and MAP_KEY_VALUE, and two repetitions.
+_MAP_TYPES, _OPTIONAL, _REPEATED = (1, 2), 1, 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Footer:
     problems: Pairs
     rows: int
     has_old_calendar: bool
+    is_read_by_arrow: bool
     field_ids: FieldIds
 
 
@@ -39,38 +45,106 @@ class Footer:
 class _Columns:
     schema: Schema
     problems: Pairs
-    # The numbers of the leaves that are longs, and of those that are whole columns.
+    # The leaf numbers of the longs, and the names of the unnested columns by leaf number.
     longs: tuple[int, ...]
     flat: dict[int, str]
     field_ids: FieldIds
 
 
+@dataclass(frozen=True)
+class _OpenFile:
+    parquet: pq.ParquetFile
+    # If not, use only the schema: pyarrow aborts the process on column metadata that it can't parse.
+    is_read_by_arrow: bool = True
+    encrypted_columns: tuple[str, ...] = ()
+
+    @property
+    def row_groups(self) -> list[pq.RowGroupMetaData]:
+        metadata = self.parquet.metadata
+        return [*map(metadata.row_group, range(metadata.num_row_groups))] if self.is_read_by_arrow else []
+
+
 def inspect_footer(storage: Storage, file: DataFile) -> Footer:
-    with opened(storage, file) as parquet:
-        metadata, stored = parquet.metadata, parquet.schema
-        notes = metadata.metadata or {}
+    with _inspected(storage, file) as found:
+        parquet, groups = found.parquet, found.row_groups
+        stored, notes = parquet.schema, parquet.metadata.metadata or {}
         columns = _columns(
             parquet.schema_arrow.remove_metadata().serialize().to_pybytes(),
             str(stored).partition("\n")[2],
             tuple(_meaning(stored.column(leaf)) for leaf in range(len(stored))),
             notes.get(_SPARK_SCHEMA, b""),
         )
-        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        small = tuple(leaf for leaf in columns.longs if _is_exact_as_double(parquet, groups, leaf))
-        empty = tuple(name for leaf, name in columns.flat.items() if all(_is_null(each, leaf) for each in groups))
+        schema = columns.schema
+        if found.is_read_by_arrow:
+            small = tuple(leaf for leaf in columns.longs if _is_exact_as_double(parquet, groups, leaf))
+            empty = tuple(name for leaf, name in columns.flat.items() if all(_is_null(each, leaf) for each in groups))
+            schema = _observed(schema, columns.longs, small, empty)
     written_by = notes.get(b"org.apache.spark.version", b"9")
     is_old = written_by < b"3.1" or any(key.startswith(b"org.apache.spark.legacy") for key in notes)
-    schema = _observed(columns.schema, columns.longs, small, empty)
-    return Footer(schema, columns.problems, metadata.num_rows, is_old, columns.field_ids)
+    # Even where Spark has the keys, an index would store the column's values in the clear.
+    problems = (*columns.problems, *((name, "it is encrypted") for name in found.encrypted_columns))
+    return Footer(schema, problems, parquet.metadata.num_rows, is_old, found.is_read_by_arrow, columns.field_ids)
 
 
 def bounds_of(storage: Storage, file: DataFile, path: Path) -> list[bytes]:
-    """Each row group's least and greatest value of a binary column, where the footer has them."""
-    with opened(storage, file) as parquet:
-        groups = map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups))
-        chunks = (group.column(leaf) for group in groups for leaf in range(group.num_columns))
-        found = [chunk.statistics for chunk in chunks if chunk.path_in_schema.lower() == ".".join(path).lower()]
-        return [bound for each in found if each and each.has_min_max for bound in (each.min_raw, each.max_raw)]
+    """Return each row group's minimum and maximum of a binary column, where the footer has them."""
+    with _inspected(storage, file) as found:
+        chunks = (group.column(leaf) for group in found.row_groups for leaf in range(group.num_columns))
+        statistics = [chunk.statistics for chunk in chunks if chunk.path_in_schema.lower() == ".".join(path).lower()]
+        return [bound for each in statistics if each and each.has_min_max for bound in (each.min_raw, each.max_raw)]
+
+
+@contextmanager
+def opened(storage: Storage, file: DataFile) -> Iterator[pq.ParquetFile]:
+    """Open a file to read its rows with Arrow. Any fault in its contents raises `BadFileError`."""
+    with storage.open(file) as source, faults(file.url):
+        yield pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
+
+
+@contextmanager
+def _inspected(storage: Storage, file: DataFile) -> Iterator[_OpenFile]:
+    """Open a file for inspection, even if only Spark can decode it."""
+    with storage.open(file) as source, faults(file.url):
+        tail = source.read_at(min(file.size, _TAIL_BYTES), max(file.size - _TAIL_BYTES, 0))
+        length = int.from_bytes(tail[-8:-4], "little")
+        if len(tail) < length + 8 <= file.size and tail.endswith(MAGIC):
+            tail = source.read_at(length + 8, file.size - length - 8)
+        try:
+            metadata = pq.read_metadata(pa.BufferReader(tail))
+        except pa.ArrowInvalid:
+            metadata = None
+        # A signature follows the plaintext footer of an encrypted file.
+        is_ordinary = metadata is not None and metadata.serialized_size == length
+        patched, encrypted = (tail, ()) if is_ordinary else _parse_unusual(tail, length)
+        if metadata is None:
+            metadata = pq.read_metadata(pa.BufferReader(patched))
+        parquet = pq.ParquetFile(source, metadata=metadata, coerce_int96_timestamp_unit="us")
+        yield _OpenFile(parquet, patched == tail and not encrypted, encrypted)
+
+
+def _parse_unusual(tail: bytes, length: int) -> tuple[bytes, tuple[str, ...]]:
+    """Return the file's tail with all map keys declared as required, and the names of its encrypted columns.
+
+    Trino and Athena have written optional map keys, which Spark reads and pyarrow refuses. The numbers are field ids
+    from parquet.thrift.
+    """
+    try:
+        footer, _ = read_struct(tail[-8 - length :], verbatim=2)
+        encoded = list(footer[2])
+        elements = [read_struct(each)[0] for each in encoded]
+        for at, (outer, entries, key) in enumerate(zip(elements, elements[1:], elements[2:], strict=False)):
+            is_map = outer.get(6) in _MAP_TYPES or 2 in outer.get(10, {})
+            if is_map and (entries.get(3), key.get(3)) == (_REPEATED, _OPTIONAL):
+                # The repetition is the last byte before the header of the name.
+                encoded[at + 2] = encoded[at + 2].replace(b"\x02\x18", b"\x00\x18", 1)
+        chunks = (chunk for group in footer[4] for chunk in group[1])
+        # A chunk's crypto metadata has its path, unless it uses the footer's key.
+        paths = (chunk[8][2][1] if 2 in chunk[8] else chunk[3][3] for chunk in chunks if 8 in chunk)
+        encrypted = tuple(dict.fromkeys(path[0].decode() for path in paths))
+        return tail.replace(b"".join(footer[2]), b"".join(encoded)), encrypted
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        # pyarrow's own error names the damage.
+        return tail, ()
 
 
 def _meaning(leaf: pq.ColumnSchema) -> str:
@@ -130,7 +204,11 @@ def _is_exact_as_double(parquet: pq.ParquetFile, groups: list[pq.RowGroupMetaDat
         elif _is_null(group, leaf):
             continue
         else:
-            bounds = _read_bounds(parquet, number, leaf)
+            try:
+                bounds = _read_bounds(parquet, number, leaf)
+            except (pa.ArrowException, OSError):
+                # Spark may still decode it.
+                return False
         if any(abs(bound or 0) > 2**53 for bound in bounds):
             return False
     return leaf >= 0
@@ -154,9 +232,3 @@ def _observed(schema: Schema, longs: tuple[int, ...], small: tuple[int, ...], em
     numbers = iter(longs)
     noted = with_leaves(schema, lambda leaf: SMALL_LONG if leaf == "long" and next(numbers) in small else leaf)
     return Schema.of(replace(each, type=f"void({each.type})") if each.name in empty else each for each in noted.fields)
-
-
-@contextmanager
-def opened(storage: Storage, file: DataFile) -> Iterator[pq.ParquetFile]:
-    with storage.open(file) as source, faults(file.url):
-        yield pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
