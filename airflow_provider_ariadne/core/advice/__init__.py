@@ -1,1 +1,1 @@
-"""What an index would cost and save, estimated from a sample before any is built."""
+"""Estimates from a sample what an index would cost and save, before it is built."""

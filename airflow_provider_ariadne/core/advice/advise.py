@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from airflow_provider_ariadne.core.advice.estimates import ColumnSample
-from airflow_provider_ariadne.core.advice.sample import draw, read_pieces
+from airflow_provider_ariadne.core.advice.sample import choose_sample, read_sample
 from airflow_provider_ariadne.core.engines.arrow import dense
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError
@@ -22,37 +22,36 @@ from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
 
 _KEY_COUNTS = (1, 100, 10_000)
-_OPTIONS = {"regular": "--index", "bloom": "--bloom", "range": "--range"}
-# An index is no use if one key reads more of the lake. Unless its column is asked for, nor if it is larger than this.
-_MOST_SHARE_READ, _MOST_SHARE_STORED = 0.5, 0.25
-# A smaller kind must take at most this share of the exact index's bytes. It may read so many times as much, and for
-# one key so much more of the lake.
-_SMALLER, _MORE_READ, _MORE_OF_THE_LAKE = 0.6, 2, 0.03
+_CLI_FLAGS = {"regular": "--index", "bloom": "--bloom", "range": "--range"}
+# Limits for recommending an index, as shares of the lake: what one key reads, and, unless the user named it, its size.
+_MAX_SHARE_READ, _MAX_SHARE_STORED = 0.5, 0.25
+# Limits for preferring a bloom or range index to the exact one: the ratio of their sizes, the ratio of the bytes that
+# they read, and the extra share of the lake that one key reads.
+_MAX_SIZE_RATIO, _MAX_READ_RATIO, _MAX_EXTRA_SHARE = 0.6, 2, 0.03
 
 
 def advise(snapshot: Snapshot, columns: Sequence[str], ddl: str | None, spark: SparkProvider) -> Advice:
-    """For an index that is declared and not stored."""
+    """Sample the source of an index that is not yet stored, and recommend a kind of index for each column."""
     listing, source = list_files(snapshot), snapshot.definition.sources[0].url
     if not listing.files:
         raise SourceNotFoundError(f"There is no {snapshot.definition.format} file in {source} to take a sample of.")
-    drawn, data_bytes = draw(snapshot, listing), sum(stat.size for stat in listing.files.values())
-    definition = drawn.dataset.definition
+    plan, data_bytes = choose_sample(snapshot, listing), sum(stat.size for stat in listing.files.values())
+    definition = plan.dataset.definition
     names = dict.fromkeys(_name(definition.schema, path) for path in _paths(definition.schema, columns))
-    in_folders = [name for name in names if name.lower() in definition.partition_columns]
-    paths = {name: definition.path_of(name) for name in names if name not in in_folders}
-    pieces = read_pieces(drawn, paths, spark) if paths else []
+    partition_names = [name for name in names if name.lower() in definition.partition_columns]
+    paths = {name: definition.path_of(name) for name in names if name not in partition_names}
+    pieces = read_sample(plan, paths, spark) if paths else []
     if paths and not pieces:
         raise InvalidArgumentError(f"The sampled files of {source} have no rows. Ask again once there is data.")
-    empty_bytes = sum(file.file.size for file in drawn.files.values() if file.rows == 0)
+    empty_bytes = sum(file.file.size for file in plan.files.values() if file.rows == 0)
 
-    def of_column(name: str) -> ColumnAdvice:
-        if name in in_folders:
-            return _of_partition(name, definition, listing)
-        return _of_stored(
-            name, definition, ColumnSample(name, definition.type_of(name), pieces, data_bytes - empty_bytes)
-        )
+    def advise_column(name: str) -> ColumnAdvice:
+        if name in partition_names:
+            return _advise_partition_column(name, definition, listing)
+        sample = ColumnSample(name, definition.type_of(name), pieces, data_bytes - empty_bytes)
+        return _advise_data_column(name, definition, sample)
 
-    advice = sorted(in_parallel(of_column, names, CORES), key=lambda each: each.share_1)
+    advice = sorted(in_parallel(advise_column, names, CORES), key=lambda each: each.share_1)
     chosen = [each for each in advice if _is_worth_creating(each, bool(columns), data_bytes)]
     return Advice(
         source,
@@ -61,17 +60,19 @@ def advise(snapshot: Snapshot, columns: Sequence[str], ddl: str | None, spark: S
         data_bytes,
         round(sum(piece.bytes for piece in pieces)),
         advice,
-        _command(snapshot.stored.name, source, definition, ddl, chosen) if chosen else None,
+        _create_command(snapshot.stored.name, source, definition, ddl, chosen) if chosen else None,
     )
 
 
 def index_name(source: str) -> str:
-    """After the last folder that is no pattern."""
+    """Derive an index name from the source's last folder that has no glob pattern."""
     folder = re.split(r"[^/]*[*?\[{]", source)[0].rstrip("/").rpartition("/")[2]
     return re.sub(r"\W+", "_", folder, flags=re.ASCII)[:128] or "lake"
 
 
 def _paths(schema: Schema, columns: Sequence[str]) -> list[Path]:
+    """Return the paths of the named columns, or of every field that can be a key if none is named."""
+
     def keys_in(struct: Schema, above: Path) -> Iterator[Path]:
         for each in struct.fields:
             path = (*above, each.name)
@@ -88,7 +89,7 @@ def _name(schema: Schema, path: Path) -> str:
     return ".".join(path) if found and found[0] == path else quoted(path)
 
 
-def _of_partition(name: str, definition: Definition, listing: Listing) -> ColumnAdvice:
+def _advise_partition_column(name: str, definition: Definition, listing: Listing) -> ColumnAdvice:
     values: set[object] = (
         set(listing.table.partition_values(name, [*listing.files]))
         if listing.table
@@ -98,17 +99,17 @@ def _of_partition(name: str, definition: Definition, listing: Listing) -> Column
     return ColumnAdvice(name, describe(definition.type_of(name)), "partition", len(values), 0, *shares)
 
 
-def _of_stored(name: str, definition: Definition, sample: ColumnSample) -> ColumnAdvice:
+def _advise_data_column(name: str, definition: Definition, sample: ColumnSample) -> ColumnAdvice:
     type_, shares = definition.type_of(name), [*map(sample.exact_share, _KEY_COUNTS)]
     chosen, size = "regular", sample.index_bytes(new_column(0, Regular(name)))
     by_range, smaller = sample.range_shares(_KEY_COUNTS), list[Range | Bloom]()
-    reads_little_more = all(each <= _MORE_READ * exact for each, exact in zip(by_range, shares, strict=True))
-    if reads_little_more and by_range[0] <= min(shares[0] + _MORE_OF_THE_LAKE, _MOST_SHARE_READ):
+    reads_little_more = all(each <= _MAX_READ_RATIO * exact for each, exact in zip(by_range, shares, strict=True))
+    if reads_little_more and by_range[0] <= min(shares[0] + _MAX_EXTRA_SHARE, _MAX_SHARE_READ):
         smaller.append(Range(name))
     elif type_ in ("string", "binary"):
         smaller.append(Bloom(name))
     for spec in smaller:
-        if (other := sample.index_bytes(new_column(0, spec))) < _SMALLER * size:
+        if (other := sample.index_bytes(new_column(0, spec))) < _MAX_SIZE_RATIO * size:
             chosen, size, shares = spec.kind, other, by_range if isinstance(spec, Range) else shares
     is_local_parquet = definition.format == "parquet" and is_local(definition.sources[0].root)
     if is_local_parquet and type_ in (*INTEGERS, "date", "string") and len(definition.path_of(name)) == 1:
@@ -121,18 +122,20 @@ def _of_stored(name: str, definition: Definition, sample: ColumnSample) -> Colum
 def _is_worth_creating(column: ColumnAdvice, is_asked_for: bool, data_bytes: int) -> bool:
     # Amounts and measurements are seldom keys.
     is_likely = not column.type.startswith(("float", "double", "decimal")) and column.distinct_keys > 0
-    is_wanted = is_asked_for or (is_likely and column.index_bytes <= max(_MOST_SHARE_STORED * data_bytes, 2**20))
-    return is_wanted and column.kind in _OPTIONS and column.share_1 <= _MOST_SHARE_READ
+    is_wanted = is_asked_for or (is_likely and column.index_bytes <= max(_MAX_SHARE_STORED * data_bytes, 2**20))
+    return is_wanted and column.kind in _CLI_FLAGS and column.share_1 <= _MAX_SHARE_READ
 
 
-def _command(name: str, source: str, definition: Definition, ddl: str | None, columns: Sequence[ColumnAdvice]) -> str:
+def _create_command(
+    name: str, source: str, definition: Definition, ddl: str | None, columns: Sequence[ColumnAdvice]
+) -> str:
     options = [
         ("--source", source),
         *([("--format", definition.format)] if definition.format != "parquet" else []),
         *(("--exclude", glob) for glob in definition.exclude),
         *([("--schema", ddl)] if ddl else []),
         *(("--read-option", f"{option}={value}") for option, value in definition.options),
-        *((_OPTIONS[each.kind], each.name) for each in columns),
+        *((_CLI_FLAGS[each.kind], each.name) for each in columns),
     ]
     words = (word for pair in options for word in (["=".join(pair)] if pair[1].startswith("-") else pair))
     return shlex.join(["ariadne", "create", name, *words])

@@ -1,10 +1,10 @@
-"""Reads the keys of randomly chosen pieces of a source, in the batches in which a build would meet them."""
+"""Reads the keys of a random sample of a source, in the same batches as a build would read them."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import NamedTuple
+from functools import partial
+from itertools import pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -26,35 +26,32 @@ from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.storage.threads import CORES, streamed
 
 SAMPLE_BYTES, PIECE_BYTES = 48 * 2**20, 4 * 2**20
-# Spark takes a job for each file.
-MOST_PIECES, _MOST_PIECES_FOR_SPARK = 512, 16
-# Values of all columns together, and the fewest pieces that show how keys spread.
-_MOST_VALUES, _LEAST_PIECES = 24_000_000, 4
-_MOST_ROWS_OF_A_PIECE = 2 * MOST_BATCH_ROWS
-
-
-class _Rows(NamedTuple):
-    start: int
-    stop: int
+# Spark runs one job for each file, so it gets fewer.
+_MAX_PIECES, _MAX_SPARK_PIECES = 512, 16
+# Sampling stops at this many values over all columns, once there are enough pieces to show how keys are spread.
+_MAX_VALUES, _MIN_PIECES = 24_000_000, 4
+_MAX_PIECE_ROWS = 2 * MOST_BATCH_ROWS
 
 
 @dataclass(frozen=True)
-class Place:
-    """One of the equal parts into which a file is cut."""
+class FileSlice:
+    """One of the equal slices that a file is divided into for sampling."""
 
     url: str
-    # The file's number among all of the source's.
+    # The file's position in the sorted listing.
     position: int
     part: int
     parts: int
 
 
 @dataclass(frozen=True)
-class Piece:
-    place: Place
+class SampledRows:
+    """The keys that were read from one slice of a file: a piece of the sample."""
+
+    file_slice: FileSlice
     file: LakeFile
     file_rows: int
-    # Adjacent rows, with the ordinals of each column's keys.
+    # Consecutive rows, with each column's keys as ordinals.
     batches: list[Batch]
     is_addressed: bool
     page_map: PageMap | None = None
@@ -69,64 +66,63 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Draw:
-    # Only the files that hold the places, and the schema that they give.
+class SamplePlan:
+    """The slices to read, their files, and a dataset of only those files."""
+
     dataset: Dataset
     files: dict[str, LakeFile]
-    places: list[Place]
+    slices: list[FileSlice]
 
 
-def draw(snapshot: Snapshot, listing: Listing) -> Draw:
-    """The same source always gives the same places."""
-    is_cut = format_named(snapshot.definition.format).is_read_by_arrow
-    places = []
+def choose_sample(snapshot: Snapshot, listing: Listing) -> SamplePlan:
+    """Choose the slices to sample. The seed is fixed, so the same files always give the same sample."""
+    can_slice = format_named(snapshot.definition.format).is_read_by_arrow
+    slices = []
     for position, (url, stat) in enumerate(sorted(listing.files.items())):
-        parts = max(round(stat.size / PIECE_BYTES), 1) if is_cut else 1
-        places += [Place(url, position, part, parts) for part in range(parts)]
-    chosen, size = list[Place](), 0.0
-    for place in random.Random(0).sample(places, min(len(places), MOST_PIECES if is_cut else _MOST_PIECES_FOR_SPARK)):
+        parts = max(round(stat.size / PIECE_BYTES), 1) if can_slice else 1
+        slices += [FileSlice(url, position, part, parts) for part in range(parts)]
+    limit, chosen, size = _MAX_PIECES if can_slice else _MAX_SPARK_PIECES, list[FileSlice](), 0.0
+    for each in random.Random(0).sample(slices, min(len(slices), limit)):
         if size < SAMPLE_BYTES or len(chosen) < 2:
-            chosen.append(place)
-            size += listing.files[place.url].size / place.parts
-    listing = replace(listing, files={place.url: listing.files[place.url] for place in chosen})
+            chosen.append(each)
+            size += listing.files[each.url].size / each.parts
+    listing = replace(listing, files={each.url: listing.files[each.url] for each in chosen})
     try:
         dataset = dataset_of(snapshot, listing)
         files = dataset.lake_files(np.flatnonzero(dataset.files.present))
     except UnreadableFileError as error:
         way_out = "Fix them, or name them in advise's own exclude option."
         raise UnreadableFileError.listing(snapshot.stored.name, error.files, way_out) from None
-    return Draw(dataset, {file.url: file for file in files}, chosen)
+    return SamplePlan(dataset, {file.url: file for file in files}, chosen)
 
 
-def read_pieces(drawn: Draw, paths: Mapping[str, Path], spark: SparkProvider) -> list[Piece]:
-    """The batches' columns have the names of `paths`."""
-    dataset, definition, files = drawn.dataset, drawn.dataset.definition, drawn.files
+def read_sample(plan: SamplePlan, paths: Mapping[str, Path], spark: SparkProvider) -> list[SampledRows]:
+    """Read the keys at `paths` from each slice. The batches' columns are named by the keys of `paths`."""
+    dataset, definition, files = plan.dataset, plan.dataset.definition, plan.files
     names, zone = tuple(dict.fromkeys(path[0] for path in paths.values())), definition.time_zone or ""
     needs_spark = why_not_arrow(definition, zone, names, files.values())
-    places = drawn.places
+    slices = plan.slices
     if needs_spark:
         spark.session(files)
-        places = [*{place.url: place for place in places}.values()][:_MOST_PIECES_FOR_SPARK]
+        slices = [*{file_slice.url: file_slice for file_slice in slices}.values()][:_MAX_SPARK_PIECES]
+    read_slice = partial(_read_with_spark, spark) if needs_spark else _read_with_arrow
 
-    def read(place: Place) -> Piece:
-        file = files[place.url]
+    def read(file_slice: FileSlice) -> SampledRows:
         try:
-            piece = (
-                _in_spark(dataset, place, file, names, spark) if needs_spark else _in_arrow(dataset, place, file, names)
-            )
+            piece = read_slice(dataset, file_slice, files[file_slice.url], names)
         except BadFileError as error:
-            raise UnreadableFileError.listing(dataset.name, {file.url: str(error)}) from None
+            raise UnreadableFileError.listing(dataset.name, {file_slice.url: str(error)}) from None
         return replace(piece, batches=[Batch(rows, _keys(table, paths)) for rows, table in piece.batches])
 
-    pieces, values, seen = list[Piece](), 0, set[tuple[str, int]]()
-    for piece in streamed(read, places, CORES):
-        # Neighbouring places may share a batch.
+    pieces, values, seen = list[SampledRows](), 0, set[tuple[str, int]]()
+    for piece in streamed(read, slices, CORES):
+        # Neighbouring slices may share a batch.
         batches = [each for each in piece.batches if len(each.rows) and (piece.file.url, each.rows[0]) not in seen]
         seen.update((piece.file.url, each.rows[0]) for each in batches)
         if batches:
             pieces.append(replace(piece, batches=batches))
             values += pieces[-1].rows * len(paths)
-        if values > _MOST_VALUES and len(pieces) >= _LEAST_PIECES:
+        if values > _MAX_VALUES and len(pieces) >= _MIN_PIECES:
             break
     return pieces
 
@@ -135,13 +131,10 @@ def _keys(rows: pa.Table, paths: Mapping[str, Path]) -> pa.Table:
     return pa.table({name: to_ordinals(column_at(rows, path)) for name, path in paths.items()})
 
 
-def _in_arrow(dataset: Dataset, place: Place, file: LakeFile, names: tuple[str, ...]) -> Piece:
+def _read_with_arrow(dataset: Dataset, file_slice: FileSlice, file: LakeFile, names: tuple[str, ...]) -> SampledRows:
     schema, zone = dataset.definition.schema, dataset.definition.time_zone or ""
-    page_map = (
-        map_pages(dataset.storage, file.file)
-        if file.rows and is_addressed(dataset.definition, file.file.size)
-        else None
-    )
+    has_pages = file.rows and is_addressed(dataset.definition, file.file.size)
+    page_map = map_pages(dataset.storage, file.file) if has_pages else None
 
     def scan(ranges: np.ndarray | None) -> Iterator[Batch]:
         with FileReader(dataset.storage, ReadTask(file, 0, ranges, page_map), schema, zone) as reader:
@@ -151,44 +144,41 @@ def _in_arrow(dataset: Dataset, place: Place, file: LakeFile, names: tuple[str, 
         if page_map is None:
             yield from scan(None)
             return
-        groups = _row_groups(page_map)
-        for bounds in _batch_bounds(groups, place):
-            if parts := list(scan(np.array([bounds]))):
+        leaf = page_map.leaves(page_map.columns[0])[0]
+        groups = [*starmap(range, pairwise([0, *np.bincount(leaf.groups, leaf.rows).cumsum().astype(int).tolist()]))]
+        for bounds in _batch_bounds(groups, file_slice):
+            if parts := list(scan(np.array([[bounds.start, bounds.stop]]))):
                 rows, table = np.concatenate([it.rows for it in parts]), pa.concat_tables(it.table for it in parts)
                 # A build starts each row group with a short batch.
-                cut = next((first_batch_rows(stop - start) for start, stop in groups if start == bounds.start), 0)
+                cut = next((first_batch_rows(len(group)) for group in groups if group.start == bounds.start), 0)
                 yield from (Batch(rows[:cut], table[:cut]), Batch(rows[cut:], table[cut:]))
 
     taken: list[Batch] = []
     for batch in batches():
         taken.append(batch)
-        if sum(len(each.rows) for each in taken) >= _MOST_ROWS_OF_A_PIECE:
+        if sum(len(each.rows) for each in taken) >= _MAX_PIECE_ROWS:
             break
-    return Piece(place, file, file.rows or 0, taken, page_map is not None, page_map)
+    return SampledRows(file_slice, file, file.rows or 0, taken, page_map is not None, page_map)
 
 
-def _row_groups(page_map: PageMap) -> list[_Rows]:
-    leaf = page_map.leaves(page_map.columns[0])[0]
-    return [*map(_Rows._make, pairwise([0, *np.bincount(leaf.groups, leaf.rows).cumsum().astype(np.int64).tolist()]))]
-
-
-def _batch_bounds(groups: Sequence[_Rows], place: Place) -> list[_Rows]:
-    """Of the batches that start in the place, or else the one in which it lies. None crosses a row group's end."""
-    first, above = (groups[-1].stop * part // place.parts for part in (place.part, place.part + 1))
+def _batch_bounds(groups: Sequence[range], file_slice: FileSlice) -> list[range]:
+    """Return the batches that start in the slice, or else the one that contains it. None spans two row groups."""
+    first, above = (groups[-1].stop * part // file_slice.parts for part in (file_slice.part, file_slice.part + 1))
     # Wide rows come in smaller batches.
     step = min(MOST_BATCH_ROWS, 4 * max(above - first, 1))
-    bounds = [_Rows(at, min(at + step, stop)) for start, stop in groups for at in range(start, stop, step)]
+    bounds = [group[at : at + step] for group in groups for at in range(0, len(group), step)]
     starting = [each for each in bounds if first <= each.start < above]
-    return starting or [each for each in bounds if each.start <= first < each.stop]
+    return starting or [each for each in bounds if first in each]
 
 
-def _in_spark(dataset: Dataset, place: Place, file: LakeFile, names: Sequence[str], spark: SparkProvider) -> Piece:
+def _read_with_spark(
+    spark: SparkProvider, dataset: Dataset, file_slice: FileSlice, file: LakeFile, names: tuple[str, ...]
+) -> SampledRows:
     from airflow_provider_ariadne.core.engines.spark.compat import to_table
     from airflow_provider_ariadne.core.engines.spark.reader import column, read_files
 
     rows = read_files(spark.session(), dataset.storage, dataset.definition, [file])
     table = to_table(rows.select(*(column((name,)) for name in names)).limit(MOST_BATCH_ROWS))
     total = file.rows or (rows.count() if len(table) == MOST_BATCH_ROWS else len(table))
-    return Piece(
-        place, file, total, [Batch(np.arange(len(table)), table)], is_addressed(dataset.definition, file.file.size)
-    )
+    batches = [Batch(np.arange(len(table)), table)]
+    return SampledRows(file_slice, file, total, batches, is_addressed(dataset.definition, file.file.size))

@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentEr
 from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings
 from airflow_provider_ariadne.core.formats.parquet import Parquet
 from airflow_provider_ariadne.core.formats.parquet.footer import opened
-from airflow_provider_ariadne.core.schema.model import Schema
+from airflow_provider_ariadne.core.schema.model import Schema, leaves
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -50,9 +50,11 @@ class IcebergFiles(TableFiles):
         if not inspection.layout.needs_spark:
             return inspection
         with opened(storage, file) as parquet:
-            for name in [each.name for each in parquet.schema_arrow if _has_times(each.type)]:
+            for name in {
+                path[0] for path, leaf in leaves(inspection.layout.schema) if leaf.startswith(("date", "timestamp"))
+            }:
                 batches = parquet.iter_batches(columns=[name], use_threads=False)
-                if any(_is_rebased(leaf) for batch in batches for leaf in _leaves(batch[0])):
+                if any(_is_rebased(leaf) for batch in batches for leaf in _leaf_arrays(batch[0])):
                     raise BadFileError(
                         f"column {name!r} has dates before 1582 or timestamps before 1900 in the Julian calendar, "
                         "which Spark and Iceberg's connector read differently. Rewrite it with rewrite_data_files"
@@ -60,16 +62,12 @@ class IcebergFiles(TableFiles):
         return replace(inspection, layout=replace(inspection.layout, needs_spark=False))
 
 
-def _has_times(type_: pa.DataType) -> bool:
-    return any(pa.types.is_temporal(leaf.type) for leaf in _leaves(pa.nulls(0, type_)))
-
-
-def _leaves(values: pa.Array) -> Iterator[pa.Array]:
+def _leaf_arrays(values: pa.Array) -> Iterator[pa.Array]:
     if not values.type.num_fields:
         yield values
         return
     for child in values.flatten() if pa.types.is_struct(values.type) else [values.values]:
-        yield from _leaves(child)
+        yield from _leaf_arrays(child)
 
 
 def _is_rebased(values: pa.Array) -> bool:

@@ -47,7 +47,7 @@ class SourceFiles:
     exists: bool = True
     # The folders that a partition filter spared from listing.
     unlisted: frozenset[str] = field(default_factory=frozenset)
-    # Where the source is a table, the snapshot that has these files.
+    # For a table, the snapshot that these files belong to.
     table: TableSnapshot | None = None
 
 
@@ -55,10 +55,10 @@ class Source(Protocol):
     path: SourcePath
 
     def list(self, only: PartitionFilter | None) -> SourceFiles:
-        """The data files now."""
+        """List the source's current data files."""
 
     def exists(self) -> bool:
-        """Whether Spark would find the path, be there files in it or not."""
+        """Return whether Spark would find the path, even if it holds no files."""
 
     def check(self) -> None:
-        """Raise if this can't become a source of the index."""
+        """Validate that this path can become a source of the index."""

@@ -1,4 +1,4 @@
-"""A Delta or Iceberg table as a source. Its log takes the place of a listing."""
+"""A Delta or Iceberg table as a source, whose log lists the data files."""
 
 from dataclasses import dataclass
 
@@ -31,9 +31,9 @@ class TableSource:
         if self.path.glob:
             raise InvalidArgumentError(f"A table's source is its folder, not a pattern such as {self.path.url}.")
         if not self.path.name and (found := table_format_at(self.snapshot.stored.storage, self.path.root)) != format_:
-            if found == "delta" and self.exists():
-                return
-            if found or self.snapshot.stored.storage.list(self.path.root):
+            # With UniForm, a Delta table has Iceberg metadata too.
+            is_uniform = found == "delta" and self.exists()
+            if not is_uniform and (found or self.snapshot.stored.storage.list(self.path.root)):
                 raise UnsupportedSourceError(
                     f"{self.path.root} is not the folder of a table in the format {format_!r}. "
                     "Give that folder, or leave the format out."

@@ -1,6 +1,7 @@
-"""The rows that a table has deleted from a file without rewriting it.
+"""The rows that a table has deleted from a data file without rewriting it.
 
-A log only says where they are recorded. They are loaded when the file is read, and remembered, as they never change.
+The log only points to deletion vectors and delete files. They are loaded when the data file is first read, and cached,
+since they never change.
 """
 
 import zlib
@@ -29,12 +30,12 @@ _VECTOR_MAGIC = b"\xd1\xd3\x39\x64"
 
 class Deletes(Hashable, Protocol):
     def rows(self, storage: Storage, file: DataFile) -> np.ndarray:
-        """The numbers of the file's rows that this deletes, in any order."""
+        """Return the numbers of the rows that this deletes from the file, in any order."""
 
 
 @dataclass(frozen=True)
 class InlineVector:
-    """A deletion vector that is small enough for the log itself."""
+    """A deletion vector that is stored in the log itself."""
 
     data: bytes
 
@@ -43,16 +44,16 @@ class InlineVector:
 
         if not self.data.startswith(_VECTOR_MAGIC):
             raise BadFileError("its deletion vector is not a portable Roaring bitmap")
-        return _numbers(BitMap64.deserialize(self.data[len(_VECTOR_MAGIC) :]))
+        return _to_numpy(BitMap64.deserialize(self.data[len(_VECTOR_MAGIC) :]))
 
 
 @dataclass(frozen=True)
 class StoredVector:
-    """A deletion vector between its length and its checksum, which is how both Delta and Iceberg store one."""
+    """A deletion vector in a file, where both formats put its length before it and its checksum after it."""
 
     url: str
     start: int
-    # With the length and the checksum.
+    # Includes the length and the checksum.
     size: int
 
     def rows(self, storage: Storage, file: DataFile) -> np.ndarray:
@@ -64,73 +65,68 @@ class StoredVector:
 
 @dataclass(frozen=True)
 class PositionDeletes:
-    """A Parquet file of paths and row numbers, which may be about other data files too."""
+    """An Iceberg position delete file: paths and row numbers, possibly of several data files."""
 
-    listed_in: DataFile
-    # The data file, as the table spells it.
+    delete_file: DataFile
+    # The data file's path, exactly as the table's metadata writes it.
     path: str
 
     def rows(self, storage: Storage, file: DataFile) -> np.ndarray:
-        positions = _positions(storage, self.listed_in)
-        return _numbers(positions[self.path]) if self.path in positions else np.zeros(0, np.int64)
+        positions = _read_position_deletes(storage, self.delete_file)
+        return _to_numpy(positions[self.path]) if self.path in positions else np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
 class EqualityDeletes:
-    """Parquet files of values. A row that has one of them in these columns is deleted; NULL equals NULL."""
+    """Iceberg equality delete files, which delete each row that has one of their values. NULL equals NULL."""
 
-    listed_in: tuple[DataFile, ...]
-    # Structs among them have only the members that are compared.
+    delete_files: tuple[DataFile, ...]
+    # The columns to compare. A struct has only its compared fields.
     columns: tuple[Column, ...]
-    # The values that the data file's partition gives some of the columns.
+    # For each of the columns, the data file's partition value if it has one.
     constants: tuple[pa.Scalar | None, ...]
 
     def rows(self, storage: Storage, file: DataFile) -> np.ndarray:
-        deleted = [_deleted_values(storage, each, self.columns) for each in self.listed_in]
-        stored = _values(storage, file, self.columns, self.constants)
+        deleted = [_read_equality_deletes(storage, each, self.columns) for each in self.delete_files]
+        stored = _read_columns(storage, file, self.columns, self.constants)
         values = pa.concat_tables([stored, *deleted])
         codes = np.zeros(len(values), np.int64)
         for column in values.columns:
-            codes = _codes(pa.array(codes * len(values) + _codes(column.combine_chunks())))
+            codes = _dictionary_codes(pa.array(codes * len(values) + _dictionary_codes(column.combine_chunks())))
         return np.flatnonzero(np.isin(codes[: len(stored)], codes[len(stored) :]))
 
 
 def deleted_rows(storage: Storage, file: DataFile, deletes: tuple[Deletes, ...]) -> np.ndarray:
-    """The sorted numbers of a file's deleted rows. Raises `BadFileError` if their record is damaged."""
-    return _numbers(_merged(storage, file, deletes)) if deletes else np.zeros(0, np.int64)
+    """Return the sorted numbers of a file's deleted rows. Raise `BadFileError` if they can't be loaded."""
+    return _to_numpy(_deleted_bitmap(storage, file, deletes)) if deletes else np.zeros(0, np.int64)
 
 
 def are_deleted(storage: Storage, file: DataFile, deletes: tuple[Deletes, ...], rows: np.ndarray) -> np.ndarray:
-    """For ascending row numbers. It costs by their count, however many rows the file has lost."""
+    """Return a mask of the deleted ones among ascending row numbers. The cost follows `rows`, not the deletes."""
     mask = np.zeros(len(rows), bool)
-    mask[rows.searchsorted(_numbers(_merged(storage, file, deletes) & _bitmap(rows)))] = True
+    mask[rows.searchsorted(_to_numpy(_deleted_bitmap(storage, file, deletes) & _to_bitmap(rows)))] = True
     return mask
 
 
 @lru_cache(4096)
-def _merged(storage: Storage, file: DataFile, deletes: tuple[Deletes, ...]) -> "BitMap64":
+def _deleted_bitmap(storage: Storage, file: DataFile, deletes: tuple[Deletes, ...]) -> "BitMap64":
     try:
-        return _bitmap(np.concatenate([each.rows(storage, file) for each in deletes]))
+        return _to_bitmap(np.concatenate([each.rows(storage, file) for each in deletes]))
     except FileNotFoundError as error:
         raise BadFileError(f"the record of its deleted rows is missing ({error})") from None
 
 
 @lru_cache(256)
-def _positions(storage: Storage, file: DataFile) -> dict[str, "BitMap64"]:
+def _read_position_deletes(storage: Storage, file: DataFile) -> dict[str, "BitMap64"]:
     columns = [Column("path", "string", stored_names=("file_path",)), Column("row", "long", stored_names=("pos",))]
-    by_path = _values(storage, file, columns).group_by("path", use_threads=False).aggregate([("row", "list")])
-    return {path.as_py(): _bitmap(rows.values.to_numpy()) for path, rows in zip(*by_path.columns, strict=True)}
+    by_path = _read_columns(storage, file, columns).group_by("path", use_threads=False).aggregate([("row", "list")])
+    return {path.as_py(): _to_bitmap(rows.values.to_numpy()) for path, rows in zip(*by_path.columns, strict=True)}
 
 
-@lru_cache(64)
-def _deleted_values(storage: Storage, file: DataFile, columns: tuple[Column, ...]) -> pa.Table:
-    return _values(storage, file, columns)
-
-
-def _values(
+def _read_columns(
     storage: Storage, file: DataFile, columns: Sequence[Column], constants: Sequence[pa.Scalar | None] = ()
 ) -> pa.Table:
-    """With a column for each member of a struct."""
+    """Read these table columns from a Parquet file, with structs flattened."""
     with opened(storage, file) as parquet:
         bindings = bind_columns(columns, schema_of(parquet.schema_arrow), field_ids(parquet.schema_arrow))
         names = {each.stored_name for each in bindings}
@@ -145,16 +141,19 @@ def _values(
     return values
 
 
-def _codes(values: pa.Array) -> np.ndarray:
-    """Small numbers that are equal where the values are."""
+_read_equality_deletes = lru_cache(64)(_read_columns)
+
+
+def _dictionary_codes(values: pa.Array) -> np.ndarray:
+    """Dictionary-encode the values, NULL included, so that rows can be compared as integers."""
     return pc.dictionary_encode(values, null_encoding="encode").indices.to_numpy().astype(np.int64)
 
 
-def _bitmap(rows: np.ndarray) -> "BitMap64":
+def _to_bitmap(rows: np.ndarray) -> "BitMap64":
     from pyroaring import BitMap64
 
     return BitMap64(array("Q", rows.astype(np.uint64).tobytes()))
 
 
-def _numbers(bitmap: "BitMap64") -> np.ndarray:
+def _to_numpy(bitmap: "BitMap64") -> np.ndarray:
     return np.frombuffer(bitmap.to_array(), np.int64)

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from airflow_provider_ariadne.core.errors import FilesChangedError, StorageError, UnsupportedSourceError
 from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.retry import retrying
 from airflow_provider_ariadne.core.storage.storage import Storage
@@ -36,7 +37,7 @@ class TableLog(Protocol):
 
 def current_snapshot(storage: Storage, definition: Definition, path: SourcePath) -> TableSnapshot:
     """Return the latest snapshot of an index's table."""
-    return _read(path.url, lambda: _log_of(definition, path).current_snapshot(storage))
+    return _read(storage, path.url, _open_log(definition.format, path.url, definition.options).current_snapshot)
 
 
 def dropped_files(storage: Storage, definition: Definition, table: TableSnapshot) -> list[str]:
@@ -50,7 +51,7 @@ def dropped_files(storage: Storage, definition: Definition, table: TableSnapshot
         return is_hidden or (definition.format, parent, name) == ("iceberg", table.location, "metadata")
 
     path, current = definition.sources[0], table.files.keys() | table.delete_files
-    past = _read(path.url, lambda: _log_of(definition, path).past_files(storage)) - current
+    past = _read(storage, path.url, _open_log(definition.format, path.url, definition.options).past_files) - current
     listed = {url for url in storage.list(table.location, skip) if url.endswith(".parquet")} - current
     unlisted = sorted(past - listed)
     stats = requests_in_parallel(storage.stat, unlisted, table.location)
@@ -59,25 +60,20 @@ def dropped_files(storage: Storage, definition: Definition, table: TableSnapshot
 
 def named_table(storage: Storage, catalog: str, name: str) -> SourcePath:
     """Look up a table in an Iceberg catalog, and return it as a source."""
-    log = _open_log("iceberg", name, catalog, False)
-    return SourcePath(_read(name, lambda: log.current_snapshot(storage)).location, name=name)
+    log = _open_log("iceberg", name, (("catalog", catalog),))
+    return SourcePath(_read(storage, name, log.current_snapshot).location, name=name)
 
 
-def _log_of(definition: Definition, path: SourcePath) -> TableLog:
-    options = dict(definition.options)
-    return _open_log(definition.format, path.url, options.get("catalog", ""), options.get("guess_version") == "true")
-
-
-def _read(table: str, read: Callable[[], T]) -> T:
+def _read(storage: Storage, table: str, read: Callable[[Storage], T]) -> T:
     """Read from a log, starting again if the table's own cleanup deletes a file meanwhile."""
     try:
-        return retrying(read, (FileNotFoundError, FilesChangedError), _ATTEMPTS)
+        return retrying(lambda: read(storage), (FileNotFoundError, FilesChangedError), _ATTEMPTS)
     except FileNotFoundError as error:
         raise StorageError(f"The log of the table {table} is incomplete ({error}). Restore its files.") from None
 
 
 @lru_cache(_CACHED_TABLES)
-def _open_log(format_: str, table: str, catalog: str, guess_version: bool) -> TableLog:
+def _open_log(format_: str, table: str, options: Pairs) -> TableLog:
     """Return the table's log. It is cached, so that a process doesn't read an unchanged table again."""
     module, extra = _REQUIREMENTS[format_]
     if not find_spec(module):
@@ -88,12 +84,14 @@ def _open_log(format_: str, table: str, catalog: str, guess_version: bool) -> Ta
         from airflow_provider_ariadne.core.tables.delta.table import DeltaLog
 
         return DeltaLog(table)
-    from airflow_provider_ariadne.core.tables.iceberg.location import IcebergFolder, IcebergName
+    from airflow_provider_ariadne.core.tables.iceberg.location import IcebergCatalogTable, IcebergFolderTable
 
-    return IcebergName(catalog, table) if catalog else IcebergFolder(table, guess_version)
+    catalog, guess_version = dict(options).get("catalog"), ("guess_version", "true") in options
+    return IcebergCatalogTable(catalog, table) if catalog else IcebergFolderTable(table, guess_version)
 
 
 def table_format_at(storage: Storage, folder: str) -> str | None:
+    """Return "delta" or "iceberg" if the folder is the root of such a table, and otherwise None."""
     names = storage.folders(folder)
     # Hudi can keep the other formats' logs too, which lag behind its own.
     if ".hoodie" in names:

@@ -1,4 +1,4 @@
-"""What the log of a Delta or Iceberg table says about its newest snapshot."""
+"""The current snapshot of a Delta or Iceberg table, in a form that both formats share."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,20 +18,23 @@ from airflow_provider_ariadne.core.tables.deletes import Deletes
 
 @dataclass(frozen=True)
 class TableFile:
+    """A data file of a table, with its partition values and deleted rows."""
+
     file: DataFile
-    # Values that all its rows have, by the column's identity. They override what the file stores.
+    # Partition values by column identity. They override what the file stores.
     partition: Mapping[str, pa.Scalar]
     deletes: tuple[Deletes, ...] = ()
-    # Those of the values that are times with no offset. They are held as UTC.
+    # The identities of the partition timestamps that the log gives with no offset. Until `in_zone` they count as UTC.
     local_times: frozenset[str] = frozenset()
 
     def in_zone(self, zone: tzinfo) -> "TableFile":
+        """Return the file with its local partition times converted from that time zone."""
         times = {each: self.partition[each].as_py().replace(tzinfo=zone) for each in self.local_times}
-        moved = {each: pa.scalar(time.astimezone(UTC), self.partition[each].type) for each, time in times.items()}
-        return replace(self, partition={**self.partition, **moved}) if moved else self
+        converted = {each: pa.scalar(time.astimezone(UTC), self.partition[each].type) for each, time in times.items()}
+        return replace(self, partition={**self.partition, **converted}) if converted else self
 
     def mapped(self, schema: TableSchema, layout: Layout, with_deletes: bool) -> "FileMapping":
-        """Raises `BadFileError` if a file of that layout can't be one of the table's."""
+        """Return how to read the file as the table's rows. Raise `BadFileError` if its columns don't fit the table."""
         constants = {
             each.name: self.partition[each.identity].cast(to_arrow(each.type))
             for each in (schema.columns if self.partition else ())
@@ -42,21 +45,21 @@ class TableFile:
 
 @dataclass(frozen=True)
 class FileMapping:
-    """How a data file's stored rows become the table's. Names are the table's top-level columns."""
+    """Maps a data file's columns to the table's top-level columns, by the table's names."""
 
     bindings: Mapping[str, Binding]
     constants: Mapping[str, pa.Scalar]
     deletes: tuple[Deletes, ...]
 
     def stored_name(self, name: str) -> str | None:
-        """None if the column's values don't come from the file."""
+        """Return the file's name for a column, or None if it is a partition value or the file lacks it."""
         return None if name in self.constants else self.bindings[name].stored_name
 
     def stored_names(self, names: Sequence[str]) -> list[str]:
         return [stored for name in names if (stored := self.stored_name(name)) is not None]
 
     def column(self, stored: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
-        """From rows under the file's own names."""
+        """Return one of the table's columns, from rows that were read under the file's own names."""
         if name in self.constants:
             return pa.repeat(self.constants[name], stored.num_rows)
         return project(stored, self.bindings[name])
@@ -64,7 +67,7 @@ class FileMapping:
 
 @dataclass(frozen=True, eq=False)
 class TableSnapshot:
-    # It changes with every commit.
+    # Opaque, and different after every commit.
     version: str
     # The table's folder.
     location: str
@@ -80,7 +83,7 @@ class TableSnapshot:
 
     @cached_property
     def partition_columns(self) -> tuple[str, ...]:
-        """In lower case: those that any file has one value for."""
+        """The lower-case names of the columns that at least one file is partitioned by."""
         identities = {identity for each in self.files.values() for identity in each.partition}
         return tuple(each.name.lower() for each in self.schema.columns if each.identity in identities)
 
@@ -91,12 +94,12 @@ class TableSnapshot:
 
     @cached_property
     def local_time_columns(self) -> frozenset[str]:
-        """In lower case: those whose values depend on the session's time zone."""
+        """The lower-case names of the partition columns whose values depend on the session's time zone."""
         identities = {identity for each in self.files.values() for identity in each.local_times}
         return frozenset(each.name.lower() for each in self.schema.columns if each.identity in identities)
 
     def in_zone(self, name: str) -> "TableSnapshot":
-        """As a session in that time zone sees it."""
+        """Return the snapshot as a Spark session in that time zone reads it."""
         if (zone := zone_named(name)) is None:
             raise UnsupportedSourceError(
                 f"The table {self.location} has partition values in local time, and only Java knows the time zone "
@@ -110,7 +113,7 @@ class TableSnapshot:
         return file.url in self.files and self.files[file.url].file == file
 
     def partition_values(self, name: str, urls: Sequence[str]) -> list[pa.Scalar | None]:
-        """None for a file whose rows may differ in the column."""
+        """Return each file's value of a partition column, or None where the file isn't partitioned by it."""
         identity = next(each.identity for each in self.schema.columns if each.name.lower() == name.lower())
         return [each.partition.get(identity) if each else None for each in map(self.files.get, urls)]
 

@@ -1,4 +1,4 @@
-"""Makes an index let go of files that are gone or have changed. Their paths, errors and titles can hold keys too."""
+"""Removes what an index stores about deleted or changed files. Their paths, errors and CSV titles can hold keys too."""
 
 import logging
 from dataclasses import replace
@@ -14,10 +14,14 @@ from airflow_provider_ariadne.core.tables.logs import dropped_files
 from airflow_provider_ariadne.core.upkeep.batch import IndexedBatch
 
 logger = logging.getLogger(__name__)
+_ERASING_COMMANDS = {
+    "delta": "REORG TABLE ... APPLY (PURGE) and VACUUM",
+    "iceberg": "rewrite_data_files, expire_snapshots and remove_orphan_files",
+}
 
 
 def forget_outdated(stored: StoredIndex) -> None:
-    """Reads no data. A changed file stays in the dataset with no keys, so queries read it until an update."""
+    """Drop the entries of deleted and changed files, reading no data. Queries scan changed files until an update."""
 
     def forget(origin: Snapshot) -> None:
         listing = list_files(origin)
@@ -42,23 +46,14 @@ def report_purge(snapshot: Snapshot, vacuumed: VacuumReport) -> PurgeReport:
         logger.warning(
             "The table of index %r still stores deleted rows, in %d dropped file(s) and %d current one(s). "
             "To erase them, run %s, and purge again.",
-            stored.name,
-            len(dropped),
-            len(with_deletes),
-            "REORG TABLE ... APPLY (PURGE) and VACUUM"
-            if definition.format == "delta"
-            else "rewrite_data_files, expire_snapshots and remove_orphan_files",
+            *(stored.name, len(dropped), len(with_deletes), _ERASING_COMMANDS[definition.format]),
         )
-    return PurgeReport(
-        **vars(vacuumed),
-        dropped_files=dropped,
-        files_with_deleted_rows=with_deletes,
-        retained_file_count=len(dropped) + len(with_deletes),
-    )
+    count = len(dropped) + len(with_deletes)
+    return PurgeReport(vacuumed.files_deleted, vacuumed.bytes_deleted, vacuumed.version, dropped, with_deletes, count)
 
 
 def fold_layers(stored: StoredIndex) -> Snapshot:
-    """A later layer of the file table or the membership only hides what an earlier one holds."""
+    """Merge the layers of the file table and of the membership, since a later layer only hides earlier rows."""
 
     def describe(snapshot: Snapshot) -> Change | None:
         change, membership = Change(snapshot.state), snapshot.membership
@@ -74,6 +69,7 @@ def fold_layers(stored: StoredIndex) -> Snapshot:
 
 
 def _deleted_since_taken_out(snapshot: Snapshot) -> set[str]:
+    """Return the files that `delete_files` took out and that are now gone from storage too."""
     storage, urls = snapshot.stored.storage, sorted(snapshot.membership.taken_out)
     stats = requests_in_parallel(storage.stat, urls, urls[-1] if urls else "/")
     missing = {url for url, stat in zip(urls, stats, strict=True) if stat is None}

@@ -34,10 +34,6 @@ class DeletionVector(msgspec.Struct, frozen=True, rename="camel"):
     size_in_bytes: int
     offset: int | None = None
 
-    @property
-    def id(self) -> str:
-        return f"{self.storage_type}{self.path_or_inline_dv}@{self.offset or 0}"
-
 
 class RemoveAction(msgspec.Struct, frozen=True, rename="camel"):
     path: str
@@ -166,7 +162,8 @@ def _reconcile(table: str, version: int, commit: DataFile | None, actions: Itera
     """Apply the actions in order. A file is identified by its path together with its deletion vector."""
 
     def identity(file: AddAction | RemoveAction) -> tuple[str, str | None]:
-        return resolve(table, file.path), file.deletion_vector.id if file.deletion_vector else None
+        vector = file.deletion_vector
+        return resolve(table, file.path), f"{vector.path_or_inline_dv}@{vector.offset or 0}" if vector else None
 
     metadata, protocol, files, removed = None, None, {}, set()
     for each in actions:

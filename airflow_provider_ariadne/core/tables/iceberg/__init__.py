@@ -1,1 +1,1 @@
-"""Reads the newest snapshot of an Iceberg table, through pyiceberg."""
+"""Reads the current snapshot of an Iceberg table, through pyiceberg."""

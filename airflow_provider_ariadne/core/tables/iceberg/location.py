@@ -1,4 +1,4 @@
-"""Finds a table's newest metadata, in its folder or in a catalog."""
+"""Finds an Iceberg table's current metadata file, in its folder or through a catalog."""
 
 import gzip
 import io
@@ -25,7 +25,7 @@ from airflow_provider_ariadne.core.errors import (
 from airflow_provider_ariadne.core.storage.base import Stat
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.tables.iceberg.manifests import (
-    Manifests,
+    ManifestReader,
     all_data_files,
     file_url,
     with_manifest_lists,
@@ -47,7 +47,7 @@ class StorageIO(FileIO):
     """Lets pyiceberg read through our `Storage`, so that it needs no credentials of its own."""
 
     def new_input(self, location: str) -> InputFile:
-        return _Input(location, self.properties[_STORAGE])
+        return _StorageInputFile(location, self.properties[_STORAGE])
 
     def new_output(self, location: str) -> NoReturn:
         raise NotImplementedError("Tables are only read.")
@@ -56,7 +56,7 @@ class StorageIO(FileIO):
         raise NotImplementedError("Tables are only read.")
 
 
-class _Input(InputFile):
+class _StorageInputFile(InputFile):
     def __init__(self, location: str, storage: Storage) -> None:
         super().__init__(location)
         self._storage, self._url = storage, file_url(location)
@@ -76,12 +76,12 @@ class _Input(InputFile):
         return io.BytesIO(data)
 
 
-class IcebergFolder:
+class IcebergFolderTable:
     """A table that is found by its folder, with a cache of its latest snapshot."""
 
     def __init__(self, url: str, guess_version: bool) -> None:
         self.url, self._guess_version = url, guess_version
-        self._manifests = Manifests()
+        self._manifests = ManifestReader()
         self._cached: tuple[TableSnapshot, dict[str, Stat]] | None = None
 
     def current_snapshot(self, storage: Storage) -> TableSnapshot:
@@ -112,9 +112,9 @@ class IcebergFolder:
     def _latest_metadata(self, files: FileIO, listed: Mapping[str, Stat]) -> tuple[str, TableMetadata]:
         if not listed:
             raise SourceNotFoundError(f"There is no Iceberg table at {self.url}. Give the folder that holds metadata/.")
-        numbers = {url: _version_of(url) for url in listed}
+        numbers = {url: int(re.findall(r"\d+", url.rpartition("/")[2])[0]) for url in listed}
         highest = max(numbers.values())
-        latest, *rivals = (url for url, number in numbers.items() if number == highest)
+        latest, *ties = (url for url, number in numbers.items() if number == highest)
         metadata = FromInputFile.table_metadata(files.new_input(latest))
         is_hadoop_table = all(url.rpartition("/")[2].startswith("v") for url in listed)
         if not self._guess_version and (not is_hadoop_table or "write.metadata.path" in metadata.properties):
@@ -126,20 +126,20 @@ class IcebergFolder:
         # A table that was dropped without a purge leaves higher numbers than its successor has.
         last_written = max(listed, key=lambda url: (listed[url].changed_at, numbers[url]))
         other = metadata if last_written == latest else FromInputFile.table_metadata(files.new_input(last_written))
-        if rivals or other.table_uuid != metadata.table_uuid:
+        if ties or other.table_uuid != metadata.table_uuid:
             raise UnsupportedSourceError(
-                f"Only its catalog knows whether {latest} or {(rivals or [last_written])[0]} is the current metadata. "
+                f"Only its catalog knows whether {latest} or {(ties or [last_written])[0]} is the current metadata. "
                 + _USE_THE_CATALOG
             )
         return latest, metadata
 
 
-class IcebergName:
+class IcebergCatalogTable:
     """A table that is found by its name in a catalog, with a cache of its latest snapshot."""
 
     def __init__(self, catalog: str, name: str) -> None:
         self.catalog, self.name = catalog, name
-        self._manifests = Manifests()
+        self._manifests = ManifestReader()
         self._cached: TableSnapshot | None = None
 
     def current_snapshot(self, storage: Storage) -> TableSnapshot:
@@ -155,25 +155,21 @@ class IcebergName:
 
     def _load(self, storage: Storage) -> Table:
         with _catalog_failures(self.catalog, self.name), _unsupported_metadata(self.name):
-            return _catalog(self.catalog, storage).load_table(self.name)
+            return _load_catalog(self.catalog, storage).load_table(self.name)
 
 
-def _version_of(url: str) -> int:
-    return int(re.findall(r"\d+", url.rpartition("/")[2])[0])
-
-
-def _settings(catalog: str) -> dict[str, Any]:
+def _catalog_settings(catalog: str) -> dict[str, Any]:
     return Config().get_catalog_config(catalog.lower()) or {}
 
 
 @lru_cache(8)
-def _catalog(name: str, storage: Storage) -> Catalog:
-    ours: dict[str, Any] = {
+def _load_catalog(name: str, storage: Storage) -> Catalog:
+    overrides: dict[str, Any] = {
         PY_IO_IMPL: f"{__name__}.{StorageIO.__name__}",
         _STORAGE: storage,
         "init_catalog_tables": "false",
     }
-    return load_catalog(name, **_settings(name) | ours)
+    return load_catalog(name, **_catalog_settings(name) | overrides)
 
 
 @contextmanager
@@ -195,7 +191,7 @@ def _catalog_failures(catalog: str, table: str) -> Iterator[None]:
         raise SourceNotFoundError(f"The Iceberg catalog {catalog!r} has no table {table!r}.") from None
     except Exception as error:  # Each kind of catalog raises its own client's errors, which may quote its settings.
         cause = str(error).partition("\n")[0]
-        for secret in sorted(_private_values(_settings(catalog)), key=len, reverse=True):
+        for secret in sorted(_secret_values(_catalog_settings(catalog)), key=len, reverse=True):
             cause = cause.replace(secret, "***")
         raise StorageError(
             f"Can't load {table!r} from the Iceberg catalog {catalog!r} ({cause}). pyiceberg takes a catalog's "
@@ -203,9 +199,10 @@ def _catalog_failures(catalog: str, table: str) -> Iterator[None]:
         ) from None
 
 
-def _private_values(settings: Mapping[str, Any]) -> Iterator[str]:
+def _secret_values(settings: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the catalog settings that an error message must not show."""
     for name, value in settings.items():
         if isinstance(value, Mapping):
-            yield from _private_values(value)
+            yield from _secret_values(value)
         elif value and name not in _PUBLIC_SETTINGS:
             yield str(value)

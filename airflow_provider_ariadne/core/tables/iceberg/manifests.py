@@ -1,4 +1,4 @@
-"""A table's data files, each with its partition values and the delete files that apply to it.
+"""Reads an Iceberg table's manifests: its data files, their partition values and the delete files that apply to each.
 
 pyiceberg's own scan planning refuses equality deletes and drops the offsets of deletion vectors, so delete files are
 matched to data files here, by the rules under "Scan Planning" in Iceberg's specification.
@@ -26,15 +26,15 @@ from airflow_provider_ariadne.core.storage.base import IMMUTABLE, DataFile
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import canonical
 from airflow_provider_ariadne.core.tables.deletes import Deletes, EqualityDeletes, PositionDeletes, StoredVector
-from airflow_provider_ariadne.core.tables.iceberg.schema import compared_columns, current_schema, scalar
+from airflow_provider_ariadne.core.tables.iceberg.schema import current_schema, equality_columns, to_scalar
 from airflow_provider_ariadne.core.tables.snapshot import TableFile, TableSnapshot, files_by_url, unsupported
 
-_PLACES = {each.name: place for place, each in enumerate(manifest.DATA_FILE_TYPE[3].fields)}
+_FIELD_POSITIONS = {each.name: place for place, each in enumerate(manifest.DATA_FILE_TYPE[3].fields)}
 _PATH_FIELD_ID = 2147483546
 
 
 @dataclass(frozen=True)
-class _Manifest:
+class _ListedManifest:
     """An entry of a manifest list. The defaults are for a snapshot that has no list."""
 
     path: str
@@ -45,29 +45,29 @@ class _Manifest:
 
 
 @dataclass(frozen=True)
-class _Partition:
+class _PartitionKey:
     spec_id: int
     values: tuple[object, ...]
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _ContentFile:
     """A live data file or delete file."""
 
     content: DataFileContent
     path: str
     file: DataFile
-    partition: _Partition
+    partition: _PartitionKey
     sequence_number: int
     equality_ids: tuple[int, ...]
     vector: StoredVector | None
-    # Bounds on the paths of the data files that a position delete is about.
+    # Bounds on the paths of the data files that a position delete refers to.
     lowest_path: bytes
     highest_path: bytes
 
 
 def file_url(location: str) -> str:
-    """Iceberg's locations look like URIs, but nothing in them is encoded."""
+    """Convert an Iceberg location to a URL. Locations look like URIs, but are not percent-encoded."""
     return canonical(re.sub(r"^file:(//localhost)?/*", "/", location))
 
 
@@ -84,11 +84,11 @@ def with_manifest_lists(metadata: bytes) -> bytes:
     return json.dumps(parsed).encode()
 
 
-class Manifests:
+class ManifestReader:
     """Builds snapshots, and caches the entries of the current manifests, most of which the next snapshot has too."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, list[_Entry]] = {}
+        self._entries: dict[str, list[_ContentFile]] = {}
 
     def snapshot(self, files: FileIO, location: str, metadata: TableMetadata) -> TableSnapshot:
         """Return the current snapshot of the metadata file at `location`."""
@@ -99,7 +99,7 @@ class Manifests:
         )
         self._entries = {each.path: entries for each, entries in zip(listed, found, strict=True)}
         entries = [entry for each in found for entry in each]
-        matcher = _Matcher(metadata, entries)
+        matcher = _DeleteMatcher(metadata, entries)
         data = (matcher.table_file(each) for each in entries if each.content == DataFileContent.DATA)
         delete_files = frozenset(each.file.url for each in entries if each.content != DataFileContent.DATA)
         return TableSnapshot(location, table, matcher.schema, files_by_url(table, data), delete_files)
@@ -118,11 +118,11 @@ def all_data_files(files: FileIO, metadata: TableMetadata) -> set[str]:
     return set().union(*requests_in_parallel(urls_in, {each.path for listed in lists for each in listed}, table))
 
 
-def _manifests_of(files: FileIO, snapshot: Snapshot) -> list[_Manifest]:
+def _manifests_of(files: FileIO, snapshot: Snapshot) -> list[_ListedManifest]:
     if snapshot.manifest_list.startswith("["):
-        return [*map(_Manifest, json.loads(snapshot.manifest_list))]
+        return [*map(_ListedManifest, json.loads(snapshot.manifest_list))]
     return [
-        _Manifest(
+        _ListedManifest(
             each.manifest_path,
             each.partition_spec_id,
             each.added_snapshot_id,
@@ -138,85 +138,88 @@ def _open_manifest(files: FileIO, path: str) -> AvroFile[ManifestEntry]:
     return AvroFile[ManifestEntry](files.new_input(path), schema, {-1: ManifestEntry, 2: manifest.DataFile})
 
 
-def _live_entries(files: FileIO, listed: _Manifest, table: str) -> list[_Entry]:
+def _live_entries(files: FileIO, listed: _ListedManifest, table: str) -> list[_ContentFile]:
     with _open_manifest(files, listed.path) as reader:
         live = [each for each in reader if each.status != manifest.ManifestEntryStatus.DELETED]
         spec_id = int(reader.header.meta.get("partition-spec-id", 0)) if listed.spec_id is None else listed.spec_id
     # pyiceberg reads a truncated file as a shorter one, with no error.
     if len(live) < listed.live_files:
         raise StorageError(f"The manifest {listed.path} is cut short.")
-    return [_entry(each, listed, spec_id, table) for each in live]
+    return [_content_file(each, listed, spec_id, table) for each in live]
 
 
-def _entry(entry: ManifestEntry, listed: _Manifest, spec_id: int, table: str) -> _Entry:
+def _content_file(entry: ManifestEntry, listed: _ListedManifest, spec_id: int, table: str) -> _ContentFile:
     stored = entry.data_file
     format_, url = str(stored.file_format).upper(), file_url(stored.file_path)
     if format_ not in ("PARQUET", "PUFFIN"):
         raise unsupported(table, f"the file format {format_}")
     if stored.key_metadata:
         raise unsupported(table, "encryption")
-    about, start, size = (
-        stored[_PLACES[name]] for name in ("referenced_data_file", "content_offset", "content_size_in_bytes")
+    referenced, start, size = (
+        stored[_FIELD_POSITIONS[name]] for name in ("referenced_data_file", "content_offset", "content_size_in_bytes")
     )
     values = (stored.partition[place] for place in range(len(stored.partition)))
     has_bounds = stored.content == DataFileContent.POSITION_DELETES and stored.lower_bounds and stored.upper_bounds
     lowest, highest = (stored.lower_bounds, stored.upper_bounds) if has_bounds else ({}, {})
-    return _Entry(
+    return _ContentFile(
         DataFileContent(stored.content),
         stored.file_path,
         DataFile(url, stored.file_size_in_bytes, f"{IMMUTABLE}{entry.snapshot_id or listed.snapshot_id}"),
-        # Tuples are equal if they hold the very same NaN.
-        _Partition(spec_id, tuple(each if each == each else math.nan for each in values)),
+        # NaN differs from NaN, but tuples that hold the same NaN object are equal.
+        _PartitionKey(spec_id, tuple(each if each == each else math.nan for each in values)),
         listed.sequence_number if entry.sequence_number is None else entry.sequence_number,
         tuple(stored.equality_ids or ()),
         StoredVector(url, start, size) if format_ == "PUFFIN" else None,
-        about.encode() if about else lowest.get(_PATH_FIELD_ID, b""),
-        about.encode() if about else highest.get(_PATH_FIELD_ID, b"\xff"),
+        referenced.encode() if referenced else lowest.get(_PATH_FIELD_ID, b""),
+        referenced.encode() if referenced else highest.get(_PATH_FIELD_ID, b"\xff"),
     )
 
 
-class _Matcher:
-    def __init__(self, metadata: TableMetadata, entries: Iterable[_Entry]) -> None:
+class _DeleteMatcher:
+    """Finds each data file's partition values and the delete files that apply to it."""
+
+    def __init__(self, metadata: TableMetadata, entries: Iterable[_ContentFile]) -> None:
         self.schema, self._specs = current_schema(metadata), metadata.specs()
-        self._compared = cache(lambda ids: compared_columns(metadata, ids))
-        self._constants, self._by_equality = cache(self._find_constants), cache(self._find_by_equality)
-        # By the path of one data file, or by partition. None is the whole table.
-        self._positions: dict[bytes | _Partition, list[_Entry]] = defaultdict(list)
-        self._equalities: dict[_Partition | None, list[_Entry]] = defaultdict(list)
+        self._equality_columns = cache(lambda ids: equality_columns(metadata, ids))
+        self._partition_values = cache(self._find_partition_values)
+        self._equality_deletes = cache(self._find_equality_deletes)
+        # Delete files by their scope: one data file's path, a partition, or None for the whole table.
+        self._positions: dict[bytes | _PartitionKey, list[_ContentFile]] = defaultdict(list)
+        self._equalities: dict[_PartitionKey | None, list[_ContentFile]] = defaultdict(list)
         for each in entries:
             if each.content == DataFileContent.POSITION_DELETES:
-                is_about_one = each.lowest_path == each.highest_path
-                self._positions[each.lowest_path if is_about_one else each.partition].append(each)
+                is_file_scoped = each.lowest_path == each.highest_path
+                self._positions[each.lowest_path if is_file_scoped else each.partition].append(each)
             elif each.content == DataFileContent.EQUALITY_DELETES:
                 fields = self._specs[each.partition.spec_id].fields
                 is_global = all(isinstance(field.transform, VoidTransform) for field in fields)
                 self._equalities[None if is_global else each.partition].append(each)
 
-    def table_file(self, data: _Entry) -> TableFile:
+    def table_file(self, data: _ContentFile) -> TableFile:
         path = data.path.encode()
         by_position = (
             each.vector or PositionDeletes(each.file, data.path)
             for each in self._positions.get(path, []) + self._positions.get(data.partition, [])
             if each.sequence_number >= data.sequence_number and each.lowest_path <= path <= each.highest_path
         )
-        deletes = (*by_position, *self._by_equality(data.partition, data.sequence_number))
-        return TableFile(data.file, self._constants(data.partition), deletes)
+        deletes = (*by_position, *self._equality_deletes(data.partition, data.sequence_number))
+        return TableFile(data.file, self._partition_values(data.partition), deletes)
 
-    def _find_constants(self, partition: _Partition) -> dict[str, pa.Scalar]:
+    def _find_partition_values(self, partition: _PartitionKey) -> dict[str, pa.Scalar]:
         return {
-            column.identity: scalar(value, column)
+            column.identity: to_scalar(value, column)
             for field, value in zip(self._specs[partition.spec_id].fields, partition.values, strict=True)
             for column in self.schema.columns
             if column.field_id == field.source_id and isinstance(field.transform, IdentityTransform)
         }
 
-    def _find_by_equality(self, partition: _Partition, sequence_number: int) -> list[Deletes]:
+    def _find_equality_deletes(self, partition: _PartitionKey, sequence_number: int) -> list[Deletes]:
         by_ids: dict[tuple[int, ...], list[DataFile]] = defaultdict(list)
         for each in self._equalities[None] + self._equalities[partition]:
             if each.sequence_number > sequence_number:
                 by_ids[each.equality_ids].append(each.file)
-        constants = self._constants(partition)
+        constants = self._partition_values(partition)
         return [
             EqualityDeletes(tuple(files), columns, tuple(constants.get(each.identity) for each in columns))
-            for files, columns in zip(by_ids.values(), map(self._compared, by_ids), strict=True)
+            for files, columns in zip(by_ids.values(), map(self._equality_columns, by_ids), strict=True)
         ]

@@ -1,4 +1,4 @@
-"""A table's columns, with the types that Iceberg's Spark connector gives them."""
+"""Converts an Iceberg schema to the columns and types that Iceberg's Spark connector gives."""
 
 import uuid
 from collections.abc import Collection, Iterable
@@ -25,16 +25,16 @@ _SPARK_TYPES = {name: name for name in ("boolean", "long", "float", "double", "d
 
 def current_schema(metadata: TableMetadata) -> TableSchema:
     columns = _columns(metadata.location, metadata.schema().fields, metadata.name_mapping() or ())
-    # Version 1 needs no id, and pyiceberg then makes one up at each read.
+    # A version 1 table may have no UUID, and pyiceberg then generates a new one at each read.
     table_id = metadata.table_uuid if "table_uuid" in metadata.model_fields_set else metadata.location
     return TableSchema(str(table_id), _struct_of(columns), columns)
 
 
-def compared_columns(metadata: TableMetadata, ids: Collection[int]) -> tuple[Column, ...]:
-    """The columns of an equality delete, which still count after they have been dropped."""
+def equality_columns(metadata: TableMetadata, ids: Collection[int]) -> tuple[Column, ...]:
+    """Return the columns that an equality delete compares. They may come from an old schema, if since dropped."""
     for schema in [metadata.schema(), *sorted(metadata.schemas, key=lambda each: -each.schema_id)]:
         if set(ids) <= set(schema.field_ids):
-            return _only(_columns(metadata.location, schema.fields, metadata.name_mapping() or ()), ids)
+            return _select(_columns(metadata.location, schema.fields, metadata.name_mapping() or ()), ids)
     raise unsupported(metadata.location, f"an equality delete on the field ids {ids}, which no schema has together,")
 
 
@@ -42,7 +42,8 @@ def _struct_of(columns: Iterable[Column]) -> Schema:
     return Schema.of(Field(each.name, each.type) for each in columns)
 
 
-def scalar(value: object, column: Column) -> pa.Scalar:
+def to_scalar(value: object, column: Column) -> pa.Scalar:
+    """Convert a partition value or a default from Iceberg's representation to Arrow's."""
     if column.is_uuid and value is not None:
         value = str(uuid.UUID(bytes=value) if isinstance(value, bytes) else value)
     return pa.scalar(value, to_arrow(column.type))
@@ -85,15 +86,16 @@ def _column(table: str, field: types.NestedField, mapped: MappedField) -> Column
     )
     if field.initial_default is None:
         return column
-    default = scalar(field.initial_default, column)
+    default = to_scalar(field.initial_default, column)
     return replace(column, default=default.as_py().hex() if type_ == "binary" else default.cast(pa.string()).as_py())
 
 
-def _only(columns: Iterable[Column], ids: Collection[int]) -> tuple[Column, ...]:
+def _select(columns: Iterable[Column], ids: Collection[int]) -> tuple[Column, ...]:
+    """Return the columns with these field ids, inside the structs that contain them."""
     kept = []
     for each in columns:
         if each.field_id in ids:
             kept.append(each)
-        elif members := _only(each.members, ids):
+        elif members := _select(each.members, ids):
             kept.append(replace(each, type=_struct_of(members), members=members))
     return tuple(kept)
