@@ -5,7 +5,12 @@ from functools import lru_cache
 from importlib.util import find_spec
 from typing import Protocol, TypeVar
 
-from airflow_provider_ariadne.core.errors import FilesChangedError, StorageError, UnsupportedSourceError
+from airflow_provider_ariadne.core.errors import (
+    FilesChangedError,
+    InvalidArgumentError,
+    StorageError,
+    UnsupportedSourceError,
+)
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.log.source import SourcePath
@@ -37,6 +42,8 @@ class TableLog(Protocol):
 
 def current_snapshot(storage: Storage, definition: Definition, path: SourcePath) -> TableSnapshot:
     """Return the latest snapshot of an index's table."""
+    if path.name and not dict(definition.options).get("catalog"):
+        raise InvalidArgumentError(f"The table {path.name} is found by its name, so keep 'catalog' in read_options.")
     return _read(storage, path.url, _open_log(definition.format, path.url, definition.options).current_snapshot)
 
 

@@ -171,6 +171,12 @@ def parse_source(stored: StoredIndex, path: PathLike) -> SourcePath:
 def _declared(snapshot: Snapshot, request: Declaration, sources: tuple[SourcePath, ...]) -> Definition:
     """All but the new columns."""
     definition, name = snapshot.definition, snapshot.stored.name
+    if request.read_options is not None:
+        given = _checked_options(definition.format, request.read_options)
+        if _folded(given) != _folded(dict(definition.options)):
+            definition = replace(definition, options=(*given.items(),), conventions=())
+            # They say how a table is found, so the sources are checked under them.
+            snapshot = replace(snapshot, definition=definition)
     urls = {source.url for source in sources}
     missing = [source.url for source in definition.sources if source.url not in urls]
     if sources and missing and not request.sync:
@@ -206,10 +212,6 @@ def _declared(snapshot: Snapshot, request: Declaration, sources: tuple[SourcePat
         definition = with_pinned(name, definition, request.schema, request.allow_schema_mismatch)
     elif request.schema == "infer":
         definition = replace(definition, pinned=None)
-    if request.read_options is not None:
-        given = _checked_options(definition.format, request.read_options)
-        if _folded(given) != _folded(dict(definition.options)):
-            definition = replace(definition, options=(*given.items(),), conventions=())
     return definition
 
 

@@ -10,7 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_provider_ariadne.core.errors import StorageError, UnreadableFileError, UnsupportedSourceError
+from airflow_provider_ariadne.core.errors import (
+    InvalidArgumentError,
+    StorageError,
+    UnreadableFileError,
+    UnsupportedSourceError,
+)
 from airflow_provider_ariadne.core.storage.storage import Storage
 from tests.support.lakes import assert_same, ids, write
 
@@ -43,10 +48,13 @@ def test_a_catalogs_table_is_refused_by_folder_and_both_ways_out_reindex_nothing
 
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", iceberg.uri)
     in_catalog = {"sources": ["shop.orders"], "read_options": {"catalog": "lake"}, "columns": ["id"], "sync": True}
-    for way_out in ({"read_options": GUESS}, in_catalog):
+    by_folder = in_catalog | {"sources": [iceberg.path], "read_options": GUESS}
+    for way_out in ({"read_options": GUESS}, in_catalog, by_folder, in_catalog):
         indexes.create("t", **way_out)
         assert not index.locate_files({"id": [3]})
         assert index.update().engine == "none" and ids(index.lookup({"id": [1]})) == [1]
+    with pytest.raises(InvalidArgumentError, match="keep 'catalog' in read_options"):
+        indexes.create("t", read_options=GUESS)
 
 
 def test_only_a_hadoop_tables_folder_is_trusted(iceberg, indexes):
