@@ -1,7 +1,7 @@
 """What the user asked for, and the schema under which the columns are indexed."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from airflow_provider_ariadne.core.kinds.registry import column_from_json, colum
 from airflow_provider_ariadne.core.kinds.transforms.computed import ComputedIndex
 from airflow_provider_ariadne.core.kinds.transforms.exploded import ExplodedIndex
 from airflow_provider_ariadne.core.kinds.transforms.temporal import TemporalIndex
+from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.schema.columns import TableSchema
@@ -18,6 +19,7 @@ from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, 
 
 NO_SCHEMA = Schema()
 TABLE_FORMATS = ("delta", "iceberg")
+_SCHEMA_FIELDS, _OPTION_FIELDS = ("schema", "pinned", "observed"), ("options", "conventions")
 
 
 @dataclass(frozen=True)
@@ -131,29 +133,22 @@ class Definition:
         return replace(self, schema=schema).renewed(stale)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "format": self.format,
-            "sources": [asdict(source) for source in self.sources],
-            "exclude": self.exclude,
-            "schema": self.schema.type,
-            "pinned": self.pinned and self.pinned.type,
-            "observed": self.observed.type,
-            "partition_columns": self.partition_columns,
-            "options": dict(self.options),
-            "conventions": dict(self.conventions),
-            "columns": [column_to_json(column) for column in self.columns],
-            "next_column_id": self.next_column_id,
-            "table": self.table and self.table.to_json(),
-        }
+        return encode_fields(
+            self,
+            **{name: getattr(self, name) and getattr(self, name).type for name in _SCHEMA_FIELDS},
+            **{name: dict(getattr(self, name)) for name in _OPTION_FIELDS},
+            columns=[*map(column_to_json, self.columns)],
+            table=self.table and self.table.to_json(),
+        )
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Definition":
-        parsed: dict[str, Any] = {
-            "sources": tuple(SourcePath(**source) for source in fields["sources"]),
-            "columns": tuple(map(column_from_json, fields["columns"])),
-            **{name: fields[name] and Schema.from_json(fields[name]) for name in ("schema", "pinned", "observed")},
-            **{name: tuple(fields[name]) for name in ("exclude", "partition_columns")},
-            **{name: tuple(fields[name].items()) for name in ("options", "conventions")},
-        }
-        parsed["table"] = fields.get("table") and TableSchema.from_json(fields["table"], parsed["schema"])
-        return cls(**fields | parsed)
+    def from_json(cls, stored: dict[str, Any]) -> "Definition":
+        schemas = {name: stored[name] and Schema.from_json(stored[name]) for name in _SCHEMA_FIELDS}
+        return decode_fields(
+            cls,
+            stored,
+            **schemas,
+            **{name: tuple(stored[name].items()) for name in _OPTION_FIELDS},
+            columns=tuple(map(column_from_json, stored["columns"])),
+            table=stored.get("table") and TableSchema.from_json(stored["table"], schemas["schema"]),
+        )

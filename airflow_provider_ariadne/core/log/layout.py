@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.schema.columns import FieldIds
 from airflow_provider_ariadne.core.schema.model import Schema
 
@@ -33,11 +34,8 @@ class Layout:
     field_ids: FieldIds = ()
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"schema": self.schema.type, "partition": self.partition.type}
+        return encode_fields(self, schema=self.schema.type, partition=self.partition.type)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
-        schemas = {name: Schema.from_json(stored[name]) for name in ("schema", "partition")}
-        pairs = {name: tuple(map(tuple, stored[name])) for name in ("options", "spellings")}
-        ids = tuple((tuple(path), id_) for path, id_ in stored.get("field_ids", ()))
-        return cls(**{**stored, **schemas, **pairs, "skipped_rows": tuple(stored["skipped_rows"]), "field_ids": ids})
+        return decode_fields(cls, stored, **{name: Schema.from_json(stored[name]) for name in ("schema", "partition")})

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_provider_ariadne.core.errors import CorruptIndexError, UnsupportedFormatVersionError
 from airflow_provider_ariadne.core.log import version1
+from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder, checksum
@@ -73,26 +74,6 @@ class State:
         running = {each: started for each, started in self.intents.items() if each not in intents}
         return replace(self, intents=running, abandoned=(*self.abandoned, *intents))
 
-    def to_json(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)} | {
-            "definition": self.definition and self.definition.to_json(),
-            "runs": [run.to_json() for run in self.runs],
-            "file_table": [asdict(blob) for blob in self.file_table],
-            "membership": [[asdict(blob) for blob in copies] for copies in self.membership],
-        }
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "State":
-        parsed: dict[str, Any] = {
-            "definition": stored["definition"] and Definition.from_json(stored["definition"]),
-            "runs": tuple(map(Run.from_json, stored["runs"])),
-            "file_table": tuple(Blob(**blob) for blob in stored["file_table"]),
-            "membership": tuple(tuple(Blob(**blob) for blob in copies) for copies in stored["membership"]),
-            "sources_seen": tuple(stored["sources_seen"]),
-            "abandoned": tuple(stored["abandoned"]),
-        }
-        return cls(**stored | parsed)
-
 
 @dataclass(frozen=True)
 class Manifest:
@@ -100,8 +81,10 @@ class Manifest:
     state: State | None
 
     def encode(self) -> bytes:
-        state = self.state and self.state.to_json()
-        body = json.dumps({"format_version": FORMAT_VERSION, "commit": asdict(self.commit), "state": state}).encode()
+        state = self.state
+        encoded = state and encode_fields(state, definition=state.definition and state.definition.to_json())
+        manifest = {"format_version": FORMAT_VERSION, "commit": encode_fields(self.commit), "state": encoded}
+        body = json.dumps(manifest, default=bytes.hex).encode()
         return _OPENING + checksum(body).encode() + _MIDDLE + body + b"}"
 
     @classmethod
@@ -121,9 +104,18 @@ class Manifest:
             )
         if not is_whole:
             raise folder.damaged(path, "fails its checksum")
-        state, commit = stored["state"], Commit(**stored["commit"])
-        state = state and State.from_json(version1.state(state) if version == 1 else state)
-        return cls(replace(commit, schema_changes=tuple(commit.schema_changes)), state)
+        state = stored["state"] and _decode_state(version1.state(stored["state"]) if version == 1 else stored["state"])
+        return cls(decode_fields(Commit, stored["commit"]), state)
+
+
+def _decode_state(stored: dict[str, Any]) -> State:
+    for run in stored["runs"]:
+        for segment in run["segments"]:
+            # Binary key bounds are stored in hexadecimal, where msgspec would expect base64.
+            segment |= {
+                name: bytes.fromhex(segment[name]) for name in ("low", "high") if isinstance(segment[name], str)
+            }
+    return decode_fields(State, stored, definition=stored["definition"] and Definition.from_json(stored["definition"]))
 
 
 class _NewerOrDamagedError(UnsupportedFormatVersionError, CorruptIndexError):

@@ -4,8 +4,7 @@ Entries are tables of `key` (an ordinal), `file` (an id), `block` (an address) a
 `time` (an ordinal or NULL).
 """
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from airflow_provider_ariadne.core.segments.keys import Ordinal
 from airflow_provider_ariadne.core.storage.folder import Blob
@@ -20,16 +19,6 @@ class Segment:
     tail_checksum: str
     low: Ordinal
     high: Ordinal
-
-    def to_json(self) -> dict[str, Any]:
-        bounds = {"low": self.low, "high": self.high}
-        return asdict(self) | {name: key.hex() if isinstance(key, bytes) else key for name, key in bounds.items()}
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Segment":
-        bounds = {name: bytes.fromhex(fields[name]) for name in ("low", "high") if isinstance(fields[name], str)}
-        parsed: dict[str, Any] = {**bounds, "blob": Blob(**fields["blob"])}
-        return cls(**fields | parsed)
 
 
 @dataclass(frozen=True)
@@ -48,11 +37,3 @@ class Run:
     @property
     def entries(self) -> int:
         return sum(segment.entries for segment in self.segments)
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"segments": [segment.to_json() for segment in self.segments]}
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Run":
-        parsed: dict[str, Any] = {"segments": tuple(map(Segment.from_json, fields["segments"]))}
-        return cls(**fields | parsed)
