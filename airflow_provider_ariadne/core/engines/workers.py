@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from airflow_provider_ariadne.core.engines.arrow.fetch import ArrowEngine
-from airflow_provider_ariadne.core.engines.base import MOST_BYTES, MOST_ROWS, Budget, Engine
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, StorageError
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
@@ -23,7 +21,7 @@ from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel, wo
 from airflow_provider_ariadne.core.storage.urls import is_local
 
 if TYPE_CHECKING:
-    from airflow_provider_ariadne.core.engines.spark.engine import SparkEngine
+    from pyspark.sql import SparkSession
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,25 +39,29 @@ _REQUESTS_ON_AN_EXECUTOR = 4
 
 @dataclass(frozen=True)
 class Crew:
-    """An engine, with the number of tasks that suits some work. In this process that is one, with many threads."""
+    """Runs one piece of work as tasks: many on Spark's executors, or a single multi-threaded one in this process."""
 
-    engine: Engine[Any]
     tasks: int = 1
-    # A file of the index, by which a task on an executor knows that it has the driver's storage. None in this process.
-    landmark: "_Landmark | None" = None
+    # Both are None in this process.
+    session: "SparkSession | None" = None
+    storage_check: "SharedStorageCheck | None" = None
 
     @property
     def is_remote(self) -> bool:
-        return self.landmark is not None
+        return self.session is not None
 
     def threads(self, near: str) -> int:
-        """For one task."""
+        """Return the number of threads for one task, whose files are in the same store as the URL `near`."""
         if not self.is_remote:
             return workers(near)
         return 1 if is_local(near) else _REQUESTS_ON_AN_EXECUTOR
 
     def map(self, function: Callable[[T], R], tasks: Sequence[T]) -> Iterable[R]:
-        return self.engine.map(partial(self.landmark.run, function) if self.landmark else function, tasks)
+        if self.session is None or self.storage_check is None:
+            return in_parallel(function, tasks, CORES)
+        from airflow_provider_ariadne.core.engines.spark.executors import map_tasks
+
+        return map_tasks(self.session, partial(self.storage_check.run, function), tasks)
 
     def shares(self, items: Sequence[T], weights: Iterable[float]) -> list[Sequence[T]]:
         """For each task, some adjacent items of about the same weight in all."""
@@ -74,7 +76,9 @@ class Crew:
 
 
 @dataclass(frozen=True)
-class _Landmark:
+class SharedStorageCheck:
+    """Fails a task whose executor can't see a file of the index, and so would write to a disk of its own."""
+
     storage: Storage
     url: str
 
@@ -88,7 +92,7 @@ class _Landmark:
 class Workers:
     spark: SparkProvider
     engine: str = "auto"
-    _executors: "SparkEngine | None" = field(default=None, init=False)
+    _executors: "SparkSession | None" = field(default=None, init=False)
     # Whether they were wanted, but can't do our work.
     lacks_executors: bool = field(default=False, init=False)
 
@@ -103,14 +107,13 @@ class Workers:
         if self._executors or self.lacks_executors or not (might_pay or (self.engine == "spark" and seconds)):
             return
         session, storage = self.spark.session(), snapshot.stored.storage
-        from airflow_provider_ariadne.core.engines.spark.engine import SparkEngine
         from airflow_provider_ariadne.core.engines.spark.executors import can_work, core_count
 
         is_fixed = might_pay and not is_true(session.conf.get("spark.dynamicAllocation.enabled", "false"))
         if is_fixed and _START_SECONDS + _EXECUTOR_COST * seconds / core_count(session) > seconds / CORES:
             return
         if can_work(session, storage, [snapshot.manifest_url, *data]):
-            self._executors = SparkEngine(self.spark, storage, session)
+            self._executors = session
         self.lacks_executors = self._executors is None
 
     def cores(self) -> int:
@@ -119,14 +122,14 @@ class Workers:
             return 0
         from airflow_provider_ariadne.core.engines.spark.executors import core_count
 
-        return core_count(self._executors.session)
+        return core_count(self._executors)
 
     def crew(self, snapshot: Snapshot, seconds: float, is_asked_for: bool = False) -> Crew:
         """Work that `is_asked_for` goes to engaged executors even if it is little."""
         storage, tasks = snapshot.stored.storage, int(seconds / LEAST_TASK_SECONDS)
         if self._executors is None or not (tasks or is_asked_for):
-            return Crew(ArrowEngine(storage, Budget(MOST_ROWS, MOST_BYTES)))
+            return Crew()
         if tasks > 1:
             cores = self.cores()
             tasks = min(tasks, cores * math.ceil(seconds / cores / _MOST_TASK_SECONDS))
-        return Crew(self._executors, max(tasks, 1), _Landmark(storage, snapshot.manifest_url))
+        return Crew(max(tasks, 1), self._executors, SharedStorageCheck(storage, snapshot.manifest_url))

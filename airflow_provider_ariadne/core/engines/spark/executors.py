@@ -80,7 +80,6 @@ def _why_not_imported(drivers_checksum: str) -> str:
     for name, least in _LEAST_VERSIONS.items():
         if int((version := import_module(name).__version__).partition(".")[0]) < least:
             return f"{name} is only {version}"
-    import_module("airflow_provider_ariadne.core.upkeep.verify")
     return ""
 
 
