@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.sql.runner import SqlRunner
 from airflow_provider_ariadne.core.sql.statement import NAMESPACE, mentions_indexes
 
 # The modules of DataFrame, SparkSession and the formatter of `spark.sql`'s keywords.
-_FLAVOURS = (
+_PYSPARK_MODULES = (
     (classic_dataframe_module(), "pyspark.sql.session", "pyspark.sql.sql_formatter"),
     ("pyspark.sql.connect.dataframe", "pyspark.sql.connect.session", "pyspark.sql.connect.sql_formatter"),
 )
@@ -70,7 +70,7 @@ def activate(catalog: IndexCatalog) -> Activation:
     if not isinstance(catalog, IndexCatalog):
         raise InvalidArgumentError(f"activate() takes an IndexCatalog, not {catalog!r}.")
     with _lock:
-        for modules in () if _activations else _FLAVOURS:
+        for modules in () if _activations else _PYSPARK_MODULES:
             # A Connect-only client has no classic DataFrame, and Spark's own distribution may lack gRPC.
             with suppress(ImportError):
                 frames, sessions, formatters = map(import_module, modules)

@@ -121,7 +121,9 @@ class IndexCatalog:
         """
         paths = [sources] if isinstance(sources, str | os.PathLike) else [*sources]
         globs, pinned, specs = _listed(exclude), _pinned(schema), [*map(define.column_spec, _listed(columns))]
-        declared = define.Declaration(format, paths, globs, pinned, read_options, specs, allow_schema_mismatch, sync)
+        declared = define.CreateArguments(
+            format, paths, globs, pinned, read_options, specs, allow_schema_mismatch, sync
+        )
         define.create(self._stored(name), declared, self._spark)
         return Index(self._stored(name), self._spark)
 
@@ -162,8 +164,8 @@ class IndexCatalog:
 
         if not isinstance(schema, str | None):
             raise InvalidArgumentError("advise() takes a schema in DDL, such as 'id BIGINT, name STRING'.")
-        declared = define.Declaration(format, [source], _listed(exclude), _pinned(schema), read_options)
-        snapshot = define.drafted(self._stored(index_name(os.fspath(source))), declared)
+        declared = define.CreateArguments(format, [source], _listed(exclude), _pinned(schema), read_options)
+        snapshot = define.draft_snapshot(self._stored(index_name(os.fspath(source))), declared)
         return advise(snapshot, _listed(columns), schema, self._spark)
 
     def get(self, name: str) -> Index:

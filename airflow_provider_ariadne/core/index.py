@@ -33,7 +33,7 @@ from airflow_provider_ariadne.core.upkeep.compact import compact
 from airflow_provider_ariadne.core.upkeep.erasure import forget_outdated, report_purge
 from airflow_provider_ariadne.core.upkeep.pending import Completeness, pending
 from airflow_provider_ariadne.core.upkeep.rebuild import reset
-from airflow_provider_ariadne.core.upkeep.update import Update
+from airflow_provider_ariadne.core.upkeep.update import IndexUpdate
 from airflow_provider_ariadne.core.upkeep.vacuum import vacuum
 from airflow_provider_ariadne.core.upkeep.verify import verify
 
@@ -246,7 +246,7 @@ class Index(Scan):
             UnreadableFileError: Some files are bad. All the others have been committed.
             SourceNotFoundError: A source that held files is gone.
         """
-        work = Update(self._stored, Builder(Workers(self._spark, engine)), Completeness(quiet_period, marker))
+        work = IndexUpdate(self._stored, Builder(Workers(self._spark, engine)), Completeness(quiet_period, marker))
         if rebuild:
             work.count(reset(self._stored, work.completeness))
         return work.run()

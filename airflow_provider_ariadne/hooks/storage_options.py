@@ -9,7 +9,7 @@ from airflow.sdk import Connection
 from airflow.sdk.log import mask_secret
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.storage.options import SECRET_OPTIONS, frozen
+from airflow_provider_ariadne.core.storage.options import SECRET_OPTIONS, with_static_credentials
 from airflow_provider_ariadne.hooks.aws import Options, aws_options
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def storage_options(connection: Connection) -> Options:
             f"The connection {connection.conn_id!r} needs apache-airflow-providers-{provider} ({error}). Install it."
         ) from None
     # Airflow masks by the key's name alone, and misses such names as account_key.
-    secrets = [value for name, value in frozen(options).items() if name in SECRET_OPTIONS]
+    secrets = [value for name, value in with_static_credentials(options).items() if name in SECRET_OPTIONS]
     secrets += [getattr(options.get("credential_provider"), "secret_access_key", None)]
     secrets += [urlsplit(options.get("client_options", {}).get("proxy_url", "")).password]
     mask_secret([secret for secret in secrets if secret])

@@ -21,7 +21,7 @@ from airflow_provider_ariadne.core.engines.spark.shipping import zip_core
 from airflow_provider_ariadne.core.jobs import driver, lifeline, wire
 from airflow_provider_ariadne.core.jobs.job import Job, R
 from airflow_provider_ariadne.core.jobs.relay import relayed
-from airflow_provider_ariadne.core.storage.options import SECRET_OPTIONS, frozen
+from airflow_provider_ariadne.core.storage.options import SECRET_OPTIONS, with_static_credentials
 from airflow_provider_ariadne.core.storage.role import Role
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.hooks.spark_conf import split_conf
@@ -108,7 +108,7 @@ def _check_master(connection: Connection, in_cluster: bool) -> None:
 
 def _split_options(storage: Storage) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options that a request file may hold, and the secret ones. A provider's own credentials are in neither."""
-    options = frozen(storage.options)
+    options = with_static_credentials(storage.options)
     secret = {name: options.pop(name) for name in SECRET_OPTIONS & options.keys()}
     mask_secret(list(secret.values()))
     if provider := storage.options.get("credential_provider"):

@@ -59,7 +59,7 @@ def spark(home, cluster):
 
 @pytest.fixture(autouse=True)
 def both_workers_are_used(monkeypatch, spark, caplog):
-    monkeypatch.setattr(workers, "LEAST_TASK_SECONDS", 1e-9)
+    monkeypatch.setattr(workers, "MIN_TASK_SECONDS", 1e-9)
     assert executors.can_work(spark, Storage(), [])
     wait_for_both(spark)
     yield

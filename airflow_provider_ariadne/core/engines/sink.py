@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.sorting import Sorter
 
 _SORT_BYTES = 48 * 2**20
-_LEAST_SORT_BYTES = 16 * 2**20
+_MIN_SORT_BYTES = 16 * 2**20
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -25,7 +25,7 @@ class KeySink:
         """Entries of the `addressed` files point at blocks of rows, and those of the others at the whole file."""
         self.columns, self._addressed = columns, addressed
         self._file_ids = file_ids
-        share = max(_SORT_BYTES // max(len(columns), 1), _LEAST_SORT_BYTES)
+        share = max(_SORT_BYTES // max(len(columns), 1), _MIN_SORT_BYTES)
         self._sorters = {column.id: Sorter(share) for column in columns}
         self.counts: dict[int, Counter[str]] = {column.id: Counter() for column in columns}
         self._lock = threading.Lock()

@@ -28,17 +28,17 @@ R = TypeVar("R")
 
 ENGINES = ("auto", "arrow", "spark")
 # Less work than this is done before a Spark task could have started.
-LEAST_TASK_SECONDS = 0.5
-_MOST_TASK_SECONDS = 10
+MIN_TASK_SECONDS = 0.5
+_MAX_TASK_SECONDS = 10
 # Starting the executors' Python, and starting a session too.
 _START_SECONDS, _SESSION_SECONDS = 3, 30
 # Executors sort in pieces and then merge those, which takes twice the CPU.
 _EXECUTOR_COST = 2
-_REQUESTS_ON_AN_EXECUTOR = 4
+_REQUESTS_PER_TASK = 4
 
 
 @dataclass(frozen=True)
-class Crew:
+class TaskPool:
     """Runs one piece of work as tasks: many on Spark's executors, or a single multi-threaded one in this process."""
 
     tasks: int = 1
@@ -54,7 +54,7 @@ class Crew:
         """Return the number of threads for one task, whose files are in the same store as the URL `near`."""
         if not self.is_remote:
             return workers(near)
-        return 1 if is_local(near) else _REQUESTS_ON_AN_EXECUTOR
+        return 1 if is_local(near) else _REQUESTS_PER_TASK
 
     def map(self, function: Callable[[T], R], tasks: Sequence[T]) -> Iterable[R]:
         if self.session is None or self.storage_check is None:
@@ -63,15 +63,17 @@ class Crew:
 
         return map_tasks(self.session, partial(self.storage_check.run, function), tasks)
 
-    def shares(self, items: Sequence[T], weights: Iterable[float]) -> list[Sequence[T]]:
+    def split(self, items: Sequence[T], weights: Iterable[float]) -> list[Sequence[T]]:
         """For each task, some adjacent items of about the same weight in all."""
         sizes = np.fromiter(weights, float)
         ends = (sizes.cumsum() - sizes / 2).searchsorted(np.arange(1, self.tasks) * sizes.sum() / self.tasks).tolist()
         return [items[start:end] for start, end in zip([0, *ends], [*ends, len(items)], strict=True)]
 
-    def each(self, function: Callable[[T], R], items: Sequence[T], weights: Iterable[float], near: str) -> Iterator[R]:
+    def map_items(
+        self, function: Callable[[T], R], items: Sequence[T], weights: Iterable[float], near: str
+    ) -> Iterator[R]:
         """For items that are too small to be a task each."""
-        shares = list(filter(None, self.shares(items, weights)))
+        shares = list(filter(None, self.split(items, weights)))
         return chain.from_iterable(self.map(partial(in_parallel, function, threads=self.threads(near)), shares))
 
 
@@ -124,12 +126,12 @@ class Workers:
 
         return core_count(self._executors)
 
-    def crew(self, snapshot: Snapshot, seconds: float, is_asked_for: bool = False) -> Crew:
-        """Work that `is_asked_for` goes to engaged executors even if it is little."""
-        storage, tasks = snapshot.stored.storage, int(seconds / LEAST_TASK_SECONDS)
-        if self._executors is None or not (tasks or is_asked_for):
-            return Crew()
+    def pool(self, snapshot: Snapshot, seconds: float, force_remote: bool = False) -> TaskPool:
+        """Work that `force_remote` goes to engaged executors even if it is little."""
+        storage, tasks = snapshot.stored.storage, int(seconds / MIN_TASK_SECONDS)
+        if self._executors is None or not (tasks or force_remote):
+            return TaskPool()
         if tasks > 1:
             cores = self.cores()
-            tasks = min(tasks, cores * math.ceil(seconds / cores / _MOST_TASK_SECONDS))
-        return Crew(max(tasks, 1), self._executors, SharedStorageCheck(storage, snapshot.manifest_url))
+            tasks = min(tasks, cores * math.ceil(seconds / cores / _MAX_TASK_SECONDS))
+        return TaskPool(max(tasks, 1), self._executors, SharedStorageCheck(storage, snapshot.manifest_url))

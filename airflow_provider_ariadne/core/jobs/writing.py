@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.engines.arrow.writer import Arrangement, folder_name, partitioned
+from airflow_provider_ariadne.core.engines.arrow.writer import WriteSpec, folder_name, partitioned
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.formats.textual import FULL_TIMES
@@ -57,7 +57,7 @@ class Writer:
         """Publish the rows, and count them."""
         partitioning = self._partitioning(schema_of(table.schema))
         escaped, changed = escape_table(table, partitioning) if self.escapes_formulas else (table, 0)
-        arrangement = Arrangement(schema_of(escaped.schema), partitioning, [], _ROWS_PER_FILE)
+        arrangement = WriteSpec(schema_of(escaped.schema), partitioning, [], _ROWS_PER_FILE)
         if (files := self._files(escaped, arrangement)) is None:
             session = self.spark.session()
             from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
@@ -73,12 +73,12 @@ class Writer:
     def write_frame(self, rows: "DataFrame", check: Callable[[bool], None] = lambda _: None) -> int:
         """`check` is told whether Spark's write succeeded, and may raise before anything is published."""
         from airflow_provider_ariadne.core.engines.spark.reader import escape_globs
-        from airflow_provider_ariadne.core.engines.spark.writer import refusing_empty_partitions
+        from airflow_provider_ariadne.core.engines.spark.writer import with_empty_partition_check
 
         schema = Schema.from_json(rows.schema.jsonValue())
         partitioning = self._partitioning(schema)
         options = _SPARK_OPTIONS[self.format] | {"quoteAll": str(len(schema.fields) - len(partitioning) == 1)}
-        rows = refusing_empty_partitions(rows, schema, partitioning)
+        rows = with_empty_partition_check(rows, schema, partitioning)
         rows, count_escaped = escape_frame(rows, partitioning) if self.escapes_formulas else (rows, lambda _: 0)
         with self.output.staging() as staged:
             log.info("Writing to %s", self.output.url)
@@ -125,12 +125,12 @@ class Writer:
                 )
         return names
 
-    def _files(self, table: pa.Table, arrangement: Arrangement) -> list[tuple[str, bytes]] | None:
+    def _files(self, table: pa.Table, arrangement: WriteSpec) -> list[tuple[str, bytes]] | None:
         """Each file's folder and contents. None where Spark should write them."""
         is_spelled_here = len(table) * table.num_columns <= _MOST_CELLS_SPELLED_HERE and all(
             kind(each.type) in _SPELLED_HERE for each in arrangement.schema.fields
         )
-        if not arrangement.suits_arrow or not (self.format == "parquet" or is_spelled_here):
+        if not arrangement.is_writable_by_arrow or not (self.format == "parquet" or is_spelled_here):
             return None
         empty = (_no_partition(arrangement.partitioning), table.drop_columns(arrangement.partitioning))
         encode = {"parquet": _parquet, "csv": _csv, "json": _json}[self.format]

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _COMMIT_ATTEMPTS = 1000
 _WORK_ATTEMPTS = 50
-_MOST_SCHEMA_CHANGES = 20
+_MAX_SCHEMA_CHANGES = 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Staged:
         self._origin = origin
         self._fence = origin.state.fence
 
-    def carry_to(self, snapshot: Snapshot) -> None:
+    def rebase(self, snapshot: Snapshot) -> None:
         folder = snapshot.stored.folder
         if snapshot.state.uid != self._origin.state.uid:
             raise CommitConflictError(f"Index {folder.name!r} was removed and created again during this call.")
@@ -73,7 +73,7 @@ def commit(
 
     def attempt(snapshot: Snapshot) -> tuple[Snapshot, Change | None] | None:
         if staged:
-            staged.carry_to(snapshot)
+            staged.rebase(snapshot)
         change = describe(snapshot)
         if change is None:
             repair_head(snapshot)
@@ -81,7 +81,7 @@ def commit(
         manifest = try_commit(stored, snapshot.commit, operation, change)
         return (stored.snapshot_of(manifest), change) if manifest else None
 
-    return until_won(stored, lambda: stored.reading(attempt))
+    return retry_until_committed(stored, lambda: stored.reading(attempt))
 
 
 def repair_head(snapshot: Snapshot) -> None:
@@ -96,7 +96,7 @@ def try_commit(stored: StoredIndex, parent: Commit, operation: str, change: Chan
     state, files, now = change.state, change.files, datetime.now(UTC).isoformat()
     counts = change.added, change.changed, change.removed
     entry = Commit(parent.version + 1, uuid.uuid4().hex, now, operation, *counts, intent=change.intent)
-    entry = replace(entry, schema_changes=change.schema_changes[:_MOST_SCHEMA_CHANGES])
+    entry = replace(entry, schema_changes=change.schema_changes[:_MAX_SCHEMA_CHANGES])
     if files is None:
         entry = replace(entry, file_count=parent.file_count, data_bytes=parent.data_bytes)
     else:
@@ -126,20 +126,20 @@ def try_commit(stored: StoredIndex, parent: Commit, operation: str, change: Chan
     return manifest
 
 
-class _LostError(CommitConflictError):
+class _VersionTakenError(CommitConflictError):
     pass
 
 
-def until_won(stored: StoredIndex, attempt: Callable[[], T | None]) -> T:
+def retry_until_committed(stored: StoredIndex, attempt: Callable[[], T | None]) -> T:
     """An attempt returns None when another writer got its number."""
 
     def win() -> T:
         if (result := attempt()) is None:
-            raise _LostError(f"Other writers of index {stored.name!r} won {_COMMIT_ATTEMPTS} commits in a row.")
+            raise _VersionTakenError(f"Other writers of index {stored.name!r} won {_COMMIT_ATTEMPTS} commits in a row.")
         return result
 
-    return retrying(win, _LostError, _COMMIT_ATTEMPTS)
+    return retrying(win, _VersionTakenError, _COMMIT_ATTEMPTS)
 
 
-def redone_on_conflict(work: Callable[[], T]) -> T:
+def retry_on_conflict(work: Callable[[], T]) -> T:
     return retrying(work, (CommitConflictError, FilesChangedError), _WORK_ATTEMPTS)

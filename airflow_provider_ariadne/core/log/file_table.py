@@ -28,8 +28,8 @@ _SCHEMA = pa.schema(
 )
 # One more boolean column for each column index says whether its segments hold the file's keys.
 _COVERS = "covers_"
-_MOST_IDS_IN_A_LOOKUP_TABLE = 4_000_000
-_LARGE_TABLE_ROWS, _MOST_PIECES = 20_000, 256
+_MAX_LOOKUP_TABLE_IDS = 4_000_000
+_LARGE_TABLE_ROWS, _MAX_CHUNKS = 20_000, 256
 
 
 class FileRow(NamedTuple):
@@ -82,11 +82,11 @@ class FileTable:
         if rows["url"].null_count or (np.diff(ids) <= 0).any():
             order = ids.argsort(stable=True)
             latest = order[np.append(np.diff(ids[order]) > 0, True)]
-            rows = _kept(rows, latest[comparable(rows["url"].is_valid())[latest]])
+            rows = _take_rows(rows, latest[comparable(rows["url"].is_valid())[latest]])
         layouts = {id_: layout for each in layers for id_, layout in each.layouts.items()}
         # A large table stays in pieces: copying it would cost more than all else in a small update or query.
-        is_in_pieces = len(rows) >= _LARGE_TABLE_ROWS and rows["id"].num_chunks <= _MOST_PIECES
-        return cls(rows if is_in_pieces else rows.combine_chunks(), layouts, frozenset())
+        stays_chunked = len(rows) >= _LARGE_TABLE_ROWS and rows["id"].num_chunks <= _MAX_CHUNKS
+        return cls(rows if stays_chunked else rows.combine_chunks(), layouts, frozenset())
 
     def next_layer(self, layers: Sequence["FileTable"]) -> tuple[int, bytes]:
         """How many of the stored layers stay, and the one that goes on top to give this table."""
@@ -201,7 +201,7 @@ class FileTable:
         """-1 for an id that is no longer here."""
         if not len(self):
             return np.full(len(ids), -1)
-        if self.ids[-1] - self.ids[0] < _MOST_IDS_IN_A_LOOKUP_TABLE:
+        if self.ids[-1] - self.ids[0] < _MAX_LOOKUP_TABLE_IDS:
             return self._position_by_id.take(ids - np.int64(self.ids[0] - 1), mode="clip")
         found = np.minimum(self.ids.searchsorted(ids), len(self) - 1)
         return np.where(self.ids[found] == ids, found, -1)
@@ -242,7 +242,11 @@ class FileTable:
         return self.at([self.position_of[url]])[0] if url in self.position_of else None
 
     def without(self, ids: Collection[int]) -> "FileTable":
-        return self._changed(_kept(self.rows, np.flatnonzero(~np.isin(self.ids, list(ids)))), ids) if len(ids) else self
+        return (
+            self._changed(_take_rows(self.rows, np.flatnonzero(~np.isin(self.ids, list(ids)))), ids)
+            if len(ids)
+            else self
+        )
 
     def with_rows(self, rows: Sequence[FileRow], covering: Iterable[int] = ()) -> "FileTable":
         """A row replaces that of its id, and keeps its coverage. Those without an error also cover these columns."""
@@ -278,10 +282,10 @@ class FileTable:
         return FileTable(rows, self.layouts, None if self.touched is None else self.touched.union(map(int, ids)))
 
 
-def _kept(rows: pa.Table, positions: np.ndarray) -> pa.Table:
+def _take_rows(rows: pa.Table, positions: np.ndarray) -> pa.Table:
     """Where the positions come in few stretches, nothing is copied."""
     breaks = np.flatnonzero(np.diff(positions) != 1) + 1
-    if len(rows) < _LARGE_TABLE_ROWS or not len(positions) or len(breaks) > _MOST_PIECES:
+    if len(rows) < _LARGE_TABLE_ROWS or not len(positions) or len(breaks) > _MAX_CHUNKS:
         return rows.take(positions)
     return pa.concat_tables(rows.slice(each[0], len(each)) for each in np.split(positions, breaks))
 

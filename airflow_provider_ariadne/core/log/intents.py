@@ -24,5 +24,5 @@ def is_unfinished(snapshot: Snapshot, intent: str) -> bool:
     version = int(intent.partition("-")[0])
     if version > snapshot.version:
         # It began after we read the manifest, so our listing may have caught half of it.
-        return snapshot.stored.log.announced(version, intent)
+        return snapshot.stored.log.has_intent(version, intent)
     return intent in snapshot.state.intents or intent in snapshot.state.abandoned

@@ -53,7 +53,7 @@ class Log:
     def read(self, version: int) -> Manifest:
         return self._parse(self._bytes(manifest_path(version)), version)
 
-    def announced(self, version: int, intent: str) -> bool:
+    def has_intent(self, version: int, intent: str) -> bool:
         data = self._bytes(manifest_path(version))
         return data is not None and self._parse(data, version).commit.intent == intent
 

@@ -70,7 +70,7 @@ class State:
         segments = [segment.blob for run in self.runs for segment in run.segments]
         return [*segments, *self.file_table, *(blob for copies in self.membership for blob in copies)]
 
-    def abandoning(self, intents: Collection[str]) -> "State":
+    def with_abandoned(self, intents: Collection[str]) -> "State":
         running = {each: started for each, started in self.intents.items() if each not in intents}
         return replace(self, intents=running, abandoned=(*self.abandoned, *intents))
 

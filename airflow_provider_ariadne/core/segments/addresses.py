@@ -11,14 +11,14 @@ WHOLE_FILE = -1
 # Stands for a file's last row, wherever that is.
 END = 2**40 - 1
 # The low bits number the first block, and the others count the blocks after it.
-_BLOCK_BITS, _MOST_BLOCKS = 20, 2**11
+_BLOCK_BITS, _MAX_BLOCKS = 20, 2**11
 # A key in more of one batch's blocks gets a single entry for all that lie between them.
-_MOST_ENTRIES_FOR_A_KEY = 8
+_MAX_ENTRIES_PER_KEY = 8
 
 
 def address_of(first: np.ndarray, last: np.ndarray) -> np.ndarray:
     """Of the blocks from `first` to `last`."""
-    fits = (last < 2**_BLOCK_BITS) & (last - first < _MOST_BLOCKS)
+    fits = (last < 2**_BLOCK_BITS) & (last - first < _MAX_BLOCKS)
     return np.where(fits, first | (last - first) << _BLOCK_BITS, WHOLE_FILE).astype(np.int32)
 
 
@@ -65,7 +65,7 @@ def _grouped(
     pairs = np.sort(pairs) if order is None else pairs[order]
     codes, blocks = pairs >> bits, pairs & ((1 << bits) - 1)
     starts = np.flatnonzero(np.append(True, pairs[1:] != pairs[:-1]))
-    is_rare = np.bincount(codes[starts]) <= _MOST_ENTRIES_FOR_A_KEY
+    is_rare = np.bincount(codes[starts]) <= _MAX_ENTRIES_PER_KEY
     starts = starts[is_rare[codes[starts]] | np.append(True, np.diff(codes[starts]) > 0)]
     if times is not None:
         # A NULL time ranks below all others.

@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.segments.selection import Span, comparable
 from airflow_provider_ariadne.core.segments.sorting import merge_sorted, shifted
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
-_SEGMENTS_SAMPLED_FOR_A_RANGE, _LEAST_SEGMENTS_SAMPLED = 4, 64
+_SEGMENTS_SAMPLED_PER_RANGE, _MIN_SEGMENTS_SAMPLED = 4, 64
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ class KeyRange:
         if count < 2 or not self.runs:
             return [self]
         segments = [(segment, self.shift - run.shift) for run in self.runs for segment in run.segments]
-        segments.sort(key=lambda each: _moved(each[0].low, -each[1]))
-        sample = segments[:: len(segments) // max(_SEGMENTS_SAMPLED_FOR_A_RANGE * count, _LEAST_SEGMENTS_SAMPLED) or 1]
+        segments.sort(key=lambda each: _shift_keys(each[0].low, -each[1]))
+        sample = segments[:: len(segments) // max(_SEGMENTS_SAMPLED_PER_RANGE * count, _MIN_SEGMENTS_SAMPLED) or 1]
         lows = requests_in_parallel(reader.group_lows, [segment for segment, _ in sample], reader.folder.url)
-        keys = np.sort(np.concatenate([_moved(each, -bits) for each, (_, bits) in zip(lows, sample, strict=True)]))
+        keys = np.sort(np.concatenate([_shift_keys(each, -bits) for each, (_, bits) in zip(lows, sample, strict=True)]))
         bounds = np.unique(keys[np.arange(1, count) * len(keys) // count]).tolist()
         return [replace(self, low=low, above=above)._trimmed() for low, above in pairwise([None, *bounds, None])]
 
@@ -81,10 +81,10 @@ class KeyRange:
 
     def _span(self, run: Run) -> Span:
         bits = self.shift - run.shift
-        return Span(_moved(self.low, bits), _moved(self.above, bits), high_open=True)
+        return Span(_shift_keys(self.low, bits), _shift_keys(self.above, bits), high_open=True)
 
 
-def _moved(keys: Any, bits: int) -> Any:
+def _shift_keys(keys: Any, bits: int) -> Any:
     """Hashed keys with more or fewer low bits."""
     if not bits or keys is None:
         return keys

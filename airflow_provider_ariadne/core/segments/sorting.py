@@ -21,7 +21,7 @@ _CACHED_ROWS = 32 * 1024
 
 def sort_entries(entries: pa.Table) -> pa.Table:
     if entries["key"].type != pa.int64():
-        return entries.combine_chunks().take(_order_of_bytes(flat(entries["key"])))
+        return entries.combine_chunks().take(_argsort_bytes(flat(entries["key"])))
     if entries.num_columns == 3:
         is_fragmented = entries["key"].num_chunks * _CACHED_ROWS > 16 * len(entries)
         batches = (entries.combine_chunks() if is_fragmented else entries).to_batches(_CACHED_ROWS)
@@ -30,14 +30,14 @@ def sort_entries(entries: pa.Table) -> pa.Table:
         least, most = bounds[:, :, 0].min(0).tolist(), bounds[:, :, 1].max(0).tolist()
         widths = [(high - low).bit_length() for low, high in zip(least, most, strict=True)]
         if sum(widths) <= 63:
-            return pa.table(_sorted_as_words(parts, least, widths), entries.column_names)
+            return pa.table(_sort_packed(parts, least, widths), entries.column_names)
     entries = entries.combine_chunks()
     return entries.take(flat(entries["key"]).to_numpy().argsort())
 
 
-def _sorted_as_words(parts: list[list[np.ndarray]], least: list[int], widths: list[int]) -> list[np.ndarray]:
+def _sort_packed(parts: list[list[np.ndarray]], least: list[int], widths: list[int]) -> list[np.ndarray]:
     """Sorting whole entries packed in one word is several times quicker than sorting indices."""
-    packed, start = _pooled(sum(len(part[0]) for part in parts), np.int64), 0
+    packed, start = _allocate(sum(len(part[0]) for part in parts), np.int64), 0
     for keys, *others in parts:
         words = np.subtract(keys, least[0], out=packed[start : (start := start + len(keys))])
         for column, low, width in zip(others, least[1:], widths[1:], strict=True):
@@ -46,7 +46,7 @@ def _sorted_as_words(parts: list[list[np.ndarray]], least: list[int], widths: li
                 words += column
                 words -= low
     packed.sort()
-    columns = [packed, *(_pooled(len(packed), np.int32) for _ in widths[1:])]
+    columns = [packed, *(_allocate(len(packed), np.int32) for _ in widths[1:])]
     for start in range(0, len(packed), _CACHED_ROWS):
         words, *others = (column[start : start + _CACHED_ROWS] for column in columns)
         for column, low, width in reversed([*zip(others, least[1:], widths[1:], strict=True)]):
@@ -57,12 +57,12 @@ def _sorted_as_words(parts: list[list[np.ndarray]], least: list[int], widths: li
     return columns
 
 
-def _pooled(length: int, dtype: type) -> np.ndarray:
+def _allocate(length: int, dtype: type) -> np.ndarray:
     """From Arrow's pool, as glibc keeps large arrays for each thread that has freed some."""
     return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
 
 
-def _order_of_bytes(keys: pa.Array) -> np.ndarray:
+def _argsort_bytes(keys: pa.Array) -> np.ndarray:
     """Sorts by the first eight bytes that differ, as integers, and compares whole keys only among ties."""
     shared = len(commonprefix(list(pc.min_max(keys).as_py().values())))
     heads = pc.binary_slice(keys, shared, shared + 8)

@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.storage.folder import IndexFolder, checksum
 
 GROUP_ENTRIES = 4096
 # Pieces are only ever merged, and larger groups are quicker to write and read through.
-_GROUPS_IN_ONE_OF_A_PIECE = 8
+_PIECE_GROUP_FACTOR = 8
 SEGMENT_BYTES = 32 * 2**20
 _BOUND_BYTES = 256
 
@@ -27,7 +27,7 @@ _BOUND_BYTES = 256
 def write_segments(
     folder: IndexFolder, batches: Iterable[pa.Table], key_type: pa.DataType, is_piece: bool = False
 ) -> tuple[Segment, ...]:
-    group_entries = GROUP_ENTRIES * (_GROUPS_IN_ONE_OF_A_PIECE if is_piece else 1)
+    group_entries = GROUP_ENTRIES * (_PIECE_GROUP_FACTOR if is_piece else 1)
     written: list[Future[Segment]] = []
     # One segment is encoded and stored while the next is being merged.
     with ThreadPoolExecutor(1) as pool:

@@ -20,7 +20,7 @@ except ModuleNotFoundError:
 
 
 @contextmanager
-def _failures(url: str) -> Iterator[None]:
+def _as_storage_error(url: str) -> Iterator[None]:
     require_usable("hdfs-native", f"access {url}")
     try:
         yield
@@ -34,7 +34,7 @@ def _failures(url: str) -> Iterator[None]:
         raise StorageError(f"Can't access {url}: {cause}") from None
 
 
-def _describe(status: FileStatus) -> Stat:
+def _to_stat(status: FileStatus) -> Stat:
     # The name node stamps a file, to the millisecond, whenever it is written, appended to or truncated.
     return Stat(status.length, str(status.modification_time), status.modification_time / 1000)
 
@@ -49,7 +49,7 @@ class HdfsStore:
 
     def __init__(self, root: str) -> None:
         self._root = root
-        with _failures(root):
+        with _as_storage_error(root):
             self._client = Client(root)
 
     def list(
@@ -66,7 +66,7 @@ class HdfsStore:
                     if status.isdir:
                         level.append(f"{parent}/{name}")
                     else:
-                        found[f"{parent}/{name}"] = _describe(status)
+                        found[f"{parent}/{name}"] = _to_stat(status)
         return found
 
     def folders(self, folder: str) -> set[str]:
@@ -75,13 +75,13 @@ class HdfsStore:
     def children(self, folder: str) -> tuple[dict[str, Stat], set[str]]:
         """The files directly inside, and the names of the folders."""
         entries = self._entries(folder)
-        files = {f"{folder}/{name}": _describe(status) for name, status in entries.items() if not status.isdir}
+        files = {f"{folder}/{name}": _to_stat(status) for name, status in entries.items() if not status.isdir}
         return files, {name for name, status in entries.items() if status.isdir}
 
     def stat(self, url: str) -> Stat | None:
-        with suppress(FileNotFoundError), _failures(url):
+        with suppress(FileNotFoundError), _as_storage_error(url):
             status = self._client.get_file_info(self._path(url))
-            return None if status.isdir else _describe(status)
+            return None if status.isdir else _to_stat(status)
         return None
 
     def read(self, url: str, start: int = 0, length: int | None = None) -> bytes:
@@ -90,7 +90,7 @@ class HdfsStore:
             left = max(len(reader) - start, 0)
             return reader.read_range(start, left if length is None else min(length, left)) if left else b""
 
-        with _failures(url):
+        with _as_storage_error(url):
             # A file that is replaced, as the head marker often is, can lose its blocks between the two requests.
             with suppress(RuntimeError):
                 return attempt()
@@ -116,12 +116,12 @@ class HdfsStore:
         self._write(url, data, overwrite=True)
 
     def move(self, url: str, target: str) -> None:
-        with _failures(url):
+        with _as_storage_error(url):
             self._client.mkdirs(os.path.dirname(self._path(target)), create_parent=True)
             self._client.rename(self._path(url), self._path(target), overwrite=True)
 
     def delete(self, url: str) -> None:
-        with suppress(FileNotFoundError), _failures(url):
+        with suppress(FileNotFoundError), _as_storage_error(url):
             self._client.delete(self._path(url))
 
     def tidy(self, folder: str) -> None:
@@ -137,7 +137,7 @@ class HdfsStore:
 
     def _entries(self, folder: str) -> dict[str, FileStatus]:
         path = self._path(folder)
-        with suppress(FileNotFoundError), _failures(folder):
+        with suppress(FileNotFoundError), _as_storage_error(folder):
             # A file lists as itself.
             return {os.path.basename(each.path): each for each in self._client.list_status(path) if each.path != path}
         return {}
@@ -146,21 +146,21 @@ class HdfsStore:
         """A file that was just closed reads short until the data nodes have reported its last block."""
         for attempt in range(ATTEMPTS):
             reader = self._client.read(self._path(url))
-            if len(reader) >= (now := _describe(self._client.get_file_info(self._path(url)))).size:
+            if len(reader) >= (now := _to_stat(self._client.get_file_info(self._path(url)))).size:
                 return reader, now
             back_off(attempt)
         raise StorageError(f"Can't read all of {url}: it is still being written.")
 
     def _reader(self, file: DataFile) -> FileReader:
         """A reader keeps to the blocks that it was opened with, so one look at the token covers all its reads."""
-        with _failures(file.url):
+        with _as_storage_error(file.url):
             reader, now = self._opened(file.url)
         _require_unchanged(file, now)
         return reader
 
     def _range(self, file: DataFile, reader: FileReader, start: int, length: int) -> bytes:
         try:
-            with _failures(file.url):
+            with _as_storage_error(file.url):
                 return reader.read_range(start, length) if length else b""
         except StorageError:
             _require_unchanged(file, self.stat(file.url))
@@ -168,12 +168,12 @@ class HdfsStore:
 
     def _write(self, url: str, data: bytes, overwrite: bool) -> None:
         """A file can be read while it is written, so it gets its name last. The name node renames atomically."""
-        draft = f"{os.path.dirname(url)}/.{uuid.uuid4().hex}.tmp"
+        temp = f"{os.path.dirname(url)}/.{uuid.uuid4().hex}.tmp"
         try:
-            with _failures(url):
-                with self._client.create(self._path(draft), WriteOptions(create_parent=True)) as file:
+            with _as_storage_error(url):
+                with self._client.create(self._path(temp), WriteOptions(create_parent=True)) as file:
                     file.write(data)
-                self._client.rename(self._path(draft), self._path(url), overwrite)
+                self._client.rename(self._path(temp), self._path(url), overwrite)
         except (FileExistsError, FileNotFoundError, StorageError):
-            self.delete(draft)
+            self.delete(temp)
             raise

@@ -14,20 +14,20 @@ from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 
 
 @contextmanager
-def _failures(url: str) -> Iterator[None]:
+def _as_storage_error(url: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, FileExistsError):
         raise
     except OSError as error:
-        raise _failure(url, error) from error
+        raise _storage_error(url, error) from error
 
 
-def _failure(url: str, error: OSError) -> StorageError:
+def _storage_error(url: str, error: OSError) -> StorageError:
     return StorageError(f"Can't access {url}: {error.strerror or error}")
 
 
-def _describe(info: os.stat_result) -> Stat:
+def _to_stat(info: os.stat_result) -> Stat:
     # ctime catches a rewrite that restores mtime, as `cp -p` and rsync do.
     return Stat(info.st_size, f"{info.st_mtime_ns}-{info.st_ctime_ns}", info.st_ctime)
 
@@ -41,7 +41,7 @@ def _opened(folder: str) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _sync(folder: str) -> None:
+def _fsync_folder(folder: str) -> None:
     with _opened(folder) as descriptor:
         os.fsync(descriptor)
 
@@ -51,12 +51,12 @@ def _make_folder(folder: str) -> None:
         _make_folder(os.path.dirname(folder))
         with suppress(FileExistsError):
             os.mkdir(folder)
-        _sync(os.path.dirname(folder))
+        _fsync_folder(os.path.dirname(folder))
 
 
-def _link(draft: str, url: str) -> None:
+def _link(temp: str, url: str) -> None:
     try:
-        os.link(draft, url)
+        os.link(temp, url)
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EMLINK):
             raise
@@ -76,7 +76,7 @@ class LocalStore:
             parent = waiting.pop()
             # Through a descriptor, each stat resolves one name and not the whole path.
             with (
-                _failures(parent),
+                _as_storage_error(parent),
                 suppress(FileNotFoundError, NotADirectoryError),
                 _opened(parent) as descriptor,
                 os.scandir(descriptor) as entries,
@@ -90,13 +90,13 @@ class LocalStore:
                     except FileNotFoundError:
                         continue
                     if stat.S_ISREG(info.st_mode):
-                        found[f"{parent}/{name}"] = _describe(info)
+                        found[f"{parent}/{name}"] = _to_stat(info)
                     elif stat.S_ISDIR(info.st_mode):
                         waiting.append(f"{parent}/{name}")
         return found
 
     def folders(self, folder: str) -> set[str]:
-        with _failures(folder), suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        with _as_storage_error(folder), suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
             return {entry.name for entry in entries if entry.is_dir()}
         return set()
 
@@ -107,29 +107,29 @@ class LocalStore:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
-            raise _failure(url, error) from error
-        return _describe(info) if stat.S_ISREG(info.st_mode) else None
+            raise _storage_error(url, error) from error
+        return _to_stat(info) if stat.S_ISREG(info.st_mode) else None
 
     def read(self, url: str, start: int = 0, length: int | None = None) -> bytes:
-        with _failures(url), open(url, "rb") as file:
+        with _as_storage_error(url), open(url, "rb") as file:
             file.seek(start)
             return file.read(length)
 
     def read_ranges(self, file: DataFile, starts: Sequence[int], buffers: Sequence[memoryview]) -> None:
-        with _failures(file.url):
+        with _as_storage_error(file.url):
             descriptor = os.open(file.url, os.O_RDONLY)
             try:
                 for start, buffer in zip(starts, buffers, strict=True):
                     while (count := os.preadv(descriptor, [buffer], start)) and count < len(buffer):
                         start, buffer = start + count, buffer[count:]
-                now = _describe(os.fstat(descriptor))
+                now = _to_stat(os.fstat(descriptor))
             finally:
                 os.close(descriptor)
         if not file.is_as_in(now):
             raise FilesChangedError(f"{file.url} changed while it was being read.")
 
     def open(self, file: DataFile, whole_bytes: int) -> pa.NativeFile:
-        with _failures(file.url):
+        with _as_storage_error(file.url):
             return pa.OSFile(file.url)
 
     def create(self, url: str, data: bytes) -> None:
@@ -139,13 +139,13 @@ class LocalStore:
         self._write(url, data, os.replace)
 
     def move(self, url: str, target: str) -> None:
-        with _failures(url):
+        with _as_storage_error(url):
             _make_folder(os.path.dirname(target))
             os.replace(url, target)
-            _sync(os.path.dirname(target))
+            _fsync_folder(os.path.dirname(target))
 
     def delete(self, url: str) -> None:
-        with _failures(url), suppress(FileNotFoundError):
+        with _as_storage_error(url), suppress(FileNotFoundError):
             os.unlink(url)
 
     def tidy(self, folder: str) -> None:
@@ -155,15 +155,15 @@ class LocalStore:
 
     def _write(self, url: str, data: bytes, publish: Callable[[str, str], None]) -> None:
         folder = os.path.dirname(url)
-        draft = f"{folder}/.{uuid.uuid4().hex}.tmp"
-        with _failures(url):
+        temp = f"{folder}/.{uuid.uuid4().hex}.tmp"
+        with _as_storage_error(url):
             _make_folder(folder)
             try:
-                with open(draft, "xb") as file:
+                with open(temp, "xb") as file:
                     file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
-                publish(draft, url)
+                publish(temp, url)
             finally:
-                self.delete(draft)
-            _sync(folder)
+                self.delete(temp)
+            _fsync_folder(folder)

@@ -68,7 +68,7 @@ def settings(options: Options, bucket_url: str) -> dict[str, Any]:
     return merged
 
 
-def located(options: Options, bucket_url: str) -> dict[str, Any]:
+def with_bucket_region(options: Options, bucket_url: str) -> dict[str, Any]:
     """The options with an S3 bucket's own region, for which the store is asked once."""
     scheme, _, bucket = bucket_url.partition("://")
     given = _given(options, scheme)
@@ -118,7 +118,7 @@ def azure_bucket(bucket_url: str, options: Options) -> str:
     return f"abfss://{container}@{account}.dfs.{_azure_domain(known.get('endpoint', '')) or 'core.windows.net'}"
 
 
-def frozen(options: Options) -> dict[str, Any]:
+def with_static_credentials(options: Options) -> dict[str, Any]:
     """The options with a provider's present credentials in its place, for a process that can't call it."""
     options = dict(options)
     if provider := options.pop("credential_provider", None):
@@ -131,7 +131,7 @@ def frozen(options: Options) -> dict[str, Any]:
     return options
 
 
-def inherited(options: Options, bucket_url: str) -> dict[str, Any]:
+def environment_options(options: Options, bucket_url: str) -> dict[str, Any]:
     """The keys and the address that this process's environment adds, for a process that has another."""
     scheme = bucket_url.partition("://")[0]
     names = (_INHERITED & _environment(scheme).keys()) - _given(options, scheme).keys()

@@ -14,13 +14,15 @@ def bucket_region(url: str, client_options: Mapping[str, Any]) -> str | None:
     """None if the store doesn't say. If it can't be reached, the next request says why."""
     names = ("proxy_url", "root_certificate", "allow_invalid_certificates")
     try:
-        return _ask(url, *map(client_options.get, names))
+        return _request_region(url, *map(client_options.get, names))
     except (OSError, HTTPException, ValueError):
         return None
 
 
 @lru_cache(256)
-def _ask(url: str, proxy: str | None, certificate: str | bytes | None, trusts_all: bool | None) -> str | None:
+def _request_region(
+    url: str, proxy: str | None, certificate: str | bytes | None, trusts_all: bool | None
+) -> str | None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if trusts_all:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

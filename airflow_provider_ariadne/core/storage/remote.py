@@ -16,25 +16,25 @@ from obstore.store import AzureStore, GCSStore, S3Store
 from airflow_provider_ariadne.core.errors import AriadneError, FilesChangedError, StorageError
 from airflow_provider_ariadne.core.forks import require_usable
 from airflow_provider_ariadne.core.storage.base import ATTEMPTS, IMMUTABLE, DataFile, RangeReader, Stat, back_off
-from airflow_provider_ariadne.core.storage.options import is_express, located, obstore_arguments
+from airflow_provider_ariadne.core.storage.options import is_express, obstore_arguments, with_bucket_region
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import split_bucket
 
-# A little under a page, so that each stretch of a listing is one request.
-KEYS_PER_STRETCH = 900
+# A little under a page, so that each listing of a listing is one request.
+KEYS_PER_LIST_RANGE = 900
 # Fetching this much that nobody wants is cheaper than another request.
 _GAP_BYTES = 64 * 1024
 # S3 refuses to copy over 5 GB in one request, and far less can outlast a request's time limit.
-MOST_BYTES_COPIED = 512 * 2**20
+MAX_SERVER_COPY_BYTES = 512 * 2**20
 PART_BYTES = 16 * 2**20
-_MOST_PARTS = 10_000
+_MAX_PARTS = 10_000
 _NEVER_ENCODED = re.compile(r"[A-Za-z0-9/_.=-]+")
 # obstore's name for any 409, which a store also sends when two writes of one key overlap.
 _CONFLICT = exceptions.AlreadyExistsError
 
 
 @contextmanager
-def _failures(url: str) -> Iterator[None]:
+def _as_storage_error(url: str) -> Iterator[None]:
     try:
         yield
     except exceptions.PreconditionError:
@@ -51,9 +51,9 @@ def without_secrets(message: str) -> str:
     return " ".join(word.partition("?")[0] for word in message.split())
 
 
-def _repeated(url: str, request: Callable[[], object], *retried: type[Exception]) -> None:
+def _with_retries(url: str, request: Callable[[], object], *retried: type[Exception]) -> None:
     """For failures after which obstore doesn't try again."""
-    with _failures(url):
+    with _as_storage_error(url):
         for attempt in range(ATTEMPTS - 1):
             with suppress(*retried):
                 request()
@@ -62,7 +62,7 @@ def _repeated(url: str, request: Callable[[], object], *retried: type[Exception]
         request()
 
 
-def _describe(meta: Mapping[str, Any]) -> Stat:
+def _to_stat(meta: Mapping[str, Any]) -> Stat:
     return Stat(meta["size"], meta["e_tag"].strip('"'), meta["last_modified"].timestamp())
 
 
@@ -79,7 +79,7 @@ class RemoteStore:
         require_usable("obstore", f"access {self._bucket}")
         with self._connecting:
             if self._connected is None:
-                arguments = obstore_arguments(located(self._options, self._bucket), self._bucket)
+                arguments = obstore_arguments(with_bucket_region(self._options, self._bucket), self._bucket)
                 # Not `from_url`, which loses the option that overrides AWS_ENDPOINT_URL_S3.
                 kind: Any = {"s3": S3Store, "gs": GCSStore}.get(self._bucket.partition(":")[0], AzureStore)
                 self._connected = kind(**arguments)
@@ -90,10 +90,10 @@ class RemoteStore:
     ) -> dict[str, Stat]:
         prefix = split_bucket(folder)[1]
 
-        def list_stretch(bounds: tuple[str | None, str | None]) -> dict[str, Any]:
+        def list_range(bounds: tuple[str | None, str | None]) -> dict[str, Any]:
             after, until = bounds
             found: dict[str, Any] = {}
-            with _failures(folder):
+            with _as_storage_error(folder):
                 for page in self._client.list(prefix, offset=after):
                     found |= {f"{self._bucket}/{meta['path']}": meta for meta in page}
                     # S3 and GCS list in order, but obstore doesn't promise it of their clones.
@@ -102,8 +102,8 @@ class RemoteStore:
             return found
 
         splits = self._splits(folder, expected)
-        stretches = requests_in_parallel(list_stretch, zip([None, *splits], [*splits, None], strict=True), folder)
-        listed = {url: meta for stretch in stretches for url, meta in stretch.items()}
+        ranges = requests_in_parallel(list_range, zip([None, *splits], [*splits, None], strict=True), folder)
+        listed = {url: meta for listing in ranges for url, meta in listing.items()}
 
         def is_skipped(url: str) -> bool:
             parts = url[len(folder) + 1 :].split("/")
@@ -118,14 +118,14 @@ class RemoteStore:
 
         in_order = sorted(listed)
         markers = {url for url, meta in listed.items() if not meta["size"] and is_marker(url)}
-        return {url: _describe(meta) for url, meta in listed.items() if url not in markers and not is_skipped(url)}
+        return {url: _to_stat(meta) for url, meta in listed.items() if url not in markers and not is_skipped(url)}
 
     def _splits(self, folder: str, expected: Sequence[str]) -> Sequence[str]:
         # Azure may skip to an offset only by listing up to it, and S3 Express lists in no order.
         if not self._bucket.startswith(("s3://", "gs://")) or is_express(self._bucket):
             return []
         inside = sorted(url for url in expected if url.startswith(folder + "/"))
-        keys = (split_bucket(url)[1] for url in inside[KEYS_PER_STRETCH::KEYS_PER_STRETCH])
+        keys = (split_bucket(url)[1] for url in inside[KEYS_PER_LIST_RANGE::KEYS_PER_LIST_RANGE])
         return [key for key in keys if _NEVER_ENCODED.fullmatch(key)]
 
     def folders(self, folder: str) -> set[str]:
@@ -133,23 +133,23 @@ class RemoteStore:
 
     def children(self, folder: str) -> tuple[dict[str, Stat], set[str]]:
         """The files directly inside, and the names of the folders."""
-        with _failures(folder):
+        with _as_storage_error(folder):
             listed = self._client.list_with_delimiter(split_bucket(folder)[1])
-        files = {f"{self._bucket}/{meta['path']}": _describe(meta) for meta in listed["objects"]}
+        files = {f"{self._bucket}/{meta['path']}": _to_stat(meta) for meta in listed["objects"]}
         files.pop(folder, None)
         return files, {prefix.rpartition("/")[2] for prefix in listed["common_prefixes"]}
 
     def stat(self, url: str) -> Stat | None:
         key = split_bucket(url)[1]
-        with suppress(FileNotFoundError), _failures(url):
-            return _describe(self._client.head(key)) if key else None
+        with suppress(FileNotFoundError), _as_storage_error(url):
+            return _to_stat(self._client.head(key)) if key else None
         return None
 
     def read(self, url: str, start: int = 0, length: int | None = None, token: str | None = None) -> bytes:
         options: Any = {"if_match": f'"{token}"'} if token and not token.startswith(IMMUTABLE) else {}
         if start or length is not None:
             options["range"] = {"offset": start} if length is None else (start, start + length)
-        with _failures(url):
+        with _as_storage_error(url):
             return bytes(self._client.get(split_bucket(url)[1], options=options).bytes())
 
     def read_ranges(self, file: DataFile, starts: Sequence[int], buffers: Sequence[memoryview]) -> None:
@@ -175,26 +175,26 @@ class RemoteStore:
         return pa.PythonFile(RangeReader(partial(self.read, file.url, token=file.token), file.size), mode="r")
 
     def create(self, url: str, data: bytes) -> None:
-        with _failures(url):
+        with _as_storage_error(url):
             try:
                 self._client.put(split_bucket(url)[1], data, mode="create")
             except exceptions.AlreadyExistsError:
                 raise FileExistsError("another request is writing it") from None
 
     def put(self, url: str, data: bytes) -> None:
-        _repeated(url, lambda: self._client.put(split_bucket(url)[1], data), _CONFLICT)
+        _with_retries(url, lambda: self._client.put(split_bucket(url)[1], data), _CONFLICT)
 
     def move(self, url: str, target: str) -> None:
         if (found := self.stat(url)) is None:
             raise FileNotFoundError(url)
         file = DataFile(url, found.size, found.token)
-        _repeated(url, lambda: self._copy(file, split_bucket(target)[1]), _CONFLICT)
+        _with_retries(url, lambda: self._copy(file, split_bucket(target)[1]), _CONFLICT)
         self.delete(url)
 
     def _copy(self, file: DataFile, key: str) -> None:
-        if file.size <= MOST_BYTES_COPIED:
+        if file.size <= MAX_SERVER_COPY_BYTES:
             return self._client.copy(split_bucket(file.url)[1], key)
-        part = max(PART_BYTES, file.size // _MOST_PARTS + 1)
+        part = max(PART_BYTES, file.size // _MAX_PARTS + 1)
         # No `with`, which would publish the first parts after a failure.
         writer = obstore.open_writer(self._client, key, buffer_size=part, max_concurrency=2)
         for start in range(0, file.size, part):
@@ -204,7 +204,7 @@ class RemoteStore:
     def delete(self, url: str) -> None:
         # A server may also drop the connection after refusing a create, and a delete then meets it.
         with suppress(FileNotFoundError):
-            _repeated(url, lambda: self._client.delete(split_bucket(url)[1]), _CONFLICT, exceptions.GenericError)
+            _with_retries(url, lambda: self._client.delete(split_bucket(url)[1]), _CONFLICT, exceptions.GenericError)
 
     def tidy(self, folder: str) -> None:
         """An object store has no empty folders."""

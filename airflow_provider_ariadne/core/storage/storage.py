@@ -10,13 +10,13 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.errors import StorageError
 from airflow_provider_ariadne.core.storage.base import ATTEMPTS, WHOLE_BYTES, DataFile, Stat, Store, back_off
 from airflow_provider_ariadne.core.storage.local import LocalStore
-from airflow_provider_ariadne.core.storage.options import frozen, inherited
+from airflow_provider_ariadne.core.storage.options import environment_options, with_static_credentials
 from airflow_provider_ariadne.core.storage.role import Role
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_hdfs, is_local, split_bucket
 
 # Past this, one listing of everything takes fewer requests than one for each folder.
-_MOST_FOLDERS_WALKED = 32
+_MAX_FOLDERS_WALKED = 32
 
 
 class Storage:
@@ -31,9 +31,9 @@ class Storage:
 
     def __reduce__(self) -> tuple[Any, ...]:
         renews_itself = isinstance(self.options.get("credential_provider"), Role)
-        own = {bucket: inherited(self.options, bucket) for bucket in [*self._buckets] if not is_hdfs(bucket)}
+        own = {bucket: environment_options(self.options, bucket) for bucket in [*self._buckets] if not is_hdfs(bucket)}
         state = {"_inherited": own | self._inherited}
-        return Storage, (self.options if renews_itself else frozen(self.options),), state
+        return Storage, (self.options if renews_itself else with_static_credentials(self.options),), state
 
     def store(self, url: str) -> Store:
         if is_local(url):
@@ -74,7 +74,7 @@ class Storage:
             return self.list(folder, skip)
         files, names = children(folder)
         kept = [f"{folder}/{name}" for name in names if not (skip(folder, name) or skip_folder(folder, name))]
-        if len(kept) > _MOST_FOLDERS_WALKED and 2 * len(kept) > len(names):
+        if len(kept) > _MAX_FOLDERS_WALKED and 2 * len(kept) > len(names):
             return self.list(folder, skip)
         files = {url: stat for url, stat in files.items() if not skip(*url.rsplit("/", 1))}
         for found in requests_in_parallel(

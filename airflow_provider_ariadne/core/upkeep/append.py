@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.engines.arrow.writer import Arrangement, parquet_files
+from airflow_provider_ariadne.core.engines.arrow.writer import WriteSpec, parquet_files
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.engines.workers import Workers
 from airflow_provider_ariadne.core.errors import (
@@ -28,7 +28,7 @@ from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
 from airflow_provider_ariadne.core.lake.dataset import dataset_of
 from airflow_provider_ariadne.core.lake.listing import list_files
 from airflow_provider_ariadne.core.lake.partitions import partition_of
-from airflow_provider_ariadne.core.log.commit import Change, commit, redone_on_conflict, repair_head
+from airflow_provider_ariadne.core.log.commit import Change, commit, repair_head, retry_on_conflict
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.intents import FILE_PREFIX, new_intent
@@ -39,9 +39,9 @@ from airflow_provider_ariadne.core.schema.model import Path, Schema, find_path, 
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 from airflow_provider_ariadne.core.upkeep.build import Builder
 from airflow_provider_ariadne.core.upkeep.compact import merge_small_runs
-from airflow_provider_ariadne.core.upkeep.evolution import redefined
+from airflow_provider_ariadne.core.upkeep.evolution import definition_change
 from airflow_provider_ariadne.core.upkeep.tracking import require_folders
-from airflow_provider_ariadne.core.upkeep.update import new_batch, with_files
+from airflow_provider_ariadne.core.upkeep.update import inspect_and_commit_schema, new_batch
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -81,7 +81,7 @@ def append(
             )
         listing = list_files(snapshot)
         definition = dataset_of(snapshot, listing).definition
-        schema = _fitted(stored.name, given, definition)
+        schema = _schema_to_write(stored.name, given, definition)
         example = max(filter(sources[0].holds, listing.files), default="")
         partitioning = [
             schema.resolve(name)[0][0]
@@ -89,14 +89,14 @@ def append(
             if name in map(str.lower, schema.names)
         ]
         order = _sort_order(definition, schema, cluster_by)
-        origin, _ = commit(stored, "append_intent", lambda at: _intent(at, schema))
-        files = _write(origin, spark, data, Arrangement(schema, partitioning, order, rows_per_file))
-        return _finish(origin, builder, files, append_id)
+        origin, _ = commit(stored, "append_intent", lambda at: _intent_change(at, schema))
+        files = _write(origin, spark, data, WriteSpec(schema, partitioning, order, rows_per_file))
+        return _index_and_commit(origin, builder, files, append_id)
 
-    return redone_on_conflict(lambda: stored.reading(attempt))
+    return retry_on_conflict(lambda: stored.reading(attempt))
 
 
-def _fitted(name: str, given: Schema, definition: Definition) -> Schema:
+def _schema_to_write(name: str, given: Schema, definition: Definition) -> Schema:
     """The schema to write. A column in which no file has a value takes the data's type."""
     observed = () if definition.pinned else definition.observed.fields
     unknown = [each.name for each in observed if kind(each.type) == "void"]
@@ -122,13 +122,15 @@ def _sort_order(definition: Definition, schema: Schema, cluster_by: str | Sequen
     return [schema.resolve(name)[0] for name in ([cluster_by] if isinstance(cluster_by, str) else cluster_by)]
 
 
-def _intent(snapshot: Snapshot, schema: Schema) -> Change:
+def _intent_change(snapshot: Snapshot, schema: Schema) -> Change:
     definition = snapshot.definition
     # Text doesn't keep its types, so the first rows pin them.
     pinned = None if format_named(definition.format).is_typed or len(snapshot.files) else schema
     is_first = not definition.schema.fields
     change = (
-        redefined(snapshot, replace(definition, schema=schema, pinned=pinned)) if is_first else Change(snapshot.state)
+        definition_change(snapshot, replace(definition, schema=schema, pinned=pinned))
+        if is_first
+        else Change(snapshot.state)
     )
     intent = new_intent(snapshot.version + 1)
     return replace(
@@ -136,17 +138,15 @@ def _intent(snapshot: Snapshot, schema: Schema) -> Change:
     )
 
 
-def _write(
-    origin: Snapshot, spark: SparkProvider, data: "DataFrame | pa.Table", arrangement: Arrangement
-) -> dict[str, Stat]:
+def _write(origin: Snapshot, spark: SparkProvider, data: "DataFrame | pa.Table", spec: WriteSpec) -> dict[str, Stat]:
     storage, definition = origin.stored.storage, origin.definition
     root = definition.sources[0].root
-    if isinstance(data, pa.Table) and format_named(definition.format).is_read_by_arrow and arrangement.suits_arrow:
-        contents = parquet_files(data, arrangement)
+    if isinstance(data, pa.Table) and format_named(definition.format).is_read_by_arrow and spec.is_writable_by_arrow:
+        contents = parquet_files(data, spec)
     else:
         from airflow_provider_ariadne.core.engines.spark.writer import staged_files
 
-        contents = staged_files(spark, origin, data, arrangement)
+        contents = staged_files(spark, origin, data, spec)
     written = {}
     for number, (folder, suffix, content) in enumerate(contents):
         url = f"{root}/{folder}{FILE_PREFIX}{origin.commit.intent}-{number:05d}{suffix}"
@@ -157,12 +157,14 @@ def _write(
     return written
 
 
-def _finish(announced: Snapshot, builder: Builder, written: dict[str, Stat], append_id: str | None) -> AppendReport:
+def _index_and_commit(
+    announced: Snapshot, builder: Builder, written: dict[str, Stat], append_id: str | None
+) -> AppendReport:
     stored, intent = announced.stored, announced.commit.intent
     wait_out_clock_tick(written.values())
     files = [DataFile(url, stat.size, stat.token) for url, stat in written.items()]
     builder.expect(announced, files)
-    origin, rows = with_files(announced, [FileRow(-1, file) for file in files], (), builder)
+    origin, rows = inspect_and_commit_schema(announced, [FileRow(-1, file) for file in files], (), builder)
     batch = new_batch(origin, origin, builder, rows)
     if batch.errors:
         raise UnreadableFileError(
@@ -174,7 +176,7 @@ def _finish(announced: Snapshot, builder: Builder, written: dict[str, Stat], app
         if intent not in state.intents or len(batch.rows) < len(files):
             raise CommitConflictError(f"A vacuum of index {stored.name!r} gave up this append.")
         if append_id in membership.finished_appends:
-            return Change(state.abandoning([intent]))
+            return Change(state.with_abandoned([intent]))
         change = batch.change(snapshot) or Change(state)
         intents = {each: started for each, started in state.intents.items() if each != intent}
         finished = (

@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.log.source import SourcePath
 
-_MOST_FILE_IDS = 2**31 - 1
+_MAX_FILE_IDS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class IndexedBatch:
         if not (rows or removed):
             return None
         ids_taken = self.ids_taken if rows else 0
-        if state.next_file_id + ids_taken > _MOST_FILE_IDS:
+        if state.next_file_id + ids_taken > _MAX_FILE_IDS:
             raise LimitExceededError(f"Index {snapshot.stored.name!r} has used up its file ids. Create it anew.")
         good = [row.file.url for row in rows if row.error is None]
         replaced = [

@@ -78,16 +78,16 @@ class Builder:
             yield batch
 
     def inspect(self, snapshot: Snapshot, files: Sequence[DataFile]) -> Inspected:
-        crew = self.workers.crew(snapshot, sum(_inspection_seconds(snapshot, files)))
+        pool = self.workers.pool(snapshot, sum(_inspection_seconds(snapshot, files)))
 
         def on_executors(
             inspect: Callable[[InspectionTask], Finding], tasks: Sequence[InspectionTask]
         ) -> Iterator[Finding]:
             weights = _inspection_seconds(snapshot, [task.file for task in tasks])
-            return crew.each(inspect, tasks, weights, files[0].url)
+            return pool.map_items(inspect, tasks, weights, files[0].url)
 
         return inspect_files(
-            snapshot.stored.storage, snapshot.definition, files, on_executors if crew.is_remote else None
+            snapshot.stored.storage, snapshot.definition, files, on_executors if pool.is_remote else None
         )
 
     def build(
@@ -123,19 +123,19 @@ class Builder:
         rows, files = to_index(snapshot, rows)
         addressed = {file.url for file in files if columns and is_addressed(definition, file.size)}
         weights = _read_seconds([row.file for row in rows])
-        crew = self.workers.crew(snapshot, sum(weights), is_asked_for=bool(columns and files))
+        pool = self.workers.pool(snapshot, sum(weights), force_remote=bool(columns and files))
         for_spark = {
             file: each for file, each in files.items() if columns and self._needs_spark(snapshot, zone, columns, each)
         }
         if columns and files:
-            self.engines_used.add("spark" if crew.is_remote else "arrow")
+            self.engines_used.add("spark" if pool.is_remote else "arrow")
         tasks = [
             ExtractionTask(some, {row.file: files[row.file] for row in some if row.file in files})
-            for some in crew.shares(rows, weights)
+            for some in pool.split(rows, weights)
         ]
-        threads = crew.threads(rows[0].file.url if rows else "/")
+        threads = pool.threads(rows[0].file.url if rows else "/")
         extractor = Extractor(stored.folder, definition, zone, columns, addressed, threads, len(tasks) == 1)
-        on_file = None if crew.is_remote else partial(self._advance, stored.name, 1)
+        on_file = None if pool.is_remote else partial(self._advance, stored.name, 1)
         results: list[T] = []
         self._advance(stored.name, 0)
         with ExitStack() as stack:
@@ -145,22 +145,22 @@ class Builder:
                     from airflow_provider_ariadne.core.engines.spark.build import Staging, staged_keys
 
                     self.engines_used.add("spark")
-                    staging = Staging(columns, bool(addressed), crew.is_remote, keeps_files_whole and crew.tasks > 1)
+                    staging = Staging(columns, bool(addressed), pool.is_remote, keeps_files_whole and pool.tasks > 1)
                     staged = stack.enter_context(staged_keys(session, snapshot, [*for_spark.values()], staging))
                     extractor.failures.update(staged.failures)
                     extractor.staged_ids.update({row.file.url: row.id for row in rows if row.file in for_spark})
-                    parts = replace(crew, tasks=len(tasks)).shares(staged.parts, _read_seconds(staged.parts))
+                    parts = replace(pool, tasks=len(tasks)).split(staged.parts, _read_seconds(staged.parts))
                     tasks = [replace(task, staged=[*task.staged, *own]) for task, own in zip(tasks, parts, strict=True)]
                 running, tasks, causes = [task for task in tasks if task.rows or task.staged], [], {}
                 for task, result in zip(
-                    running, crew.map(partial(_run, extractor, then, on_file), running), strict=True
+                    running, pool.map(partial(_run, extractor, then, on_file), running), strict=True
                 ):
                     if isinstance(result, _ArrowFailure):
                         tasks.append(_marked_for_spark(task, result.causes))
                         causes |= result.causes
                     else:
                         results.append(result)
-                        self._advance(stored.name, len(task.rows) if crew.is_remote else 0)
+                        self._advance(stored.name, len(task.rows) if pool.is_remote else 0)
                 if causes and (obstacle := self._why_no_fallback()):
                     extractor.failures.update(
                         {file: BadFileError(f"{cause}. {obstacle}") for file, cause in causes.items()}

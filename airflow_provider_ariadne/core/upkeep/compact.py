@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.workers import Workers
 from airflow_provider_ariadne.core.errors import CommitConflictError, CorruptIndexError
-from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, redone_on_conflict
+from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, retry_on_conflict
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import CompactReport
 from airflow_provider_ariadne.core.segments.merging import KeyRange, LiveIds
@@ -23,72 +23,72 @@ from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.upkeep.erasure import fold_layers
 from airflow_provider_ariadne.core.upkeep.extraction import key_type
 
-MOST_RUNS = 4
+MAX_RUNS = 4
 # A run is left alone while it is this many times larger than all the smaller ones together.
-_GROWTH = 8
+_SIZE_RATIO = 8
 # A task holds some entries of each run that it merges.
-MOST_MERGED_AT_ONCE = 64
+MAX_MERGE_INPUTS = 64
 # What one core does, as the `cluster` benchmarks measure it.
-ENTRIES_A_SECOND = 10e6
+ENTRIES_PER_SECOND = 10e6
 
 
 def compact(stored: StoredIndex, workers: Workers) -> CompactReport:
     before = stored.snapshot()
     # Only what was there at the start, or a steady stream of updates would keep this going.
-    lanes = list(_lanes(before))
+    groups = list(_run_groups(before))
 
-    def compact_lane(snapshot: Snapshot, lane: tuple[int, int]) -> Snapshot:
-        runs = _lanes(snapshot).get(lane, [])
+    def compact_group(snapshot: Snapshot, group: tuple[int, int]) -> Snapshot:
+        runs = _run_groups(snapshot).get(group, [])
         return (
-            _merge(snapshot, workers, runs)
+            _merge_and_commit(snapshot, workers, runs)
             if len(runs) > 1 or any(run.clean_at < snapshot.retired_ids for run in runs)
             else snapshot
         )
 
     after = fold_layers(stored)
-    for lane in lanes:
-        after = redone_on_conflict(lambda: stored.reading(lambda snapshot: compact_lane(snapshot, lane)))  # noqa: B023
+    for group in groups:
+        after = retry_on_conflict(lambda: stored.reading(lambda snapshot: compact_group(snapshot, group)))  # noqa: B023
     return CompactReport(before.segment_count, after.segment_count, after.version)
 
 
 def merge_small_runs(snapshot: Snapshot, workers: Workers) -> Snapshot:
     """Keeps a probe's cost bounded, while each entry is rewritten only a few times."""
 
-    def merge_lane(at: Snapshot, lane: tuple[int, int]) -> Snapshot:
-        runs = sorted(_lanes(at).get(lane, []), key=lambda run: -run.entries)
-        if len(runs) <= MOST_RUNS:
+    def merge_group(at: Snapshot, group: tuple[int, int]) -> Snapshot:
+        runs = sorted(_run_groups(at).get(group, []), key=lambda run: -run.entries)
+        if len(runs) <= MAX_RUNS:
             return at
         sizes = [run.entries for run in runs]
         kept = next(
-            (place for place in range(MOST_RUNS - 1) if sizes[place] <= _GROWTH * sum(sizes[place + 1 :])),
-            MOST_RUNS - 1,
+            (place for place in range(MAX_RUNS - 1) if sizes[place] <= _SIZE_RATIO * sum(sizes[place + 1 :])),
+            MAX_RUNS - 1,
         )
-        return _merge(at, workers, runs[kept:])
+        return _merge_and_commit(at, workers, runs[kept:])
 
-    for lane, runs in _lanes(snapshot).items():
-        if len(runs) > MOST_RUNS:
+    for group, runs in _run_groups(snapshot).items():
+        if len(runs) > MAX_RUNS:
             # Another writer has merged them first.
             with suppress(CommitConflictError):
-                snapshot = snapshot.stored.reading(lambda at: merge_lane(at, lane))  # noqa: B023
+                snapshot = snapshot.stored.reading(lambda at: merge_group(at, group))  # noqa: B023
     return snapshot
 
 
-def _lanes(snapshot: Snapshot) -> dict[tuple[int, int], list[Run]]:
+def _run_groups(snapshot: Snapshot) -> dict[tuple[int, int], list[Run]]:
     """The runs that can merge with each other."""
-    lanes: dict[tuple[int, int], list[Run]] = {}
+    groups: dict[tuple[int, int], list[Run]] = {}
     for run in snapshot.state.runs:
-        lanes.setdefault((run.column_id, run.shift), []).append(run)
-    return lanes
+        groups.setdefault((run.column_id, run.shift), []).append(run)
+    return groups
 
 
 def merge_pieces(snapshot: Snapshot, workers: Workers, pieces: list[Run], shift: int) -> list[Run]:
     """One run from those that a build's tasks wrote, which are deleted."""
     folder = snapshot.stored.folder
     while True:
-        count = math.ceil(len(pieces) / MOST_MERGED_AT_ONCE)
+        count = math.ceil(len(pieces) / MAX_MERGE_INPUTS)
         groups = [KeyRange(pieces[start::count], shift) for start in range(count)]
         try:
-            merged = _merged(snapshot, workers, groups, None)
+            merged = _write_merged(snapshot, workers, groups, None)
         except CorruptIndexError:
             snapshot.require_no_vacuum()
             raise
@@ -99,16 +99,16 @@ def merge_pieces(snapshot: Snapshot, workers: Workers, pieces: list[Run], shift:
         pieces = merged
 
 
-def _merged(snapshot: Snapshot, workers: Workers, groups: Sequence[KeyRange], live: LiveIds | None) -> list[Run]:
+def _write_merged(snapshot: Snapshot, workers: Workers, groups: Sequence[KeyRange], live: LiveIds | None) -> list[Run]:
     """A run for each group of one column's runs, unless it has no live entry. Each range of keys is a task."""
     stored, first = snapshot.stored, groups[0]
     column = next(each for each in snapshot.definition.columns if each.owns(first.runs[0]))
-    seconds = sum(run.entries for group in groups for run in group.runs) / ENTRIES_A_SECOND
+    seconds = sum(run.entries for group in groups for run in group.runs) / ENTRIES_PER_SECOND
     workers.expect(snapshot, seconds)
-    crew = workers.crew(snapshot, seconds)
-    cuts = [group.cut(stored.segments, math.ceil(crew.tasks / len(groups))) for group in groups]
+    pool = workers.pool(snapshot, seconds)
+    cuts = [group.cut(stored.segments, math.ceil(pool.tasks / len(groups))) for group in groups]
     write = partial(_write_range, stored.folder, key_type(snapshot.definition, column), live, len(groups) > 1)
-    written = iter(crew.map(write, [*chain.from_iterable(cuts)]))
+    written = iter(pool.map(write, [*chain.from_iterable(cuts)]))
     segments = (tuple(chain.from_iterable(islice(written, len(ranges)))) for ranges in cuts)
     return [Run(column.id, each, shift=first.shift) for each in segments if each]
 
@@ -119,9 +119,9 @@ def _write_range(
     return write_segments(folder, keys.entries(SegmentReader(folder), live), type_, is_piece)
 
 
-def _merge(origin: Snapshot, workers: Workers, runs: list[Run]) -> Snapshot:
+def _merge_and_commit(origin: Snapshot, workers: Workers, runs: list[Run]) -> Snapshot:
     stored = origin.stored
-    merged = _merged(origin, workers, [KeyRange(runs, runs[0].shift)], LiveIds.of(origin.files.ids))
+    merged = _write_merged(origin, workers, [KeyRange(runs, runs[0].shift)], LiveIds.of(origin.files.ids))
     staged = Staged(origin, [replace(run, clean_at=origin.retired_ids) for run in merged])
 
     def describe(snapshot: Snapshot) -> Change:

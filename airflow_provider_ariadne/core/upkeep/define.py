@@ -25,7 +25,7 @@ from airflow_provider_ariadne.core.lake.drift import follow_files
 from airflow_provider_ariadne.core.lake.folder import is_hidden
 from airflow_provider_ariadne.core.lake.inspection import inspect_files
 from airflow_provider_ariadne.core.lake.listing import list_files, open_source, warn_of_missing
-from airflow_provider_ariadne.core.log.commit import Change, commit, try_commit, until_won
+from airflow_provider_ariadne.core.log.commit import Change, commit, retry_until_committed, try_commit
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileTable
 from airflow_provider_ariadne.core.log.log import HEAD
@@ -38,11 +38,11 @@ from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import PathLike, canonical, is_local, is_within
 from airflow_provider_ariadne.core.tables.logs import named_table, table_format_at
 from airflow_provider_ariadne.core.upkeep.evolution import (
-    analysed,
+    definition_change,
     is_same_spec,
-    redefined,
     with_columns,
     with_pinned,
+    with_spark_analysis,
     with_table_schema,
 )
 
@@ -58,7 +58,7 @@ _SAMPLE_FILES, _SAMPLE_TEXT_BYTES = 32, 64 * 2**20
 
 
 @dataclass(frozen=True)
-class Declaration:
+class CreateArguments:
     """The arguments of `create`. What is None or empty means the stored value, unless `sync` is set."""
 
     format: str | None = None
@@ -80,8 +80,8 @@ def column_spec(given: ColumnSpec | str) -> ColumnSpec:
     return spec
 
 
-def create(stored: StoredIndex, request: Declaration, spark: SparkProvider) -> None:
-    format_, sources = _format_in(request), _parsed_sources(stored, request, _stored_definition(stored))
+def create(stored: StoredIndex, request: CreateArguments, spark: SparkProvider) -> None:
+    format_, sources = _requested_format(request), _parsed_sources(stored, request, _stored_definition(stored))
 
     def describe(snapshot: Snapshot) -> Change | None:
         if format_ not in (None, snapshot.definition.format):
@@ -90,7 +90,7 @@ def create(stored: StoredIndex, request: Declaration, spark: SparkProvider) -> N
                 "Use another name, or remove it first."
             )
         return _change_to(
-            snapshot, _declared(snapshot, request, sources), request.columns, spark, may_start_spark=False
+            snapshot, _merged_definition(snapshot, request, sources), request.columns, spark, may_start_spark=False
         )
 
     def attempt() -> bool | None:
@@ -100,28 +100,28 @@ def create(stored: StoredIndex, request: Declaration, spark: SparkProvider) -> N
             return True
         parent = newest.commit if newest else Commit(0, "", "", "")
         left = newest.state if newest and newest.state else State()
-        blank = Definition(format_ or _format_of(stored.storage, sources))
+        blank = Definition(format_ or _detect_format(stored.storage, sources))
         state = replace(left, uid=uuid.uuid4().hex, created_at=parent.version + 1, definition=blank)
         change = describe(stored.snapshot_of(Manifest(parent, state))) or Change(state)
         if not is_local(stored.folder.url):
             stored.folder.require_atomic_create()
         return True if try_commit(stored, parent, "create", change) else None
 
-    until_won(stored, attempt)
+    retry_until_committed(stored, attempt)
     snapshot = stored.snapshot()
     unseen = [each for each in sources if each.url not in snapshot.state.sources_seen]
     warn_of_missing(stored.name, (each.url for each in unseen if not open_source(snapshot, each).exists()))
 
 
-def drafted(stored: StoredIndex, request: Declaration) -> Snapshot:
+def draft_snapshot(stored: StoredIndex, request: CreateArguments) -> Snapshot:
     """The index that `create` would start from, with nothing stored."""
-    format_, sources = _format_in(request), _parsed_sources(stored, request, None)
-    blank = Definition(format_ or _format_of(stored.storage, sources))
+    format_, sources = _requested_format(request), _parsed_sources(stored, request, None)
+    blank = Definition(format_ or _detect_format(stored.storage, sources))
     snapshot = stored.snapshot_of(Manifest(Commit(0, "", "", ""), State(definition=blank)))
-    return replace(snapshot, definition=_declared(snapshot, request, sources))
+    return replace(snapshot, definition=_merged_definition(snapshot, request, sources))
 
 
-def _format_in(request: Declaration) -> str | None:
+def _requested_format(request: CreateArguments) -> str | None:
     format_ = request.format and request.format.lower()
     if format_ not in (None, *FORMATS):
         raise InvalidArgumentError(f"Unknown format {request.format!r}. Use one of: {', '.join(FORMATS)}.")
@@ -133,14 +133,16 @@ def _stored_definition(stored: StoredIndex) -> Definition | None:
     return newest.state.definition if newest and newest.state else None
 
 
-def _parsed_sources(stored: StoredIndex, request: Declaration, stored_as: Definition | None) -> tuple[SourcePath, ...]:
-    options = dict(stored_as.options) if stored_as and request.read_options is None else request.read_options or {}
+def _parsed_sources(
+    stored: StoredIndex, request: CreateArguments, current: Definition | None
+) -> tuple[SourcePath, ...]:
+    options = dict(current.options) if current and request.read_options is None else request.read_options or {}
     if (catalog := options.get("catalog")) and (request.format or "iceberg").lower() == "iceberg":
         return tuple(named_table(stored.storage, str(catalog), os.fspath(name)) for name in request.sources)
     return tuple(dict.fromkeys(parse_source(stored, path) for path in request.sources))
 
 
-def _format_of(storage: Storage, sources: Sequence[SourcePath]) -> str:
+def _detect_format(storage: Storage, sources: Sequence[SourcePath]) -> str:
     """For a new index that is given no format."""
     if len(sources) != 1 or sources[0].glob:
         return "parquet"
@@ -168,12 +170,12 @@ def parse_source(stored: StoredIndex, path: PathLike) -> SourcePath:
     return source
 
 
-def _declared(snapshot: Snapshot, request: Declaration, sources: tuple[SourcePath, ...]) -> Definition:
+def _merged_definition(snapshot: Snapshot, request: CreateArguments, sources: tuple[SourcePath, ...]) -> Definition:
     """All but the new columns."""
     definition, name = snapshot.definition, snapshot.stored.name
     if request.read_options is not None:
-        given = _checked_options(definition.format, request.read_options)
-        if _folded(given) != _folded(dict(definition.options)):
+        given = _validated_options(definition.format, request.read_options)
+        if _lower_case_keys(given) != _lower_case_keys(dict(definition.options)):
             definition = replace(definition, options=(*given.items(),), conventions=())
             # They say how a table is found, so the sources are checked under them.
             snapshot = replace(snapshot, definition=definition)
@@ -250,13 +252,13 @@ def _refuse_visible_catalog(stored: StoredIndex, source: SourcePath) -> None:
         logger.warning("%s Move it. %s", problem, advice)
 
 
-def _folded(options: Mapping[str, str]) -> dict[str, str]:
+def _lower_case_keys(options: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in options.items()}
 
 
-def _checked_options(format_: str, options: Mapping[str, object]) -> dict[str, str]:
+def _validated_options(format_: str, options: Mapping[str, object]) -> dict[str, str]:
     given = {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in options.items()}
-    for name in _folded(given):
+    for name in _lower_case_keys(given):
         if name in _RESERVED_OPTIONS:
             raise InvalidArgumentError(f"The read option {name!r} isn't allowed: sources and globs choose the files.")
         if name.startswith(("fs.", "spark.")):
@@ -273,14 +275,16 @@ def _change_to(
         return None
     first = _with_files_schema(snapshot, definition, is_sample=True) if not definition.observed.fields else definition
     try:
-        changed = _checked(with_columns(first, specs))
+        changed = _validated(with_columns(first, specs))
     except ColumnNotFoundError:
         # Only some files may have the column, or only those that no update has seen.
-        changed = _checked(with_columns(_with_files_schema(snapshot, definition, is_sample=False), specs))
-    return redefined(snapshot, analysed(changed, spark) if may_start_spark or spark.at_hand() else changed)
+        changed = _validated(with_columns(_with_files_schema(snapshot, definition, is_sample=False), specs))
+    return definition_change(
+        snapshot, with_spark_analysis(changed, spark) if may_start_spark or spark.at_hand() else changed
+    )
 
 
-def _checked(definition: Definition) -> Definition:
+def _validated(definition: Definition) -> Definition:
     if definition.schema.fields:
         definition.extractions  # noqa: B018
     return definition
@@ -313,7 +317,7 @@ def drop_column(stored: StoredIndex, name: str) -> None:
         if column is None:
             names = ", ".join(each.name for each in definition.columns) or "none"
             raise ColumnNotFoundError(f"Index {stored.name!r} has no index on {name!r}. Its indexed columns: {names}.")
-        return redefined(
+        return definition_change(
             snapshot, replace(definition, columns=tuple(each for each in definition.columns if each is not column))
         )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
 from airflow_provider_ariadne.core.lake.listing import compared, list_files
-from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, redone_on_conflict
+from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, retry_on_conflict
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import PurgeReport, VacuumReport
@@ -33,7 +33,7 @@ def forget_outdated(stored: StoredIndex) -> None:
         batch = IndexedBatch(origin, rows, True, Staged(origin), removed_ids=gone, ids_taken=len(rows))
         commit(stored, "purge", batch.change, batch.staged)
 
-    redone_on_conflict(lambda: stored.reading(forget))
+    retry_on_conflict(lambda: stored.reading(forget))
 
 
 def report_purge(snapshot: Snapshot, vacuumed: VacuumReport) -> PurgeReport:

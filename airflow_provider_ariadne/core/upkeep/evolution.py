@@ -85,7 +85,7 @@ def with_pinned(name: str, definition: Definition, given: Schema, allow_mismatch
     return changed
 
 
-def analysed(definition: Definition, spark: SparkProvider) -> Definition:
+def with_spark_analysis(definition: Definition, spark: SparkProvider) -> Definition:
     """With what only a session can tell: computed columns' types, and the settings on which keys depend."""
     if not definition.schema.fields:
         return definition
@@ -113,7 +113,7 @@ def _local_times(definition: Definition) -> set[str]:
     return set() if definition.time_zone else {path[0] for path in times}
 
 
-def redefined(snapshot: Snapshot, definition: Definition) -> Change:
+def definition_change(snapshot: Snapshot, definition: Definition) -> Change:
     """The change to this definition, without whatever it makes untrue."""
     old, files, gone = snapshot.definition, snapshot.files, []
     if definition.schema.fields:

@@ -53,7 +53,7 @@ class Completeness:
 
 
 @dataclass(frozen=True)
-class Work:
+class PendingWork:
     arrived: list[DataFile]
     waiting: list[DataFile]
     removed: list[FileRow]
@@ -66,7 +66,7 @@ class Work:
     backfill: list[FileRow]
 
     @classmethod
-    def find(cls, snapshot: Snapshot, listing: Listing, completeness: Completeness) -> "Work":
+    def find(cls, snapshot: Snapshot, listing: Listing, completeness: Completeness) -> "PendingWork":
         files = compared(snapshot, listing)
         table, arrived = files.table, completeness.complete(snapshot, files.fresh, listing.files)
         outdated, good = table.at(np.flatnonzero(~files.current)), files.current & ~table.is_bad
@@ -79,7 +79,7 @@ class Work:
             uninspected,
             table.at(table.positions(np.array(sorted(table.touched or ()), np.int64))),
             [row.id for row in outdated],
-            [*uninspected, *chain.from_iterable(lacking_keys(snapshot, files.current).values())],
+            [*uninspected, *chain.from_iterable(files_to_backfill(snapshot, files.current).values())],
         )
 
     @property
@@ -87,7 +87,7 @@ class Work:
         return self.arrived + [row.file for row in (*self.unreadable, *self.backfill)]
 
 
-def lacking_keys(snapshot: Snapshot, live: np.ndarray) -> dict[tuple[int, ...], list[FileRow]]:
+def files_to_backfill(snapshot: Snapshot, live: np.ndarray) -> dict[tuple[int, ...], list[FileRow]]:
     """Inspected files, by the ids of the columns that don't cover them."""
     table, found = snapshot.files, dict[tuple[int, ...], list[FileRow]]()
     coverage = {
@@ -103,13 +103,13 @@ def lacking_keys(snapshot: Snapshot, live: np.ndarray) -> dict[tuple[int, ...], 
     return found
 
 
-def unseen_commit(snapshot: Snapshot, listing: Listing) -> str | None:
+def unindexed_table_commit(snapshot: Snapshot, listing: Listing) -> str | None:
     return listing.table.version if listing.table and listing.table.version != snapshot.state.table_version else None
 
 
 def pending(snapshot: Snapshot, completeness: Completeness) -> Pending:
     listing = list_files(snapshot)
-    work, known = Work.find(snapshot, listing, completeness), snapshot.files.position_of
+    work, known = PendingWork.find(snapshot, listing, completeness), snapshot.files.position_of
     return Pending(
         added=[file.url for file in work.arrived if file.url not in known],
         changed=[file.url for file in work.arrived if file.url in known],
@@ -120,5 +120,5 @@ def pending(snapshot: Snapshot, completeness: Completeness) -> Pending:
         bytes=sum(file.size for file in work.to_read),
         tokens={file.url: file.token for file in work.arrived},
         missing_sources=[*listing.missing_sources],
-        table_commit=unseen_commit(snapshot, listing),
+        table_commit=unindexed_table_commit(snapshot, listing),
     )

@@ -8,7 +8,7 @@ import numpy as np
 from airflow_provider_ariadne.core.errors import CorruptIndexError, SourceNotFoundError
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
 from airflow_provider_ariadne.core.lake.listing import compared, list_files
-from airflow_provider_ariadne.core.log.commit import Change, try_commit, until_won
+from airflow_provider_ariadne.core.log.commit import Change, retry_until_committed, try_commit
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.log.manifest import State
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
@@ -32,7 +32,7 @@ def reset(stored: StoredIndex, completeness: Completeness) -> Change:
             raise
         return change if try_commit(stored, snapshot.commit, "rebuild", change) else None
 
-    return until_won(stored, attempt)
+    return retry_until_committed(stored, attempt)
 
 
 def _without_keys(snapshot: Snapshot, completeness: Completeness) -> Change:

@@ -14,10 +14,10 @@ from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import PathLike, canonical, is_local, is_within
-from airflow_provider_ariadne.core.upkeep.evolution import redefined
+from airflow_provider_ariadne.core.upkeep.evolution import definition_change
 
 
-def respelled(snapshot: Snapshot, path: PathLike) -> str:
+def tracked_url(snapshot: Snapshot, path: PathLike) -> str:
     """The URL under which the index knows the file, even if it is reached through a symbolic link."""
     url = canonical(path)
     if not is_local(url) or _is_tracked(snapshot, url):
@@ -34,10 +34,10 @@ def _is_tracked(snapshot: Snapshot, url: str) -> bool:
 
 
 def has_file(snapshot: Snapshot, path: PathLike) -> bool:
-    return _is_tracked(snapshot, respelled(snapshot, path))
+    return _is_tracked(snapshot, tracked_url(snapshot, path))
 
 
-def _existing(stored: StoredIndex, urls: Iterable[str]) -> dict[str, Stat]:
+def _stat_existing(stored: StoredIndex, urls: Iterable[str]) -> dict[str, Stat]:
     ordered = sorted(urls)
     stats = requests_in_parallel(stored.storage.stat, ordered, ordered[-1] if ordered else "/")
     return {url: stat for url, stat in zip(ordered, stats, strict=True) if stat}
@@ -58,12 +58,12 @@ def add_files(stored: StoredIndex, paths: Iterable[PathLike]) -> None:
             raise InvalidArgumentError(
                 f"Can't add {url}: Spark skips names that start with '_' or '.', and the storage path holds no data."
             )
-    for url in given - _existing(stored, given).keys():
+    for url in given - _stat_existing(stored, given).keys():
         raise SourceNotFoundError(f"There is no file {url} to add to index {stored.name!r}. A folder goes in sources.")
 
     def describe(snapshot: Snapshot) -> Change | None:
         require_folders(snapshot, "add_file()")
-        urls, before = {respelled(snapshot, url) for url in given}, snapshot.membership
+        urls, before = {tracked_url(snapshot, url) for url in given}, snapshot.membership
         still_out = {url: version for url, version in before.taken_out.items() if url not in urls}
         after = replace(before, added=before.added | urls, taken_out=still_out)
         return None if after == before else Change(snapshot.state, membership=after)
@@ -76,8 +76,8 @@ def delete_files(stored: StoredIndex, paths: Iterable[PathLike]) -> int:
 
     def describe(snapshot: Snapshot) -> Change | None:
         require_folders(snapshot, "delete_files()")
-        urls, before = {respelled(snapshot, path) for path in given}, snapshot.membership
-        watched = _existing(stored, (url for url in urls if belongs(url, snapshot.definition, frozenset())))
+        urls, before = {tracked_url(snapshot, path) for path in given}, snapshot.membership
+        watched = _stat_existing(stored, (url for url in urls if belongs(url, snapshot.definition, frozenset())))
         versions = {
             url: TakenOut(stat.size, stat.token, digest_of(stored.storage, DataFile(url, stat.size, stat.token)))
             for url, stat in watched.items()
@@ -109,6 +109,6 @@ def remove_source(stored: StoredIndex, path: PathLike) -> None:
         if definition.sources == sources:
             watched = ", ".join(each.url for each in sources) or "none"
             raise SourceNotFoundError(f"Index {stored.name!r} has no source {url}. Its sources: {watched}.")
-        return redefined(snapshot, definition)
+        return definition_change(snapshot, definition)
 
     commit(stored, "remove_source", describe)

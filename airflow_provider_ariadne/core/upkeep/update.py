@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.errors import ColumnNotFoundError, CommitConf
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
 from airflow_provider_ariadne.core.lake.drift import follow_files, schema_changes
 from airflow_provider_ariadne.core.lake.listing import list_files, warn_of_missing
-from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, redone_on_conflict, repair_head
+from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, repair_head, retry_on_conflict
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
@@ -21,14 +21,14 @@ from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 from airflow_provider_ariadne.core.upkeep.batch import IndexedBatch
 from airflow_provider_ariadne.core.upkeep.build import Builder
 from airflow_provider_ariadne.core.upkeep.compact import merge_small_runs
-from airflow_provider_ariadne.core.upkeep.evolution import analysed, redefined, with_table_schema
-from airflow_provider_ariadne.core.upkeep.pending import Completeness, Work, lacking_keys
+from airflow_provider_ariadne.core.upkeep.evolution import definition_change, with_spark_analysis, with_table_schema
+from airflow_provider_ariadne.core.upkeep.pending import Completeness, PendingWork, files_to_backfill
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Update:
+class IndexUpdate:
     stored: StoredIndex
     builder: Builder
     completeness: Completeness
@@ -38,7 +38,7 @@ class Update:
 
     def run(self) -> UpdateReport:
         before = self.stored.snapshot().definition.schema
-        snapshot = redone_on_conflict(lambda: self.stored.reading(self._catch_up))
+        snapshot = retry_on_conflict(lambda: self.stored.reading(self._catch_up))
         if self._counts["commits"]:
             snapshot = merge_small_runs(snapshot, self.builder.workers)
         name, definition = self.stored.name, snapshot.definition
@@ -74,15 +74,15 @@ class Update:
     def _catch_up(self, origin: Snapshot) -> Snapshot:
         self._errors, listing = {}, list_files(origin)
         self._missing_sources = listing.missing_sources
-        work = Work.find(origin, listing, self.completeness)
+        work = PendingWork.find(origin, listing, self.completeness)
         wait_out_clock_tick(listing.files[file.url] for file in work.arrived)
         self.builder.expect(origin, work.to_read)
         at, gone, removed = origin, work.outdated_ids, [row.id for row in work.removed]
         if listing.table:
-            at = _at_table_commit(at, listing.table)
+            at = _record_table_commit(at, listing.table)
         if work.uninspected or work.touched:
             # All at once, since a schema from only some of the files could make entries stale for nothing.
-            at, rows = with_files(at, work.uninspected, gone, self.builder)
+            at, rows = inspect_and_commit_schema(at, work.uninspected, gone, self.builder)
             self._counts["dropped"] += sum(row.dropped_records or 0 for row in rows)
             at = self._commit(
                 IndexedBatch(origin, [*{row.id: row for row in (*work.touched, *rows)}.values()], False, Staged(at))
@@ -90,19 +90,19 @@ class Update:
         waiting = [FileRow(-1, file) for file in (*work.arrived, *(row.file for row in work.unreadable))]
         for batch in self.builder.batches(waiting):
             try:
-                at, rows = with_files(at, batch, gone, self.builder)
+                at, rows = inspect_and_commit_schema(at, batch, gone, self.builder)
             except ColumnNotFoundError:
                 # Only later files may have an indexed column.
-                at, _ = with_files(at, waiting, gone, self.builder)
-                at, rows = with_files(at, batch, gone, self.builder)
+                at, _ = inspect_and_commit_schema(at, waiting, gone, self.builder)
+                at, rows = inspect_and_commit_schema(at, batch, gone, self.builder)
             at = self._commit(new_batch(origin, at, self.builder, rows, removed))
             self._counts["dropped"] += sum(row.dropped_records or 0 for row in rows)
             removed = []
         if removed:
             at = self._commit(IndexedBatch(origin, [], False, Staged(at), removed_ids=removed))
-        at, _ = with_files(at, [], gone, self.builder)
+        at, _ = inspect_and_commit_schema(at, [], gone, self.builder)
         # A type that has widened leaves more to backfill than there was.
-        backfills, start = lacking_keys(at, ~np.isin(at.files.ids, gone)), at
+        backfills, start = files_to_backfill(at, ~np.isin(at.files.ids, gone)), at
         if backfills and at is not origin:
             self.builder.expect(at, [row.file for rows in backfills.values() for row in rows])
         for column_ids, lacking in backfills.items():
@@ -122,12 +122,12 @@ class Update:
         return newest
 
 
-def _at_table_commit(snapshot: Snapshot, table: TableSnapshot) -> Snapshot:
+def _record_table_commit(snapshot: Snapshot, table: TableSnapshot) -> Snapshot:
     """Takes the table's schema, and counts its commit as new data even if it only deleted rows."""
 
     def describe(at: Snapshot) -> Change | None:
         # Another update may have seen a later schema than ours.
-        change = redefined(at, with_table_schema(at, at.definition))
+        change = definition_change(at, with_table_schema(at, at.definition))
         if at.state.table_version == table.version:
             return None if change.state.definition == at.definition else change
         now = datetime.now(UTC).isoformat()
@@ -146,7 +146,7 @@ def new_batch(
     return IndexedBatch(origin, built, True, staged, [column.id for column in columns], removed, ids_taken=len(rows))
 
 
-def with_files(
+def inspect_and_commit_schema(
     snapshot: Snapshot, rows: Sequence[FileRow], gone: Sequence[int], builder: Builder
 ) -> tuple[Snapshot, list[FileRow]]:
     """Inspects the files, and commits the schema that the dataset has with them and without those that are gone.
@@ -171,8 +171,8 @@ def with_files(
         definition = followed.definition
         if dict(conventions) != dict(definition.conventions):
             definition = replace(definition, conventions=conventions)
-        definition = analysed(definition, builder.spark) if found or len(at.files) else definition
-        return None if definition == at.definition else redefined(at, definition)
+        definition = with_spark_analysis(definition, builder.spark) if found or len(at.files) else definition
+        return None if definition == at.definition else definition_change(at, definition)
 
     newest = commit(snapshot.stored, "define", describe)[0] if describe(snapshot) else snapshot
     return newest, [row._replace(error=conflicts[row.layout]) if row.layout in conflicts else row for row in found]

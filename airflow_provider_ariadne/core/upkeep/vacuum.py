@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from airflow_provider_ariadne.core.errors import CorruptIndexError, InvalidArgumentError, UnsupportedFormatVersionError
 from airflow_provider_ariadne.core.lake.listing import open_source
-from airflow_provider_ariadne.core.log.commit import Change, commit, try_commit, until_won
+from airflow_provider_ariadne.core.log.commit import Change, commit, retry_until_committed, try_commit
 from airflow_provider_ariadne.core.log.intents import intent_of
 from airflow_provider_ariadne.core.log.log import version_of
 from airflow_provider_ariadne.core.log.manifest import Commit, Manifest, State
@@ -17,7 +17,7 @@ from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
 
 # No fence protects a half-written temporary file, so it must be plainly dead.
-_DRAFT_SECONDS = 3600
+_TEMP_FILE_SECONDS = 3600
 _SHRUNK_MANIFEST_BYTES = 500
 
 
@@ -33,14 +33,14 @@ def vacuum(stored: StoredIndex, retention_hours: float) -> VacuumReport:
     def describe(snapshot: Snapshot) -> Change | None:
         state = snapshot.state
         expired = [intent for intent, started in state.intents.items() if started <= cutoff]
-        if not expired and not _unneeded(stored, old, state):
+        if not expired and not _unreferenced(stored, old, state):
             return None
-        return Change(replace(state.abandoning(expired), fence=snapshot.version + 1))
+        return Change(replace(state.with_abandoned(expired), fence=snapshot.version + 1))
 
     snapshot, fenced = commit(stored, "vacuum", describe)
-    doomed = (_unneeded(stored, old, snapshot.state) if fenced else {}) | _abandoned_data(snapshot)
-    _delete(stored, doomed, old, snapshot.version)
-    return VacuumReport(len(doomed), sum(doomed.values()), snapshot.version)
+    to_delete = (_unreferenced(stored, old, snapshot.state) if fenced else {}) | _abandoned_data(snapshot)
+    _delete(stored, to_delete, old, snapshot.version)
+    return VacuumReport(len(to_delete), sum(to_delete.values()), snapshot.version)
 
 
 def remove(stored: StoredIndex) -> bool:
@@ -60,19 +60,19 @@ def remove(stored: StoredIndex) -> bool:
                 raise stored.not_found()
             parent, state = newest.commit, newest.state
         existed = newest is None or state.definition is not None
-        doomed = _unneeded(stored, listed, State())
-        if existed or doomed:
-            abandoned = state.abandoning(state.intents).abandoned
+        to_delete = _unreferenced(stored, listed, State())
+        if existed or to_delete:
+            abandoned = state.with_abandoned(state.intents).abandoned
             tombstone = State(fence=parent.version + 1, abandoned=abandoned)
             if not try_commit(stored, Commit(parent.version, "", "", ""), "remove", Change(tombstone)):
                 return None
-        _delete(stored, doomed, listed, parent.version + 1 if existed or doomed else parent.version)
+        _delete(stored, to_delete, listed, parent.version + 1 if existed or to_delete else parent.version)
         return (existed,)
 
-    return until_won(stored, attempt)[0]
+    return retry_until_committed(stored, attempt)[0]
 
 
-def _unneeded(stored: StoredIndex, listed: dict[str, Stat], state: State) -> dict[str, int]:
+def _unreferenced(stored: StoredIndex, listed: dict[str, Stat], state: State) -> dict[str, int]:
     needed = {blob.path for blob in state.blobs}
     if state.page_map_bytes:
         needed |= stored.file_table(state.file_table).page_map_sizes.keys()
@@ -83,7 +83,7 @@ def _unneeded(stored: StoredIndex, listed: dict[str, Stat], state: State) -> dic
         and path not in needed
         # A killed Spark leaves folder markers, which obstore lists but can't delete.
         and (size or is_local(stored.folder.url))
-        and not (path.endswith(".tmp") and changed_at > time.time() - _DRAFT_SECONDS)
+        and not (path.endswith(".tmp") and changed_at > time.time() - _TEMP_FILE_SECONDS)
     }
 
 

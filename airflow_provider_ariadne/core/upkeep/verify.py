@@ -14,7 +14,7 @@ from airflow_provider_ariadne.core.kinds.bloom import hashes
 from airflow_provider_ariadne.core.kinds.range import RangeIndex
 from airflow_provider_ariadne.core.lake.dataset import held_to
 from airflow_provider_ariadne.core.lake.listing import compared, list_files
-from airflow_provider_ariadne.core.log.commit import redone_on_conflict
+from airflow_provider_ariadne.core.log.commit import retry_on_conflict
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.log import HEAD
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
@@ -30,14 +30,14 @@ from airflow_provider_ariadne.core.upkeep.build import Builder
 from airflow_provider_ariadne.core.upkeep.extraction import Read
 
 # By one core.
-_BYTES_CHECKED_A_SECOND, _ENTRIES_CHECKED_A_SECOND = 500e6, 3e6
+_BYTES_CHECKED_PER_SECOND, _ENTRIES_CHECKED_PER_SECOND = 500e6, 3e6
 
 
 def verify(stored: StoredIndex, builder: Builder) -> VerifyReport:
     # Caches would hide damage.
     fresh = StoredIndex(stored.folder)
     try:
-        problems, checked = redone_on_conflict(lambda: fresh.reading(lambda snapshot: _check(snapshot, builder)))
+        problems, checked = retry_on_conflict(lambda: fresh.reading(lambda snapshot: _check(snapshot, builder)))
     except (CorruptIndexError, SourceNotFoundError) as error:
         problems, checked = [str(error)], 0
     return VerifyReport(not problems, problems, checked)
@@ -53,7 +53,7 @@ class _Fingerprints(NamedTuple):
     unaddressed: np.ndarray
 
     @classmethod
-    def of_nothing(cls, files: int) -> "_Fingerprints":
+    def zeros(cls, files: int) -> "_Fingerprints":
         return cls(np.arange(files), *np.zeros((3, files), np.int64))
 
     def add(self, some: "_Fingerprints") -> None:
@@ -61,7 +61,7 @@ class _Fingerprints(NamedTuple):
             sums[some.positions] += more
 
 
-class _Checked(NamedTuple):
+class _TaskResult(NamedTuple):
     """What one task found in its files."""
 
     rows: list[FileRow]
@@ -79,13 +79,13 @@ def _check(snapshot: Snapshot, builder: Builder) -> tuple[list[str], int]:
     builder.expect(snapshot, [row.file for row in rows])
     blobs = list(snapshot.state.blobs)
     sizes = [blob.size for blob in blobs]
-    crew = builder.workers.crew(snapshot, sum(sizes) / _BYTES_CHECKED_A_SECOND)
-    list(crew.each(partial(_check_blob, stored.folder), blobs, sizes, "/"))
+    pool = builder.workers.pool(snapshot, sum(sizes) / _BYTES_CHECKED_PER_SECOND)
+    list(pool.map_items(partial(_check_blob, stored.folder), blobs, sizes, "/"))
     findings = builder.inspect(snapshot, [row.file for row in rows if not (row.layout or row.error)]).findings
     inspected = {url: held_to(snapshot.definition, each).row for url, each in findings.items()}
     rows = [inspected.get(row.file.url, row)._replace(id=row.id) for row in rows]
     shifts = {column.id: max((run.shift for run in snapshot.runs_of(column)), default=0) for column in columns}
-    expected = {column.id: _Fingerprints.of_nothing(len(table)) for column in columns}
+    expected = {column.id: _Fingerprints.zeros(len(table)) for column in columns}
     rows_read, wrong = list[FileRow](), list[tuple[str, str, str]]()
     for batch in builder.batches(rows):
         for checked in builder.read(snapshot, batch, columns, partial(_check_share, live, shifts), True):
@@ -113,24 +113,24 @@ def _check_blob(folder: IndexFolder, blob: Blob) -> None:
     folder.read(blob)
 
 
-def _check_share(live: LiveIds, shifts: dict[int, int], read: Read) -> _Checked:
+def _check_share(live: LiveIds, shifts: dict[int, int], read: Read) -> _TaskResult:
     stored = {row.file.url: PageMap.decode(read.folder.read_part(row.page_map)) for row in read.rows if row.page_map}
     wrong = [url for url, data in read.page_maps.items() if url in stored and stored[url].encode() != data]
     fingerprints = {
         each.id: _fingerprints(each, live, (shifted(entries, shifts[each.id]) for entries in read.sink.sorted(each)))
         for each in read.sink.columns
     }
-    return _Checked(read.rows, wrong, fingerprints)
+    return _TaskResult(read.rows, wrong, fingerprints)
 
 
 def _stored_fingerprints(
     snapshot: Snapshot, builder: Builder, column: ColumnIndex[Any], live: LiveIds, shift: int
 ) -> _Fingerprints:
-    runs, found = snapshot.runs_of(column), _Fingerprints.of_nothing(len(live))
-    crew = builder.workers.crew(snapshot, sum(run.entries for run in runs) / _ENTRIES_CHECKED_A_SECOND)
+    runs, found = snapshot.runs_of(column), _Fingerprints.zeros(len(live))
+    pool = builder.workers.pool(snapshot, sum(run.entries for run in runs) / _ENTRIES_CHECKED_PER_SECOND)
     # A file's least and greatest key must be seen together.
-    ranges = KeyRange(runs, shift).cut(snapshot.stored.segments, 1 if isinstance(column, RangeIndex) else crew.tasks)
-    for some in crew.map(partial(_range_fingerprints, snapshot.stored.folder, column, live), ranges):
+    ranges = KeyRange(runs, shift).cut(snapshot.stored.segments, 1 if isinstance(column, RangeIndex) else pool.tasks)
+    for some in pool.map(partial(_range_fingerprints, snapshot.stored.folder, column, live), ranges):
         found.add(some)
     return found
 
@@ -140,7 +140,7 @@ def _range_fingerprints(folder: IndexFolder, column: ColumnIndex[Any], live: Liv
 
 
 def _fingerprints(column: ColumnIndex[Any], live: LiveIds, batches: Iterator[pa.Table]) -> _Fingerprints:
-    found = _Fingerprints.of_nothing(len(live))
+    found = _Fingerprints.zeros(len(live))
     for entries in column.canonical(batches):
         positions, mixed = live.ranks(comparable(entries["file"])), np.zeros(len(entries), np.int64)
         extent = [name for name in ("start_min", "stop_max") if name in entries.column_names]

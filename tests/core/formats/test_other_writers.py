@@ -200,7 +200,7 @@ def duckdb_v2(lake):
 def test_spark_indexes_a_file_that_arrow_cannot_decode(
     spark, catalog, lake, duckdb_v2, small_blocks, monkeypatch, engine
 ):
-    monkeypatch.setattr(workers, "LEAST_TASK_SECONDS", 0.001)
+    monkeypatch.setattr(workers, "MIN_TASK_SECONDS", 0.001)
     index = catalog.create("t", sources=[lake], columns=["ip"])
     report = index.update(engine=engine)
     assert (report.files_added, report.engine, index.verify().ok) == (2, "spark", True)

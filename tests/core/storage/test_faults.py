@@ -46,7 +46,7 @@ def test_a_commit_stands_though_the_head_marker_keeps_conflicting(aws, pauses):
 
 
 def test_a_large_file_moves_in_parts_or_not_at_all(aws, monkeypatch):
-    monkeypatch.setattr(remote, "MOST_BYTES_COPIED", 5 * 2**20)
+    monkeypatch.setattr(remote, "MAX_SERVER_COPY_BYTES", 5 * 2**20)
     monkeypatch.setattr(remote, "PART_BYTES", 5 * 2**20)
     storage, bucket, data = Storage(aws.options), aws.new_bucket(), os.urandom(11 * 2**20)
     storage.put(f"{bucket}/a", data)

@@ -152,7 +152,7 @@ def test_unusable_urls_are_refused_without_repeating_secrets(url):
 
 
 def test_a_listing_split_by_earlier_names_misses_nothing(monkeypatch, storage, root):
-    monkeypatch.setattr(remote, "KEYS_PER_STRETCH", 3)
+    monkeypatch.setattr(remote, "KEYS_PER_LIST_RANGE", 3)
     names = [f"{stem}{tail}" for stem in "abcdefghijklmnopqrstuvwx" for tail in ("-1", ".2", "/3", "é", "%41")]
     urls = [f"{root}/{name}" for name in names]
     for url in urls:

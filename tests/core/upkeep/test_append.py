@@ -50,7 +50,7 @@ def test_a_failed_append_is_never_seen_and_is_vacuumed(monkeypatch, catalog, lak
         raise StorageError("injected")
 
     with monkeypatch.context() as faulty, pytest.raises(StorageError):
-        faulty.setattr(append, "_finish", fail)
+        faulty.setattr(append, "_index_and_commit", fail)
         index.append(data, rows_per_file=1)
     assert (len(list(lake.iterdir())), index.update().files_added, ids(index.lookup({"id": [50, 51]}))) == (3, 1, [])
     index.append(data)

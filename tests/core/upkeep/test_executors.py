@@ -27,7 +27,7 @@ from tests.support.lakes import bag, ids, write
 
 @pytest.fixture
 def many_tasks(monkeypatch):
-    monkeypatch.setattr(workers, "LEAST_TASK_SECONDS", 1e-9)
+    monkeypatch.setattr(workers, "MIN_TASK_SECONDS", 1e-9)
 
 
 def stored(index):
@@ -83,7 +83,7 @@ def test_executors_check_text_files_and_report_damage(many_tasks, catalog, lake)
 
 
 def test_pieces_are_merged_in_rounds_and_a_lost_one_is_noticed(monkeypatch, index):
-    monkeypatch.setattr(compact, "MOST_MERGED_AT_ONCE", 2)
+    monkeypatch.setattr(compact, "MAX_MERGE_INPUTS", 2)
     snapshot, local = stored(index).snapshot(), workers.Workers(SparkProvider(None, Storage()), "arrow")
 
     def piece(number):
@@ -138,5 +138,5 @@ def test_auto_takes_a_cluster_only_where_it_is_quicker(monkeypatch, spark, index
     monkeypatch.setattr(executors, "core_count", lambda _: cores)
     chooser, snapshot = workers.Workers(SparkProvider(spark, Storage(), cluster=True)), stored(index).snapshot()
     chooser.expect(snapshot, seconds)
-    crew = chooser.crew(snapshot, seconds)
-    assert (crew.is_remote, crew.tasks) == ((True, 400) if is_remote else (False, 1))
+    pool = chooser.pool(snapshot, seconds)
+    assert (pool.is_remote, pool.tasks) == ((True, 400) if is_remote else (False, 1))

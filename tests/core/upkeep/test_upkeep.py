@@ -88,7 +88,7 @@ def test_small_updates_leave_few_runs(lake, index):
     for n in range(100, 130):
         write(lake / f"{n}.parquet", id=[n], name=["x"])
         index.update()
-        assert index.stats().column_stats["id"].runs <= compact.MOST_RUNS
+        assert index.stats().column_stats["id"].runs <= compact.MAX_RUNS
     assert len(index.indexed_only().locate_files({"id": range(200)})) == 35
 
 

@@ -23,14 +23,14 @@ _SPECIAL = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class WriteSpec:
     schema: Schema
     partitioning: list[str]
     order: list[Path]
     rows_per_file: int
 
     @property
-    def suits_arrow(self) -> bool:
+    def is_writable_by_arrow(self) -> bool:
         # Spark takes defaults from the first footer that has the column, so every new file must repeat them.
         types = (self.schema.resolve(name)[1] for name in self.partitioning)
         return not self.schema.defaults and all(each in (*INTEGERS, "string", "date") for each in types)
@@ -49,17 +49,17 @@ def as_schema(table: pa.Table, schema: Schema) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=wanted)
 
 
-def parquet_files(table: pa.Table, arrangement: Arrangement) -> Iterator[tuple[str, str, bytes]]:
+def parquet_files(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, str, bytes]]:
     """Each file's folder, suffix and contents."""
-    for folder, rows in partitioned(table, arrangement):
+    for folder, rows in partitioned(table, spec):
         pq.write_table(rows, sink := pa.BufferOutputStream(), row_group_size=_GROUP_ROWS)
         yield folder, ".parquet", sink.getvalue().to_pybytes()
 
 
-def partitioned(table: pa.Table, arrangement: Arrangement) -> Iterator[tuple[str, pa.Table]]:
+def partitioned(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, pa.Table]]:
     """Each file's folder and rows."""
-    table, partitioning = as_schema(table, arrangement.schema), arrangement.partitioning
-    paths = [*((name,) for name in partitioning), *arrangement.order]
+    table, partitioning = as_schema(table, spec.schema), spec.partitioning
+    paths = [*((name,) for name in partitioning), *spec.order]
     if paths:
         keys = pa.table({quoted(path): column_at(table, path) for path in paths})
         table = table.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
@@ -70,8 +70,8 @@ def partitioned(table: pa.Table, arrangement: Arrangement) -> Iterator[tuple[str
     starts = np.flatnonzero(is_first).tolist()
     folders = ["".join(folder_name(name, table[name][start].as_py()) for name in partitioning) for start in starts]
     for folder, start, end in zip(folders, starts, [*starts[1:], len(table)], strict=False):
-        for first in range(start, end, arrangement.rows_per_file):
-            yield folder, table[first : min(first + arrangement.rows_per_file, end)].drop_columns(partitioning)
+        for first in range(start, end, spec.rows_per_file):
+            yield folder, table[first : min(first + spec.rows_per_file, end)].drop_columns(partitioning)
 
 
 def folder_name(name: str, value: Any) -> str:

@@ -17,7 +17,7 @@ from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
 _PARSER_POLICY = "spark.sql.legacy.timeParserPolicy"
 # Two values of each setting. An expression depends on it if they give different plans.
-_CONTRASTS = {TIME_ZONE: ("UTC", "Asia/Tokyo"), "spark.sql.ansi.enabled": ("true", "false")}
+_TRIAL_VALUES = {TIME_ZONE: ("UTC", "Asia/Tokyo"), "spark.sql.ansi.enabled": ("true", "false")}
 
 
 def analysed_column(spark: SparkSession, definition: Definition, column: ColumnIndex[Any]) -> ColumnIndex[Any]:
@@ -42,12 +42,12 @@ def analysed_column(spark: SparkSession, definition: Definition, column: ColumnI
 
     def depends_on(name: str) -> bool:
         plans = set()
-        for value in _CONTRASTS[name]:
+        for value in _TRIAL_VALUES[name]:
             session.conf.set(name, value)
             plans.add(select().semanticHash())
         return len(plans) > 1
 
-    names = [name for name in _CONTRASTS if not can_separate or depends_on(name)]
+    names = [name for name in _TRIAL_VALUES if not can_separate or depends_on(name)]
     if TIME_ZONE in names:
         names.append(_PARSER_POLICY)
     # All of an index's columns are built in one session, so earlier columns' settings win.

@@ -9,7 +9,14 @@ from urllib.parse import unquote, urlsplit
 
 from airflow_provider_ariadne.core.engines.spark.compat import is_connect
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
-from airflow_provider_ariadne.core.storage.options import Options, azure_bucket, frozen, is_true, located, settings
+from airflow_provider_ariadne.core.storage.options import (
+    Options,
+    azure_bucket,
+    is_true,
+    settings,
+    with_bucket_region,
+    with_static_credentials,
+)
 from airflow_provider_ariadne.core.storage.role import Role
 from airflow_provider_ariadne.core.storage.urls import is_hdfs
 
@@ -32,7 +39,7 @@ def configure(spark: "SparkSession", storage_options: Options, bucket_url: str) 
     """Let the session read and write the bucket, or name the connector that it lacks."""
     if is_hdfs(bucket_url):
         return
-    hadoop = hadoop_settings(located(storage_options, bucket_url), bucket_url)
+    hadoop = hadoop_settings(with_bucket_region(storage_options, bucket_url), bucket_url)
     root = _spark_bucket(bucket_url, storage_options)
     if is_connect(spark) and any("session.token" in name for name in hadoop):
         _require_own_identity(spark, bucket_url)
@@ -48,7 +55,7 @@ def configure(spark: "SparkSession", storage_options: Options, bucket_url: str) 
 def hadoop_settings(storage_options: Options, bucket_url: str) -> dict[str, str]:
     scheme, _, bucket = bucket_url.partition("://")
     role = _hadoop_role(storage_options.get("credential_provider"))
-    options = settings(storage_options if role else frozen(storage_options), bucket_url)
+    options = settings(storage_options if role else with_static_credentials(storage_options), bucket_url)
     if scheme == "s3":
         own = _s3(options) | _s3_proxy(options) | (role or _s3_identity(options))
         hadoop = {f"fs.s3a.bucket.{bucket}.{name}": value for name, value in own.items()}

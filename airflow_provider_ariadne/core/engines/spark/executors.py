@@ -31,13 +31,13 @@ R = TypeVar("R")
 logger = logging.getLogger(__name__)
 # A job's results arrive together. More tasks than cores keep those busy, and make an elastic cluster grow.
 TASKS_PER_CORE = 4
-_LEAST_VERSIONS = {"msgspec": 0, "numpy": 2, "pyarrow": 21}
-_NEEDS = "Install the driver's version of Python there, with: pyarrow>=21 numpy>=2 msgspec obstore xxhash"
+_MIN_VERSIONS = {"msgspec": 0, "numpy": 2, "pyarrow": 21}
+_INSTALL_HINT = "Install the driver's version of Python there, with: pyarrow>=21 numpy>=2 msgspec obstore xxhash"
 _CAUSE = re.compile(r"(No module named|Cannot run program|Python in worker has|PACKAGE_NOT_INSTALLED).{0,200}")
 
 
 @dataclass
-class _Known:
+class _ExecutorStatus:
     """What has been found out about a session's executors."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -45,45 +45,45 @@ class _Known:
     logged: set[str] = field(default_factory=set)
 
 
-_sessions: WeakKeyDictionary[SparkSession, _Known] = WeakKeyDictionary()
+_sessions: WeakKeyDictionary[SparkSession, _ExecutorStatus] = WeakKeyDictionary()
 
 
 def can_work(spark: SparkSession, storage: Storage, urls: Iterable[str]) -> bool:
     """Whether the executors can run our code, and see these files as the driver does. If not, the log says why."""
-    known = _sessions.setdefault(spark, _Known())
-    with known.lock:
+    status = _sessions.setdefault(spark, _ExecutorStatus())
+    with status.lock:
         problem = ""
-        if known.has_python is None:
-            problem = _why_no_python(spark)
-            known.has_python = not problem
-        if known.has_python and (is_cluster(spark) or is_connect(spark)):
+        if status.has_python is None:
+            problem = _python_problem(spark)
+            status.has_python = not problem
+        if status.has_python and (is_cluster(spark) or is_connect(spark)):
             files = [DataFile(url, stat.size, stat.token) for url in urls if (stat := storage.stat(url))]
-            (problem,) = map_tasks(spark, partial(_why_unseen, storage), [files])
-        if problem and problem not in known.logged:
-            known.logged.add(problem)
+            (problem,) = map_tasks(spark, partial(_storage_problem, storage), [files])
+        if problem and problem not in status.logged:
+            status.logged.add(problem)
             logger.warning("The driver does work that Spark's executors could share. %s", problem)
-        return bool(known.has_python) and not problem
+        return bool(status.has_python) and not problem
 
 
-def _why_no_python(spark: SparkSession) -> str:
+def _python_problem(spark: SparkSession) -> str:
     try:
         ship_core(spark)
-        (cause,) = map_tasks(spark, _why_not_imported, [core_checksum()])
+        (cause,) = map_tasks(spark, _import_problem, [core_checksum()])
     except (*SPARK_ERRORS, ImportError) as error:
         cause = found[0] if (found := _CAUSE.search(str(error))) else str(error).strip().partition("\n")[0][:200]
-    return cause and f"They can't run our code: {cause}. {_NEEDS}"
+    return cause and f"They can't run our code: {cause}. {_INSTALL_HINT}"
 
 
-def _why_not_imported(drivers_checksum: str) -> str:
+def _import_problem(drivers_checksum: str) -> str:
     if core_checksum() != drivers_checksum:
         return "another version of Ariadne is loaded there"
-    for name, least in _LEAST_VERSIONS.items():
+    for name, least in _MIN_VERSIONS.items():
         if int((version := import_module(name).__version__).partition(".")[0]) < least:
             return f"{name} is only {version}"
     return ""
 
 
-def _why_unseen(storage: Storage, files: Sequence[DataFile]) -> str:
+def _storage_problem(storage: Storage, files: Sequence[DataFile]) -> str:
     try:
         unseen = [file.url for file in files if not storage.is_unchanged(file)]
     except (AriadneError, ImportError, OSError) as error:

@@ -25,17 +25,17 @@ def zip_core(folder: Path) -> Path:
     """Named for its contents, as Spark refuses two files of one name that differ."""
     path = folder / f"ariadne_core_{core_checksum()}.zip"
     with zipfile.ZipFile(path, "w") as archive:
-        for name, text in _core().items():
+        for name, text in _core_sources().items():
             archive.writestr(zipfile.ZipInfo(name), text)
     return path
 
 
 def core_checksum() -> str:
-    return checksum(b"".join(_core().values()))
+    return checksum(b"".join(_core_sources().values()))
 
 
 @cache
-def _core() -> dict[str, bytes]:
+def _core_sources() -> dict[str, bytes]:
     package = files(_PACKAGE)
     return dict(sorted([*_sources(package / "__init__.py", _PACKAGE), *_sources(package / "core", _PACKAGE)]))
 
@@ -49,7 +49,7 @@ def _sources(entry: Traversable, parent: str) -> Iterator[tuple[str, bytes]]:
 
 
 def ship_core(spark: "SparkSession") -> None:
-    archive = _lasting_archive()
+    archive = _cached_archive()
     if is_connect(spark):
         spark.addArtifacts(str(archive), pyfile=True)
     # Under spark-submit, this very code came that way.
@@ -60,7 +60,7 @@ def ship_core(spark: "SparkSession") -> None:
 
 
 @cache
-def _lasting_archive() -> Path:
+def _cached_archive() -> Path:
     """An executor that starts later fetches it from here."""
     folder = tempfile.mkdtemp(prefix="ariadne-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

@@ -14,7 +14,7 @@ from airflow_provider_ariadne.core.schema.model import Field, Schema, SparkType,
 _HIGHEST_CHARACTER = {"ascii": r"\x7f", "iso8859-1": r"\xff"}
 
 
-def refusing_loss(rows: DataFrame, format: str, schema: Schema, options: Mapping[str, str]) -> DataFrame:
+def with_round_trip_checks(rows: DataFrame, format: str, schema: Schema, options: Mapping[str, str]) -> DataFrame:
     """The same rows, but the write fails on a value that would read back as another."""
     for each in schema.fields:
         name, value = each.name, F.col(quoted([each.name]))
