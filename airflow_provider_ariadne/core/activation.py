@@ -32,7 +32,7 @@ _inside = threading.local()
 
 
 class Activation:
-    """It lasts until `deactivate()`, or to the end of a `with` block. The newest one's catalog is `ariadne`."""
+    """An active patch of PySpark, until `deactivate()` or the end of a `with` block. The newest one wins."""
 
     def __init__(self, catalog: IndexCatalog) -> None:
         self.catalog = catalog
@@ -44,7 +44,7 @@ class Activation:
         self.deactivate()
 
     def deactivate(self) -> None:
-        """End it. PySpark is as it was once the last one has ended."""
+        """End this activation. PySpark is restored when the last one ends."""
         with _lock:
             with suppress(ValueError):
                 _activations.remove(self)
@@ -65,7 +65,7 @@ def activate(catalog: IndexCatalog) -> Activation:
         The activation, which can be a `with` block.
 
     Raises:
-        InvalidArgumentError: It is no `IndexCatalog`.
+        InvalidArgumentError: `catalog` is not an `IndexCatalog`.
     """
     if not isinstance(catalog, IndexCatalog):
         raise InvalidArgumentError(f"activate() takes an IndexCatalog, not {catalog!r}.")

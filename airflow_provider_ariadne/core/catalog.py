@@ -43,11 +43,11 @@ class IndexCatalog:
     """The indexes under one storage path.
 
     Args:
-        storage_path: Their folder. By default, the session's `spark.ariadne.storagePath`.
+        storage_path: The folder that holds the indexes. By default, the session's `spark.ariadne.storagePath`.
         spark: A session, or a function that gives one when it is first needed. By default, the active session, or
             one that starts on loopback.
         storage_options: The keyword arguments of obstore's stores. They are never stored.
-        cluster: Says that the `spark` function leads to a cluster.
+        cluster: Set it if the `spark` function returns a cluster's session, so that large builds use the cluster.
 
     Raises:
         InvalidArgumentError: There is no storage path.
@@ -99,13 +99,13 @@ class IndexCatalog:
 
         Args:
             name: Up to 128 ASCII letters, digits, `_`, `-` and single inner dots.
-            format: That of the files. By default, that of the Delta or Iceberg table at the source, or `parquet`.
+            format: The file format. By default, a Delta or Iceberg table is detected, and anything else is `parquet`.
             sources: Folders or globs, watched recursively.
             exclude: Globs of paths under a source that are never data, such as `**/manifest`.
-            schema: Pins the columns and their types. Without one, or after `"infer"`, they follow the files.
+            schema: Pins the columns and their types. Without one, or with `"infer"`, they are inferred from the files.
             read_options: Spark's reader options. Changing them indexes all files again.
             columns: The column indexes. A plain name means `Regular`.
-            allow_schema_mismatch: Lets `schema` replace another.
+            allow_schema_mismatch: Allows `schema` to replace a different stored schema.
             sync: Makes the stored sources, exclusions and columns exactly those given.
 
         Returns:
@@ -114,10 +114,10 @@ class IndexCatalog:
         Raises:
             InvalidArgumentError: An argument can't be used, or contradicts what is stored.
             FormatMismatchError: The index has another format.
-            SchemaMismatchError: It has another schema, or its files don't fit this one.
+            SchemaMismatchError: The index has another schema, or its files don't fit this one.
             ColumnNotFoundError: No file has one of the columns.
             SourceNotFoundError: `sync` would replace a source that has files with one that doesn't exist.
-            UnsupportedSourceError: A source's raw files hold dead rows.
+            UnsupportedSourceError: A source is a table or a streaming sink that can't be read as plain files.
         """
         paths = [sources] if isinstance(sources, str | os.PathLike) else [*sources]
         globs, pinned, specs = _listed(exclude), _pinned(schema), [*map(define.column_spec, _listed(columns))]
@@ -148,7 +148,7 @@ class IndexCatalog:
             read_options: As for `create`.
 
         Returns:
-            Each column's kind, size and shares of the lake, and the command that creates the index.
+            Each column's suggested kind, index size and read cost, and the command that creates the index.
 
         Raises:
             SourceNotFoundError: The source has no files.
@@ -172,13 +172,13 @@ class IndexCatalog:
         """Open an index, even a damaged one, so that it can be verified and rebuilt.
 
         Args:
-            name: Its name.
+            name: The index's name.
 
         Returns:
             The index.
 
         Raises:
-            IndexNotFoundError: There is none of that name.
+            IndexNotFoundError: There is no index of that name.
             UnsupportedFormatVersionError: A newer release wrote it.
         """
         stored = self._stored(name)
@@ -186,13 +186,13 @@ class IndexCatalog:
         return Index(stored, self._spark)
 
     def exists(self, name: str) -> bool:
-        """Look for an index.
+        """Check whether an index exists.
 
         Args:
-            name: Its name.
+            name: The index's name.
 
         Returns:
-            Whether there is one, be it damaged or not.
+            True if it exists, even if it is damaged.
         """
         try:
             with suppress(CorruptIndexError, UnsupportedFormatVersionError):
@@ -205,21 +205,21 @@ class IndexCatalog:
         """Delete an index, never its data files.
 
         Args:
-            name: Its name.
+            name: The index's name.
 
         Returns:
             False if it was removed already.
 
         Raises:
-            IndexNotFoundError: There has never been one of that name.
+            IndexNotFoundError: There has never been an index of that name.
         """
         return vacuum.remove(self._stored(name))
 
     def list(self) -> builtins.list[str]:
-        """Find the indexes.
+        """List the indexes.
 
         Returns:
-            Their names, in order.
+            The index names, sorted.
         """
         names = sorted(filter(_is_valid_name, self.storage.folders(self.storage_path)))
         found = requests_in_parallel(self.exists, names, self.storage_path)
@@ -229,13 +229,13 @@ class IndexCatalog:
         """Describe an index without looking at its data.
 
         Args:
-            name: Its name.
+            name: The index's name.
 
         Returns:
             Its summary.
 
         Raises:
-            IndexNotFoundError: There is none of that name.
+            IndexNotFoundError: There is no index of that name.
         """
         return self._stored(name).reading(summarise)
 
@@ -248,7 +248,7 @@ class IndexCatalog:
         return requests_in_parallel(self.describe, self.list(), self.storage_path)
 
     def to_df(self) -> "DataFrame":
-        """Describe every index for Spark.
+        """Describe every index in a DataFrame.
 
         Returns:
             A row for each, with the main fields of its summary.
@@ -280,7 +280,7 @@ class IndexCatalog:
         return self.run_sql(query, args)[0]
 
     def run_sql(self, query: str, args: "Arguments" = None) -> "tuple[DataFrame, builtins.list[Plan]]":
-        """Run a statement as `sql` does, and say what that reads.
+        """Run a statement as `sql` does, and return its plans too.
 
         Args:
             query: Spark SQL in which `ariadne.<name>` is a table.
@@ -295,7 +295,7 @@ class IndexCatalog:
         return SqlRunner(self, spark).run(query, args)
 
     def explain_sql(self, query: str, args: "Arguments" = None) -> "builtins.list[Plan]":
-        """Say what a statement would read, and why. This evaluates the other sides of its joins.
+        """Explain what a statement would read, and why. This evaluates the other sides of its joins.
 
         Args:
             query: Spark SQL in which `ariadne.<name>` is a table.
@@ -312,10 +312,10 @@ class IndexCatalog:
         """Find which indexes track a file.
 
         Args:
-            path: The file, however it is spelled.
+            path: The file's path or URL, in any equivalent form.
 
         Returns:
-            Their names.
+            The index names.
         """
         return [name for name in self.list() if self.get(name).has_file(path)]
 
@@ -342,7 +342,7 @@ def _pinned(schema: "Schema | StructType | pa.Schema | str | None") -> Schema | 
 
 
 def spark_provider(catalog: IndexCatalog) -> SparkProvider:
-    """For the layers above, which have Spark read and write other places too."""
+    """Return the catalog's session provider, for jobs that read or write other paths with Spark."""
     return catalog._spark
 
 

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 
 class Index(Scan):
-    """A dataset with its column indexes, and the scan of all of it. It is safe to share between threads.
+    """An indexed dataset. It is also a `Scan` of the whole dataset, and is safe to share between threads.
 
     Each call sees the newest commit. One that writes can be repeated after any error, and raises `StorageError` if
     the store fails, or `CommitConflictError` if other writers undo its work too often.
@@ -62,18 +62,18 @@ class Index(Scan):
 
     @property
     def url(self) -> str:
-        """The folder in which it is stored."""
+        """The folder in which the index is stored."""
         return self._stored.folder.url
 
     @property
     def schema(self) -> Schema | None:
-        """The columns as of the last update. None until they are given or a file shows them."""
+        """The columns as of the last update. None until a schema is given or inferred."""
         schema = self._stored.snapshot().definition.schema
         return schema if schema.fields else None
 
     @property
     def sources(self) -> tuple[SourcePath, ...]:
-        """The folders and globs that it watches."""
+        """The folders and globs that the index watches."""
         return self._stored.snapshot().definition.sources
 
     @property
@@ -82,38 +82,38 @@ class Index(Scan):
         return {column.name for column in self._stored.snapshot().definition.columns}
 
     def add_index(self, column: str) -> None:
-        """Index every key of a column. As for all kinds, the next update reads the files that are there.
+        """Index every key of a column. As for all kinds, the next update backfills the existing files.
 
         Args:
-            column: Its name, or a dotted path into a struct.
+            column: The column's name, or a dotted path into a struct.
 
         Raises:
-            ColumnNotFoundError: No file has it.
+            ColumnNotFoundError: No file has the column.
             InvalidArgumentError: Its type can't be a key, or it has another kind of index.
         """
         self._add(Regular(column))
 
     def add_bloom_index(self, column: str, fpr: float = 0.01) -> None:
-        """Index hashes of the keys, which suits long strings. The errors are those of `add_index`.
+        """Index hashes of the keys, which suits long strings. It raises as `add_index` does.
 
         Args:
-            column: Its name.
+            column: The column's name.
             fpr: Bounds the chance that a probe of 10,000 keys reads a file needlessly.
         """
         self._add(Bloom(column, fpr))
 
     def add_range_index(self, column: str) -> None:
-        """Index each row group's least and greatest key. The errors are those of `add_index`.
+        """Index each row group's least and greatest key. It raises as `add_index` does.
 
         Args:
-            column: Its name.
+            column: The column's name.
         """
         self._add(Range(column))
 
     def add_temporal_index(
         self, column: str | tuple[str, ...], timestamp_column: str | tuple[str, ...], deleted: str | None = None
     ) -> None:
-        """Make the dataset the latest row of each key, for every query. The errors are those of `add_index`.
+        """Make the dataset the latest row of each key, for every query. It raises as `add_index` does.
 
         Args:
             column: The key, or a tuple of the columns that make it up.
@@ -135,7 +135,7 @@ class Index(Scan):
         self._add(Computed(name, sql_expression))
 
     def add_exploded_field_index(self, array_column: str, field_path: str | None, as_column: str) -> None:
-        """Index an array's elements. The errors are those of `add_index`.
+        """Index an array's elements. It raises as `add_index` does.
 
         Args:
             array_column: The array.
@@ -148,7 +148,7 @@ class Index(Scan):
         """Stop indexing a column.
 
         Args:
-            name: Its name.
+            name: The column's name.
 
         Raises:
             ColumnNotFoundError: It has no index.
@@ -167,10 +167,10 @@ class Index(Scan):
         tracking.add_files(self._stored, paths)
 
     def has_file(self, path: PathLike) -> bool:
-        """Ask about one file.
+        """Check whether the index tracks a file.
 
         Args:
-            path: The file, however it is spelled.
+            path: The file's path or URL, in any equivalent form.
 
         Returns:
             Whether an update has seen it, or `add_file` has named it.
@@ -186,7 +186,7 @@ class Index(Scan):
         return self._stored.reading(lambda snapshot: sorted(snapshot.files.urls))
 
     def delete_files(self, *paths: PathLike) -> int:
-        """Take files out of the dataset, leaving them in storage. Each is data again once its contents change.
+        """Take files out of the dataset, leaving them in storage. A file is included again if it changes.
 
         Args:
             *paths: The files.
@@ -234,7 +234,7 @@ class Index(Scan):
         """Index new and changed files, follow their schema, backfill new columns and forget removed files.
 
         Args:
-            engine: `arrow` works in this process, `spark` on the executors, and `auto` wherever is quicker.
+            engine: `arrow` works in this process, `spark` on the executors, and `auto` picks the faster.
             quiet_period: A file waits until it has been unchanged for so long, in seconds or as a `timedelta`.
             marker: A file waits until a file of this name, at least as new, is in its folder or one above.
             rebuild: First discard all keys, which restores a damaged index.
@@ -265,14 +265,14 @@ class Index(Scan):
             data: The rows.
             cluster_by: The columns by which to sort them. By default, the indexed stored ones.
             append_id: If an append with this id has finished, the call does nothing.
-            rows_per_file: The most rows in one file.
+            rows_per_file: The maximum number of rows in a file.
 
         Returns:
             What was written.
 
         Raises:
             SchemaMismatchError: The rows have other columns or types than the dataset.
-            InvalidArgumentError: The first source is no folder, or its format can't hold a value.
+            InvalidArgumentError: The first source is not a folder, or its format can't hold a value.
         """
         id_ = None if append_id is None else str(append_id)
         return append(self._stored, self._spark, data, cluster_by, id_, rows_per_file)
@@ -292,7 +292,7 @@ class Index(Scan):
         """Delete the index's own unused files, and those of abandoned appends.
 
         Args:
-            retention_hours: Only what is at least this old goes.
+            retention_hours: Only files at least this old are deleted.
 
         Returns:
             What was deleted.
@@ -338,10 +338,10 @@ class Index(Scan):
         """List the commits.
 
         Args:
-            limit: The most to give.
+            limit: The maximum number of commits.
 
         Returns:
-            The newest first.
+            The commits, newest first.
         """
         return summary.history(self._stored.snapshot(), limit)
 

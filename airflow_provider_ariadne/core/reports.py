@@ -1,4 +1,4 @@
-"""What the calls that maintain and describe an index return."""
+"""The results of the calls that maintain and describe an index."""
 
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -16,7 +16,7 @@ class UpdateReport:
         engine: "spark" if Spark read any file, else "arrow", or "none".
         version: The index's version afterwards.
         unknown_columns: Fields of the files, at any depth, that a pinned schema leaves out.
-        schema_changes: Each column that came, went or got another type.
+        schema_changes: A description of each column that was added, removed or retyped.
         records_dropped: Malformed records of the new files that `mode=DROPMALFORMED` leaves out.
         missing_sources: Sources that don't exist and have never held a file.
     """
@@ -40,11 +40,11 @@ class Pending:
         added: New files.
         changed: Files whose contents have changed.
         removed: Files that are gone.
-        errors: Why each file can't be read that an update found bad, and that is unchanged since.
+        errors: The error of each unreadable file that hasn't changed since an update tried it.
         waiting: Files that are new or changed, but not yet complete.
         backfill: How many indexed files must be read again, for a new column or a new type.
         bytes: The size of all files that it would read.
-        tokens: The version of each added and changed file.
+        tokens: The change token of each added and changed file.
         missing_sources: Sources that don't exist and have never held a file.
         table_commit: The newest commit of a Delta or Iceberg table, unless an update has seen it.
     """
@@ -114,7 +114,7 @@ class PurgeReport(VacuumReport):
 
 @dataclass(frozen=True)
 class VerifyReport:
-    """Whether an index agrees with its checksums and its data, each way in which it doesn't, and the files read."""
+    """Whether an index matches its checksums and its data, the problems found, and the number of files read."""
 
     ok: bool
     problems: list[str]
@@ -126,24 +126,24 @@ class IndexSummary:
     """An index as of its last commit.
 
     Attributes:
-        name: Its name.
-        format: That of its files.
+        name: The index's name.
+        format: The file format.
         sources: The folders and globs that it watches.
         columns: The names of the indexed columns, by kind.
         file_count: The readable files that updates have seen.
-        data_bytes: Their size.
-        index_bytes: The size of all that this version stores.
-        segment_count: The files in which its keys are stored.
-        version: Counts its commits.
+        data_bytes: The total size of those files.
+        index_bytes: The size of the index files that this version uses.
+        segment_count: The number of segment files that hold its keys.
+        version: The number of its newest commit.
         last_update: When the set of files last changed.
-        data_version: The version in which it did.
-        uid: Differs between indexes that have had this name.
+        data_version: The version in which the set of files last changed.
+        uid: A unique id, which changes if the index is removed and created again.
         total_added: The files added over its life.
         total_changed: The files changed over its life.
         total_removed: The files removed over its life.
         exclude: Globs of the paths that are never data.
-        files_taken_out: The files that `delete_files` took out. Each is data again once it changes.
-        is_schema_pinned: Whether the schema is one that was given, and so doesn't follow the files.
+        files_taken_out: The files that `delete_files` took out. Each is included again if it changes.
+        is_schema_pinned: Whether the schema was given by the user, rather than inferred from the files.
         left_out_columns: Fields of the files, at any depth, that a pinned schema leaves out.
     """
 
@@ -168,7 +168,7 @@ class IndexSummary:
     left_out_columns: list[str]
 
     def to_json(self) -> dict[str, Any]:
-        """The fields in JSON's types."""
+        """Return the fields as JSON values."""
         return asdict(self) | {"last_update": self.last_update and self.last_update.isoformat()}
 
 
@@ -198,7 +198,7 @@ class ColumnAdvice:
 
     Attributes:
         name: The column, or a dotted path.
-        type: Its type.
+        type: The column's type.
         kind: `regular`, `bloom` or `range`. A `partition` column prunes with no index.
         distinct_keys: How many values it has.
         index_bytes: The size of its index of that kind.
@@ -223,11 +223,11 @@ class Advice:
 
     Attributes:
         source: The folder or glob.
-        format: That of its files.
+        format: The file format.
         file_count: How many files it has.
-        data_bytes: Their size.
-        sampled_bytes: How much of that the estimates rest on.
-        columns: Each column's estimates. That by which one key reads least comes first.
+        data_bytes: The total size of those files.
+        sampled_bytes: The size of the sample behind the estimates.
+        columns: Each column's estimates. The most selective column comes first.
         command: The `ariadne create` command for the columns that are worth an index. None if none is.
     """
 

@@ -1,4 +1,4 @@
-"""Starts work again when something has changed under it."""
+"""Retries work that a concurrent change has invalidated."""
 
 import random
 import time
@@ -9,11 +9,11 @@ T = TypeVar("T")
 
 
 def retrying(work: Callable[[], T], on: type[Exception] | tuple[type[Exception], ...], attempts: int) -> T:
-    """The last attempt's error is raised."""
+    """Call `work` up to `attempts` times while it raises one of the errors in `on`."""
     for failures in range(attempts - 1):
         try:
             return work()
         except on:
-            # Random, so that racing writers fall out of step; short, so that an old loser isn't outrun by new ones.
+            # Jitter separates racing writers. The low cap keeps new writers from starving one that has lost often.
             time.sleep(random.uniform(0, 0.02 * min(failures, 5)))
     return work()

@@ -1,4 +1,4 @@
-"""Where both engines put the keys that they read."""
+"""Collects the keys read during a build, as sorted index entries."""
 
 import threading
 from collections import Counter
@@ -22,7 +22,7 @@ class KeySink:
     def __init__(
         self, columns: Sequence[ColumnIndex[Any]], file_ids: dict[str, int], addressed: Collection[str]
     ) -> None:
-        """Entries of the `addressed` files point at blocks of rows, and those of the others at the whole file."""
+        """Entries point at row blocks for the URLs in `addressed`, and at the whole file for all others."""
         self.columns, self._addressed = columns, addressed
         self._file_ids = file_ids
         share = max(_SORT_BYTES // max(len(columns), 1), _MIN_SORT_BYTES)

@@ -1,6 +1,6 @@
-"""Chooses who does an index's upkeep, this process's threads or Spark's executors, and cuts the work to suit.
+"""Decides whether upkeep runs in this process or on Spark's executors, and splits it into tasks.
 
-Work is measured in the seconds that one core would take.
+Work is estimated in single-core seconds.
 """
 
 import math
@@ -27,10 +27,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 ENGINES = ("auto", "arrow", "spark")
-# Less work than this is done before a Spark task could have started.
+# The smallest task that is worth Spark's scheduling overhead.
 MIN_TASK_SECONDS = 0.5
 _MAX_TASK_SECONDS = 10
-# Starting the executors' Python, and starting a session too.
+# The startup cost of the executors' Python workers, and that of a new session.
 _START_SECONDS, _SESSION_SECONDS = 3, 30
 # Executors sort in pieces and then merge those, which takes twice the CPU.
 _EXECUTOR_COST = 2
@@ -64,7 +64,7 @@ class TaskPool:
         return map_tasks(self.session, partial(self.storage_check.run, function), tasks)
 
     def split(self, items: Sequence[T], weights: Iterable[float]) -> list[Sequence[T]]:
-        """For each task, some adjacent items of about the same weight in all."""
+        """Split the items into one contiguous slice per task, with about equal total weights."""
         sizes = np.fromiter(weights, float)
         ends = (sizes.cumsum() - sizes / 2).searchsorted(np.arange(1, self.tasks) * sizes.sum() / self.tasks).tolist()
         return [items[start:end] for start, end in zip([0, *ends], [*ends, len(items)], strict=True)]
@@ -72,7 +72,7 @@ class TaskPool:
     def map_items(
         self, function: Callable[[T], R], items: Sequence[T], weights: Iterable[float], near: str
     ) -> Iterator[R]:
-        """For items that are too small to be a task each."""
+        """Map a function over many small items, batching them into tasks by weight."""
         shares = list(filter(None, self.split(items, weights)))
         return chain.from_iterable(self.map(partial(in_parallel, function, threads=self.threads(near)), shares))
 
@@ -92,10 +92,12 @@ class SharedStorageCheck:
 
 @dataclass
 class Workers:
+    """Chooses where one upkeep call runs, given the user's `engine` argument."""
+
     spark: SparkProvider
     engine: str = "auto"
     _executors: "SparkSession | None" = field(default=None, init=False)
-    # Whether they were wanted, but can't do our work.
+    # True if executors were wanted but can't import our code or reach the storage.
     lacks_executors: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
@@ -103,7 +105,7 @@ class Workers:
             raise InvalidArgumentError(f"Unknown engine {self.engine!r}. Use one of: {', '.join(ENGINES)}.")
 
     def expect(self, snapshot: Snapshot, seconds: float, data: Sequence[str] = ()) -> None:
-        """Engages the executors if so much work pays for them, and they can see the index and these files."""
+        """Switch to the executors if they would be faster for this much work, and can reach the index and `data`."""
         start = _START_SECONDS if self.spark.at_hand() else _SESSION_SECONDS
         might_pay = self.engine == "auto" and seconds / CORES > start and self.spark.has_cluster()
         if self._executors or self.lacks_executors or not (might_pay or (self.engine == "spark" and seconds)):
@@ -119,7 +121,7 @@ class Workers:
         self.lacks_executors = self._executors is None
 
     def cores(self) -> int:
-        """Of the engaged executors. 0 without those."""
+        """Return the number of executor cores in use, or 0 if work runs in this process."""
         if self._executors is None:
             return 0
         from airflow_provider_ariadne.core.engines.spark.executors import core_count
@@ -127,7 +129,7 @@ class Workers:
         return core_count(self._executors)
 
     def pool(self, snapshot: Snapshot, seconds: float, force_remote: bool = False) -> TaskPool:
-        """Work that `force_remote` goes to engaged executors even if it is little."""
+        """Return a pool sized for this much work. Small work stays in this process unless `force_remote` is set."""
         storage, tasks = snapshot.stored.storage, int(seconds / MIN_TASK_SECONDS)
         if self._executors is None or not (tasks or force_remote):
             return TaskPool()

@@ -1,1 +1,1 @@
-"""The definition, the file table, the manifests and the commit."""
+"""An index's stored metadata: its definition, file table and manifests, and the commit protocol."""

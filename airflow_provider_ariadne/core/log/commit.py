@@ -1,4 +1,4 @@
-"""The commit: describe a change to the newest version, claim the next number, and on losing describe it again."""
+"""The optimistic commit protocol: compute a change to the newest version, claim the next number, retry on a race."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -24,8 +24,10 @@ _MAX_SCHEMA_CHANGES = 20
 
 @dataclass(frozen=True)
 class Change:
+    """What one commit changes: the new state, and the counts for `history()`."""
+
     state: State
-    # None keeps the stored one.
+    # None leaves the stored file table or membership unchanged.
     files: FileTable | None = None
     membership: Membership | None = None
     added: int = 0
@@ -36,21 +38,22 @@ class Change:
 
 
 class Staged:
-    """Runs and page maps that are written but not committed, and the version that was read before writing them."""
+    """Runs and page maps that are written but not yet committed."""
 
     def __init__(self, origin: Snapshot, runs: Sequence[Run] = (), page_maps: Sequence[Blob] = ()) -> None:
         self.runs = tuple(runs)
-        # By the path under which each was first written.
+        # Keyed by each blob's original path, which file rows still refer to after a copy.
         self.page_maps = {blob.path: blob for blob in page_maps}
         self._origin = origin
         self._fence = origin.state.fence
 
     def rebase(self, snapshot: Snapshot) -> None:
+        """Make the staged files safe to commit on top of a newer snapshot, copying them if a vacuum has run."""
         folder = snapshot.stored.folder
         if snapshot.state.uid != self._origin.state.uid:
             raise CommitConflictError(f"Index {folder.name!r} was removed and created again during this call.")
         if snapshot.state.fence != self._fence:
-            # That vacuum may yet delete our files, but it can't know about fresh copies.
+            # The vacuum may still be deleting our files, but copies under new names aren't on its list.
             self.runs = tuple(
                 replace(run, segments=tuple(replace(each, blob=_copied(folder, each.blob)) for each in run.segments))
                 for run in self.runs
@@ -69,7 +72,10 @@ def _copied(folder: IndexFolder, blob: Blob) -> Blob:
 def commit(
     stored: StoredIndex, operation: str, describe: Callable[[Snapshot], Change | None], staged: Staged | None = None
 ) -> tuple[Snapshot, Change | None]:
-    """The resulting version and the change that made it. `describe` returns None when there is nothing to commit."""
+    """Commit the change that `describe` computes from the newest snapshot, and return the new snapshot and that change.
+
+    `describe` is called again after each lost race. If it returns None, nothing is committed.
+    """
 
     def attempt(snapshot: Snapshot) -> tuple[Snapshot, Change | None] | None:
         if staged:
@@ -85,14 +91,14 @@ def commit(
 
 
 def repair_head(snapshot: Snapshot) -> None:
-    """An earlier attempt may have died between its commit and the head marker."""
+    """Update a stale head marker, as left by a writer that died right after its commit."""
     head = snapshot.stored.log.head()
     if head is None or head.commit.version < snapshot.version:
         snapshot.stored.log.advance_head(Manifest(snapshot.commit, snapshot.state))
 
 
 def try_commit(stored: StoredIndex, parent: Commit, operation: str, change: Change) -> Manifest | None:
-    """None if another writer got the number."""
+    """Write the change as the version after `parent`. Return None if another writer took that version first."""
     state, files, now = change.state, change.files, datetime.now(UTC).isoformat()
     counts = change.added, change.changed, change.removed
     entry = Commit(parent.version + 1, uuid.uuid4().hex, now, operation, *counts, intent=change.intent)
@@ -131,7 +137,7 @@ class _VersionTakenError(CommitConflictError):
 
 
 def retry_until_committed(stored: StoredIndex, attempt: Callable[[], T | None]) -> T:
-    """An attempt returns None when another writer got its number."""
+    """Call `attempt` until it returns a value. None means that another writer took its version."""
 
     def win() -> T:
         if (result := attempt()) is None:
@@ -142,4 +148,5 @@ def retry_until_committed(stored: StoredIndex, attempt: Callable[[], T | None]) 
 
 
 def retry_on_conflict(work: Callable[[], T]) -> T:
+    """Run `work`, and start it again if another writer or a changed data file invalidates it."""
     return retrying(work, (CommitConflictError, FilesChangedError), _WORK_ATTEMPTS)

@@ -1,4 +1,4 @@
-"""What the user asked for, and the schema under which the columns are indexed."""
+"""An index's definition: its sources, read options, schema and column indexes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -30,17 +30,17 @@ class Definition:
     exclude: tuple[str, ...] = ()
     # The dataset's columns. Empty until a schema is given or a file shows one.
     schema: Schema = NO_SCHEMA
-    # The user's schema. Without one, `schema` follows the files.
+    # The schema that the user gave, if any. Without one, `schema` is inferred from the files.
     pinned: Schema | None = None
-    # The merge of the files' own schemas, in observed types.
+    # The merge of the files' own schemas, before unresolved types get their defaults.
     observed: Schema = NO_SCHEMA
     partition_columns: tuple[str, ...] = ()
     options: Pairs = ()
-    # Reader options that files have proved, for those that leave them open.
+    # Reader options inferred from earlier files, used for files that are ambiguous on their own.
     conventions: Pairs = ()
     columns: tuple[ColumnIndex[Any], ...] = ()
     next_column_id: int = 1
-    # Where the source is a table: `schema`, with how its files store each column.
+    # For a Delta or Iceberg table: `schema`, with each column's field id and physical name.
     table: TableSchema | None = None
 
     @property
@@ -65,12 +65,12 @@ class Definition:
 
     @property
     def time_zone(self) -> str | None:
-        """The read option that overrides the session's zone for times with no offset."""
+        """The read option `timeZone`, which overrides the session's zone for timestamps with no offset."""
         return next((value for name, value in self.options if name.lower() == "timezone"), None)
 
     @property
     def left_out_columns(self) -> list[str]:
-        """The fields that files have, and that the pinned schema lacks."""
+        """The fields that exist in the files but not in the pinned schema."""
         return sorted(".".join(path) for path in left_out(self.observed, self.schema) if self.pinned)
 
     def excludes(self, url: str) -> bool:
@@ -78,7 +78,7 @@ class Definition:
 
     @cached_property
     def _excluded(self) -> list[SourcePath]:
-        """A glob counts from each source's folder, unless it is a whole URL."""
+        """The `exclude` globs as paths. A glob is relative to each source unless it is an absolute URL."""
         whole = [glob for glob in self.exclude if glob.startswith("/") or "://" in glob]
         inside = [
             SourcePath(source.root, glob) for source in self.sources for glob in self.exclude if glob not in whole
@@ -86,7 +86,7 @@ class Definition:
         return [*inside, *map(SourcePath, whole), *map(SourcePath.from_pattern, whole)]
 
     def type_of(self, name: str) -> SparkType:
-        """Of a stored, computed or exploded column. `void` for a computed one that Spark has yet to analyse."""
+        """Return a column's type. A computed column is `void` until Spark has analysed it."""
         column = self.column_named(name)
         return self.extractions[column.id].type if column else self.schema.resolve(name)[1]
 
@@ -95,17 +95,17 @@ class Definition:
         return {column.id: column.extraction(self.schema) for column in self.columns}
 
     def path_of(self, name: str) -> Path:
-        """Where a name leads among the stored, computed and exploded columns, if anywhere."""
+        """Resolve a name to a stored, computed or exploded column's path. Return () if there is none."""
         if found := find_path(self.schema, name):
             return found[0]
         return (column.name,) if (column := self.column_named(name)) else ()
 
     def width_of(self, name: str) -> int:
-        """0 unless the column is CHAR(n)."""
+        """Return the n of a CHAR(n) column, or 0 for any other column."""
         return self.schema.widths.get(self.path_of(name), 0) if self.schema.widths else 0
 
     def column_named(self, name: str) -> ColumnIndex[Any] | None:
-        """The column's index, however the name is cased or quoted."""
+        """Return the index on a column, ignoring case and backticks in the name."""
         return self._by_identity.get(self._identity(name))
 
     @cached_property
@@ -117,17 +117,17 @@ class Definition:
         return found[0] if found else (name.strip("`").lower(),)
 
     def inspects_like(self, other: "Definition") -> bool:
-        """Whether both find the same layout in a file."""
+        """Return whether inspecting a file gives the same layout under both definitions."""
         return (self.pinned, self.options, self.sources) == (other.pinned, other.options, other.sources)
 
     def renewed(self, stale: Iterable[ColumnIndex[Any]]) -> "Definition":
-        """With new ids for these columns, so that no entry or coverage counts for them."""
+        """Return a copy in which the stale columns have new ids, which invalidates their entries."""
         ids = {column.id: self.next_column_id + place for place, column in enumerate(stale)}
         columns = tuple(new_column(ids[each.id], each.spec) if each.id in ids else each for each in self.columns)
         return replace(self, columns=columns, next_column_id=self.next_column_id + len(ids))
 
     def with_schema(self, schema: Schema) -> "Definition":
-        """Without the entries that the change makes stale."""
+        """Return a copy with a new schema, invalidating the column indexes whose keys it changes."""
         changed = self.columns if self.schema.fields and schema != self.schema else ()
         stale = [column for column in changed if not column.is_valid_after(self.schema, schema)]
         return replace(self, schema=schema).renewed(stale)

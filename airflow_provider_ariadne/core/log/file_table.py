@@ -1,4 +1,4 @@
-"""One row for each file that an update has seen, in order of id."""
+"""The file table: one row for each data file that an update has seen, sorted by file id."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -37,11 +37,11 @@ class FileRow(NamedTuple):
     file: DataFile
     # None until the file has been inspected under the current read options.
     layout: Layout | None = None
-    # Beside a layout, it is a conflict with other files' types, which ends when those go.
+    # Why the file is unreadable. If `layout` is set too, its types conflict with those of other files.
     error: str | None = None
     rows: int | None = None
     dropped_records: int | None = None
-    # Of a local file's contents.
+    # A hash of the contents, for local files only.
     digest: str | None = None
     page_map: BlobPart | None = None
 
@@ -56,7 +56,7 @@ class LayoutUse(NamedTuple):
 class FileTable:
     rows: pa.Table
     layouts: Mapping[int, Layout] = field(default_factory=dict)
-    # The ids of the rows that were added, changed or removed since the table was read. None stands for all.
+    # The ids of the rows added, changed or removed since the table was read. None means all rows.
     touched: frozenset[int] | None = None
 
     @classmethod
@@ -65,9 +65,9 @@ class FileTable:
 
     @classmethod
     def decode(cls, data: bytes) -> "FileTable":
-        """One layer, in which a row with no URL removes its id."""
+        """Deserialize one stored layer. In a layer, a row with no URL marks its id as deleted."""
         parquet = pq.ParquetFile(pa.BufferReader(data))
-        # Arrow's threads let go of the bytes after the read returns, which aborts a Python that is exiting by then.
+        # With threads, Arrow frees the buffer after the read returns, which aborts an exiting interpreter.
         rows = parquet.read(use_threads=False).replace_schema_metadata()
         if "layout" in rows.column_names:
             rows = pa.concat_tables([_SCHEMA.empty_table(), version1.file_rows(rows)], promote_options="default")
@@ -76,7 +76,7 @@ class FileTable:
 
     @classmethod
     def of(cls, layers: Sequence["FileTable"]) -> "FileTable":
-        """A row in a later layer replaces that of the same id."""
+        """Merge layers, oldest first, into one table. A later row replaces an earlier one with the same id."""
         rows = pa.concat_tables([_SCHEMA.empty_table(), *(each.rows for each in layers)], promote_options="default")
         ids = comparable(rows["id"])
         if rows["url"].null_count or (np.diff(ids) <= 0).any():
@@ -84,12 +84,12 @@ class FileTable:
             latest = order[np.append(np.diff(ids[order]) > 0, True)]
             rows = _take_rows(rows, latest[comparable(rows["url"].is_valid())[latest]])
         layouts = {id_: layout for each in layers for id_, layout in each.layouts.items()}
-        # A large table stays in pieces: copying it would cost more than all else in a small update or query.
+        # A large table stays chunked, because copying it would dominate a small update or query.
         stays_chunked = len(rows) >= _LARGE_TABLE_ROWS and rows["id"].num_chunks <= _MAX_CHUNKS
         return cls(rows if stays_chunked else rows.combine_chunks(), layouts, frozenset())
 
     def next_layer(self, layers: Sequence["FileTable"]) -> tuple[int, bytes]:
-        """How many of the stored layers stay, and the one that goes on top to give this table."""
+        """Serialize the changes as a new layer. Return how many stored layers to keep under it, and its bytes."""
         kept = 0 if self.touched is None else layers_kept([*map(len, layers)], len(self.touched))
         rows = self.rows
         if kept:
@@ -126,7 +126,7 @@ class FileTable:
 
     @cached_property
     def row_counts(self) -> np.ndarray:
-        """0 where unknown."""
+        """Each file's number of rows, or 0 if it is unknown."""
         return comparable(self.rows["rows"].fill_null(0))
 
     @cached_property
@@ -142,7 +142,7 @@ class FileTable:
         return dict(zip(self.urls, range(len(self)), strict=True))
 
     def among(self, urls: Collection[str]) -> "FileTable":
-        """At least the rows of these URLs. For a few, it spares making Python objects of a million others."""
+        """Return a table with at least these URLs' rows, so that a few lookups needn't convert every row to Python."""
         if len(self) < _LARGE_TABLE_ROWS or len(urls) > len(self) // 8:
             return self
         # As bytes, since a listed name need not be UTF-8.
@@ -159,7 +159,7 @@ class FileTable:
 
     @cached_property
     def all_folders(self) -> frozenset[str]:
-        """Those with a file at any depth."""
+        """Every folder that contains a file, directly or in a subfolder."""
         own = self.folders.dictionary.to_pylist() if len(self) else []
         return frozenset(own).union(*map(parents, own))
 
@@ -173,7 +173,7 @@ class FileTable:
 
     @property
     def page_map_sizes(self) -> dict[str, int]:
-        """The bytes in use of each blob of page maps."""
+        """The number of bytes still referenced in each page map blob, by its path."""
         used = self.rows.filter(self.rows["map_path"].is_valid()).group_by("map_path").aggregate([("map_size", "sum")])
         return dict(zip(used["map_path"].to_pylist(), used["map_size_sum"].to_pylist(), strict=True))
 
@@ -195,10 +195,11 @@ class FileTable:
         return {int(name.removeprefix(_COVERS)): comparable(self.rows[name].fill_null(False)) for name in names}
 
     def covered(self, column_id: int) -> np.ndarray:
+        """Return a mask of the files whose keys are in this column's index."""
         return self._coverage[column_id] if column_id in self._coverage else np.zeros(len(self), bool)
 
     def positions(self, ids: np.ndarray) -> np.ndarray:
-        """-1 for an id that is no longer here."""
+        """Return the row position of each file id, or -1 for an id that isn't in the table."""
         if not len(self):
             return np.full(len(ids), -1)
         if self.ids[-1] - self.ids[0] < _MAX_LOOKUP_TABLE_IDS:
@@ -208,13 +209,13 @@ class FileTable:
 
     @cached_property
     def _position_by_id(self) -> np.ndarray:
-        """From one below the first id to one above the last. A merge asks about every entry, so a search is slow."""
+        """A lookup table from id to position, padded with -1 at both ends. It is faster than a binary search."""
         positions = np.full(int(self.ids[-1] - self.ids[0]) + 3, -1)
         positions[self.ids - (self.ids[0] - 1)] = np.arange(len(self))
         return positions
 
     def take(self, positions: Sequence[int] | np.ndarray, names: Sequence[str] = ()) -> pa.Table:
-        """Of all columns, or those named. Arrow's own `take` would first copy the pieces into one."""
+        """Return the rows at these positions. Unlike Arrow's `take`, this doesn't concatenate the chunks first."""
         rows, wanted = self.rows.select(names) if names else self.rows, np.asarray(positions, np.int64)
         if rows.column(0).num_chunks < 2:
             return rows.take(wanted)
@@ -249,7 +250,7 @@ class FileTable:
         )
 
     def with_rows(self, rows: Sequence[FileRow], covering: Iterable[int] = ()) -> "FileTable":
-        """A row replaces that of its id, and keeps its coverage. Those without an error also cover these columns."""
+        """Insert or replace rows by id, and mark those with no error as covered by the column ids in `covering`."""
         if not rows:
             return self
         values = (
@@ -283,7 +284,7 @@ class FileTable:
 
 
 def _take_rows(rows: pa.Table, positions: np.ndarray) -> pa.Table:
-    """Where the positions come in few stretches, nothing is copied."""
+    """Return the rows at these positions, as zero-copy slices if they form few contiguous ranges."""
     breaks = np.flatnonzero(np.diff(positions) != 1) + 1
     if len(rows) < _LARGE_TABLE_ROWS or not len(positions) or len(breaks) > _MAX_CHUNKS:
         return rows.take(positions)

@@ -1,4 +1,4 @@
-"""An append's intent: the version that announced it and a random token, both carried in its files' names."""
+"""Append intents. An intent is a version number and a random token, and is part of each appended file's name."""
 
 import re
 import uuid
@@ -20,9 +20,9 @@ def intent_of(url: str) -> str | None:
 
 
 def is_unfinished(snapshot: Snapshot, intent: str) -> bool:
-    """As of this version. An append by another index is not ours to hide."""
+    """Return whether this index has an append with this intent that wasn't committed as of the snapshot."""
     version = int(intent.partition("-")[0])
     if version > snapshot.version:
-        # It began after we read the manifest, so our listing may have caught half of it.
+        # The append began after the snapshot was read, so the listing may hold only some of its files.
         return snapshot.stored.log.has_intent(version, intent)
     return intent in snapshot.state.intents or intent in snapshot.state.abandoned

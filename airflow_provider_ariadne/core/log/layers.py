@@ -1,10 +1,10 @@
-"""A table that is stored as a stack of changes, so that a commit writes about as much as it changes."""
+"""The merge policy for tables stored as layers of changes, which keeps a commit's size close to its change's."""
 
 from collections.abc import Sequence
 
 
 def layers_kept(sizes: Sequence[int], change: int) -> int:
-    """How many of the oldest layers stay. The others fold into the new one, so sizes at least halve up the stack."""
+    """Return how many old layers to keep. The rest merge into the new one, so sizes at least halve with each."""
     kept = len(sizes)
     while kept and sizes[kept - 1] <= 2 * change:
         kept -= 1

@@ -1,4 +1,4 @@
-"""What inspecting a data file finds out about how to read it."""
+"""A data file's layout: the schema and reader options found by inspecting it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.schema.columns import FieldIds
 from airflow_provider_ariadne.core.schema.model import Schema
 
-# Names and values, in a form that can be hashed.
+# A hashable mapping.
 Pairs = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """All that reading a file depends on. It holds nothing of one file alone, so thousands of files share one."""
+    """Everything needed to read a data file. It has no per-file values, so thousands of files share one instance."""
 
     # The file's own columns, in its spelling and order, with observed types (see `schema/merging.py`).
     schema: Schema
@@ -22,15 +22,15 @@ class Layout:
     options: Pairs = ()
     # Whether Arrow would give other values than Spark, as for dates in the old calendar.
     needs_spark: bool = False
-    # The columns that the file's folders give. The lake fills this in, not the format.
+    # The partition columns in the file's path. Set by `lake`, not by the format.
     partition: Schema = Schema()  # noqa: RUF009
-    # CSV: how columns write numbers or dates, where Spark's reader doesn't know the way.
+    # CSV: each column's number or date format, where Spark's reader can't parse it.
     spellings: Pairs = ()
-    # CSV: the rows that Spark takes for data but are titles or the header, each as its cells joined.
+    # CSV: title and header rows that Spark would read as data, each with its cells joined.
     skipped_rows: tuple[str, ...] = ()
-    # CSV: how many columns at the end have neither a name nor a value.
+    # CSV: the number of trailing columns with no name and no values.
     blank_columns: int = 0
-    # Parquet: by these a table finds its columns.
+    # Parquet: the field ids by which Delta and Iceberg identify columns.
     field_ids: FieldIds = ()
 
     def to_json(self) -> dict[str, Any]:

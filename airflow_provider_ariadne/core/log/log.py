@@ -34,7 +34,7 @@ def version_of(path: str) -> int | None:
 class Log:
     def __init__(self, folder: IndexFolder) -> None:
         self.folder = folder
-        # Bytes are read afresh on every call. Only their parsing is remembered.
+        # Only parsing is cached. The bytes are read from storage on every call.
         self._decode = lru_cache(4)(lambda data, path: Manifest.decode(data, folder, path))
 
     def newest(self) -> Manifest | None:
@@ -58,7 +58,7 @@ class Log:
         return data is not None and self._parse(data, version).commit.intent == intent
 
     def head(self) -> Manifest | None:
-        """None if it is missing or damaged: the log itself can say the same."""
+        """Return the head marker, or None if it is missing or damaged. The numbered manifests can replace it."""
         data = self._bytes(HEAD)
         try:
             return None if data is None else self._decode(data, HEAD)
@@ -66,7 +66,7 @@ class Log:
             return None
 
     def recover(self) -> Manifest | None:
-        """The newest manifest, from its second copy where there is one."""
+        """Return the newest manifest, preferring the head marker's copy in case the original is damaged."""
         head = self.head()
         if head and self._bytes(manifest_path(head.commit.version + 1)) is None:
             return head
@@ -81,12 +81,12 @@ class Log:
             ) from damage
 
     def last_version(self) -> int:
-        """The highest number in use, whatever is damaged."""
+        """Return the highest version number in use, even if manifests are damaged."""
         head = self.head()
         return max(head.commit.version if head else 0, self._highest_listed())
 
     def claim(self, manifest: Manifest) -> bool:
-        """Whether this manifest got its number."""
+        """Write the manifest unless its version exists, and return whether this writer got the version."""
         version, data = manifest.commit.version, manifest.encode()
         try:
             stored = self.folder.storage.create(f"{self.folder.url}/{manifest_path(version)}", data)

@@ -1,4 +1,4 @@
-"""One version of an index, and its bytes."""
+"""The manifest, which records one version of an index, and its serialization."""
 
 import json
 from collections.abc import Collection
@@ -31,7 +31,7 @@ class Commit:
     files_removed: int = 0
     file_count: int = 0
     data_bytes: int = 0
-    # The append that this commit announced.
+    # The intent of the append that this commit started.
     intent: str = ""
     # The first few changes that this commit made to the schema.
     schema_changes: tuple[str, ...] = ()
@@ -39,22 +39,24 @@ class Commit:
 
 @dataclass(frozen=True)
 class State:
+    """Everything that one version of an index consists of."""
+
     uid: str = ""
     created_at: int = 0
     # None in the tombstone that `remove` leaves.
     definition: Definition | None = None
     runs: tuple[Run, ...] = ()
-    # Each in layers, the oldest first. The membership has two copies of each.
+    # Both are stored as layers, oldest first. Each membership layer has two copies.
     file_table: tuple[Blob, ...] = ()
     membership: tuple[tuple[Blob, ...], ...] = ()
-    # The file table says where the page maps are.
+    # Only the total size. The page maps' locations are in the file table.
     page_map_bytes: int = 0
     # The sources that have ever held a file.
     sources_seen: tuple[str, ...] = ()
     next_file_id: int = 0
     # The version of the last vacuum or removal. It may delete any file that was written but not committed before it.
     fence: int = 0
-    # Appends whose files queries ignore: running ones, with their start, and those given up.
+    # Appends whose files queries ignore: running ones, with their start times, and abandoned ones.
     intents: dict[str, float] = field(default_factory=dict)
     abandoned: tuple[str, ...] = ()
     # The commit of the source table that the last update saw.
@@ -119,4 +121,4 @@ def _decode_state(stored: dict[str, Any]) -> State:
 
 
 class _NewerOrDamagedError(UnsupportedFormatVersionError, CorruptIndexError):
-    """Another format may checksum in another way, so the two can't be told apart."""
+    """An unknown format version with a bad checksum. A newer format may use another checksum, so it could be either."""

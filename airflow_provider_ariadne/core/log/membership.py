@@ -1,4 +1,4 @@
-"""What the lake can't tell about which files belong."""
+"""Explicit changes to the set of files: those added or taken out one by one, and the ids of finished appends."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from airflow_provider_ariadne.core.log.layers import layers_kept
 
 
 class TakenOut(NamedTuple):
-    """The version of a file that `delete_files` took out. Another version at that path is data again."""
+    """The version of a file that `delete_files` excluded. The file is included again once it changes."""
 
     size: int
     token: str
@@ -38,7 +38,7 @@ class Membership:
         return cls(frozenset(added), {url: TakenOut(*each) for url, each in taken_out.items()}, frozenset(finished))
 
     def next_layer(self, layers: Sequence[Layer]) -> tuple[int, bytes]:
-        """How many of the stored layers stay, and the one that goes on top to give this membership."""
+        """Serialize the changes as a new layer. Return how many stored layers to keep under it, and its bytes."""
         old, new = Membership.of(layers)._entries(), self._entries()
         changed = {name: {key for key, _ in old[name].items() ^ new[name].items()} for name in new}
         kept = layers_kept([sum(map(len, layer.values())) for layer in layers], sum(map(len, changed.values())))

@@ -1,4 +1,4 @@
-"""Reading one version of an index."""
+"""Opens a stored index, and reads consistent snapshots of it."""
 
 import json
 import time
@@ -59,7 +59,7 @@ class StoredIndex:
         return IndexNotFoundError(f"There is no index {self.name!r} in {self.catalog_url}. Create it first.")
 
     def reading(self, read: Callable[["Snapshot"], T]) -> T:
-        """Read the newest version, and start again if a vacuum takes its files meanwhile."""
+        """Call `read` on the newest snapshot, and retry on a newer one if a vacuum deletes its files meanwhile."""
         snapshot = self.snapshot()
         while True:
             try:
@@ -72,6 +72,8 @@ class StoredIndex:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One version of an index. Its file table and membership are loaded on first use."""
+
     stored: StoredIndex
     commit: Commit
     state: State
@@ -105,6 +107,6 @@ class Snapshot:
         return [run for run in self.state.runs if column.owns(run)]
 
     def require_no_vacuum(self) -> None:
-        """After reading staged files: a vacuum since this version may have deleted some of them unnoticed."""
+        """Raise `CommitConflictError` if a vacuum has run since this version, as it may have deleted staged files."""
         if self.stored.snapshot().state.fence != self.state.fence:
             raise CommitConflictError(f"Index {self.stored.name!r} was vacuumed while this call had files staged.")

@@ -12,12 +12,12 @@ _GLOB = re.compile(r"[*?\[{]")
 
 @dataclass(frozen=True)
 class SourcePath:
-    """A source as the user gave it. It can be passed wherever a path can."""
+    """A source folder, glob or catalog table. It is path-like, so it can be passed wherever a path can."""
 
     root: str
     # Relative to the root. It matches a file, or a folder above it.
     glob: str = ""
-    # Of a table in a catalog, by which it is found. The root is then the folder that it had at first.
+    # For a table in a catalog, its name there. `root` is then its location when it was added.
     name: str = ""
 
     @classmethod

@@ -8,22 +8,22 @@ from airflow_provider_ariadne.core.segments.selection import comparable, distinc
 
 BLOCK_ROWS = 4096
 WHOLE_FILE = -1
-# Stands for a file's last row, wherever that is.
+# A row number past the end of any file.
 END = 2**40 - 1
-# The low bits number the first block, and the others count the blocks after it.
+# An address has the first block's number in its low bits, and the count of further blocks in its high bits.
 _BLOCK_BITS, _MAX_BLOCKS = 20, 2**11
-# A key in more of one batch's blocks gets a single entry for all that lie between them.
+# A key in more blocks of a batch than this gets one entry that spans them all.
 _MAX_ENTRIES_PER_KEY = 8
 
 
 def address_of(first: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """Of the blocks from `first` to `last`."""
+    """Encode block ranges, from `first` to `last` inclusive, as addresses. One that doesn't fit is the whole file."""
     fits = (last < 2**_BLOCK_BITS) & (last - first < _MAX_BLOCKS)
     return np.where(fits, first | (last - first) << _BLOCK_BITS, WHOLE_FILE).astype(np.int32)
 
 
 def rows_at(addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each address, and the row after its last."""
+    """Decode addresses into the start (inclusive) and stop (exclusive) of their row ranges."""
     is_whole, packed = addresses == WHOLE_FILE, addresses.astype(np.int64)
     first = packed & (2**_BLOCK_BITS - 1)
     above = first + (packed >> _BLOCK_BITS) + 1
@@ -35,7 +35,10 @@ def whole_files(count: int) -> pa.Array:
 
 
 def addressed(keys: pa.Array, rows: np.ndarray | None, times: pa.Array | None = None) -> pa.Table:
-    """The `key` and `block` of a batch's entries, and each one's greatest `time`. With no rows, whole files."""
+    """Build the entries for a batch of keys: `key`, `block` and, given `times`, each entry's greatest `time`.
+
+    `rows` has each key's row number. If it is None, the entries address the whole file.
+    """
     if rows is None and times is None:
         keys = distinct(keys)
         return pa.table({"key": keys, "block": whole_files(len(keys))})

@@ -1,4 +1,4 @@
-"""Reads some runs as one, a range of keys at a time, so that each range can be a task of its own."""
+"""Merges runs into one sorted stream, which can be split into key ranges for parallel tasks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _SEGMENTS_SAMPLED_PER_RANGE, _MIN_SEGMENTS_SAMPLED = 4, 64
 
 @dataclass(frozen=True)
 class LiveIds:
-    """File ids as the starts and stops of their stretches, which are few even for a million files."""
+    """A set of file ids, stored as the boundaries of contiguous ranges so that it is small enough to send to tasks."""
 
     edges: np.ndarray
 
@@ -39,7 +39,7 @@ class LiveIds:
         return int(np.diff(self.edges)[::2].sum())
 
     def ranks(self, ids: np.ndarray) -> np.ndarray:
-        """Of live ids, among all live ones."""
+        """Return each live id's position in the sorted set."""
         return ids - self._dead_below[self.edges[::2].searchsorted(ids, "right") - 1]
 
     @cached_property
@@ -49,7 +49,7 @@ class LiveIds:
 
 @dataclass(frozen=True)
 class KeyRange:
-    """The runs' entries from `low` up to, but not including, `above`, once their keys all have this shift."""
+    """The entries of some runs with keys in [low, above), after `shift` low bits are dropped from hashed keys."""
 
     runs: Sequence[Run]
     shift: int
@@ -64,7 +64,7 @@ class KeyRange:
         return merge_sorted(map(of_run, self.runs))
 
     def cut(self, reader: SegmentReader, count: int) -> list["KeyRange"]:
-        """Into about so many of equal size, each with only the segments that it needs."""
+        """Split into about `count` ranges of equal size, each with only the segments that overlap it."""
         if count < 2 or not self.runs:
             return [self]
         segments = [(segment, self.shift - run.shift) for run in self.runs for segment in run.segments]
@@ -85,7 +85,7 @@ class KeyRange:
 
 
 def _shift_keys(keys: Any, bits: int) -> Any:
-    """Hashed keys with more or fewer low bits."""
+    """Shift hashed keys left by `bits`, or right if it is negative."""
     if not bits or keys is None:
         return keys
     return keys << bits if bits > 0 else keys >> -bits

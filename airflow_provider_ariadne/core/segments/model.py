@@ -23,15 +23,15 @@ class Segment:
 
 @dataclass(frozen=True)
 class Run:
-    """Segments that are in key order as a whole."""
+    """A sequence of segments whose entries are sorted by key across all of them."""
 
     column_id: int
     segments: tuple[Segment, ...]
     # Added to each stored file id. A commit assigns it, so that racing writers can't collide.
     base: int = 0
-    # Low bits cut from each hashed key.
+    # The number of low bits dropped from each hashed key.
     shift: int = 0
-    # How many ids the index had retired when this run was last free of dead ones.
+    # The index's count of retired file ids when this run last had no entries of removed files.
     clean_at: int = 0
 
     @property

@@ -15,7 +15,7 @@ from airflow_provider_ariadne.core.errors import StorageError
 from airflow_provider_ariadne.core.segments.keys import flat
 
 MERGE_ROWS = 64 * 1024
-# Several passes over this many entries stay in the processor's cache.
+# A batch of this many entries fits in the CPU cache.
 _CACHED_ROWS = 32 * 1024
 
 
@@ -36,7 +36,7 @@ def sort_entries(entries: pa.Table) -> pa.Table:
 
 
 def _sort_packed(parts: list[list[np.ndarray]], least: list[int], widths: list[int]) -> list[np.ndarray]:
-    """Sorting whole entries packed in one word is several times quicker than sorting indices."""
+    """Sort entries by packing each into one int64, which is several times faster than an argsort."""
     packed, start = _allocate(sum(len(part[0]) for part in parts), np.int64), 0
     for keys, *others in parts:
         words = np.subtract(keys, least[0], out=packed[start : (start := start + len(keys))])
@@ -58,12 +58,12 @@ def _sort_packed(parts: list[list[np.ndarray]], least: list[int], widths: list[i
 
 
 def _allocate(length: int, dtype: type) -> np.ndarray:
-    """From Arrow's pool, as glibc keeps large arrays for each thread that has freed some."""
+    """Allocate an array from Arrow's memory pool, because glibc retains freed arrays in per-thread arenas."""
     return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
 
 
 def _argsort_bytes(keys: pa.Array) -> np.ndarray:
-    """Sorts by the first eight bytes that differ, as integers, and compares whole keys only among ties."""
+    """Argsort binary keys by their first eight bytes after the common prefix, comparing whole keys only on ties."""
     shared = len(commonprefix(list(pc.min_max(keys).as_py().values())))
     heads = pc.binary_slice(keys, shared, shared + 8)
     padding, nothing = (pa.scalar(value, pa.large_binary()) for value in (bytes(8), b""))
@@ -77,7 +77,7 @@ def _argsort_bytes(keys: pa.Array) -> np.ndarray:
 
 
 def merge_sorted(streams: Iterable[Iterator[pa.Table]]) -> Iterator[pa.Table]:
-    """One sorted stream from many, holding a few batches of each."""
+    """Merge sorted streams into one, buffering a few batches of each."""
     held: dict[Iterator[pa.Table], list[pa.Table]] = {stream: [] for stream in streams}
     while True:
         for stream, batches in list(held.items()):
@@ -98,7 +98,7 @@ def merge_sorted(streams: Iterable[Iterator[pa.Table]]) -> Iterator[pa.Table]:
 
 
 def with_whole_keys(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """The same sorted entries, cut so that no key spans two batches."""
+    """Rebatch sorted entries so that all entries of a key are in the same batch."""
     carried: list[pa.Table] = []
     for batch in filter(len, batches):
         start = bisect_left(batch["key"], batch["key"][-1].as_py(), key=lambda key: key.as_py())
@@ -111,18 +111,18 @@ def with_whole_keys(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
 
 
 def shifted(entries: pa.Table, bits: int) -> pa.Table:
-    """Hashed keys without their low bits. Their order stays."""
+    """Drop low bits from the entries' hashed keys, which keeps them sorted."""
     return entries.set_column(0, "key", pc.shift_right(entries["key"], bits)) if bits else entries
 
 
 def release_freed_memory() -> None:
-    """numpy's arrays come from the system's allocator, which would otherwise keep more of them with each batch."""
+    """Return freed memory to the operating system. Otherwise the allocators' peak grows with every batch."""
     pa.system_memory_pool().release_unused()
     pa.default_memory_pool().release_unused()
 
 
 class Sorter:
-    """Takes entries in any order from many threads, spilling sorted pieces to a temporary file each."""
+    """A thread-safe external sort of entries, which spills sorted pieces to temporary files."""
 
     def __init__(self, piece_bytes: int) -> None:
         self._piece_bytes = piece_bytes

@@ -18,7 +18,7 @@ from airflow_provider_ariadne.core.segments.sorting import release_freed_memory
 from airflow_provider_ariadne.core.storage.folder import IndexFolder, checksum
 
 GROUP_ENTRIES = 4096
-# Pieces are only ever merged, and larger groups are quicker to write and read through.
+# A piece is a temporary run that is only read sequentially, for which larger row groups are faster.
 _PIECE_GROUP_FACTOR = 8
 SEGMENT_BYTES = 32 * 2**20
 _BOUND_BYTES = 256
@@ -81,7 +81,7 @@ def _write(folder: IndexFolder, entries: pa.Table, key_type: pa.DataType, group_
 
 
 def encode_entries(entries: pa.Table, key_type: pa.DataType, group_entries: int = GROUP_ENTRIES) -> memoryview:
-    """A segment without its directory."""
+    """Encode entries as a Parquet file: a segment without its directory."""
     if pc.max(entries["block"]).as_py() == WHOLE_FILE:
         entries = entries.drop_columns("block")
     entries = entries.set_column(0, "key", from_ordinals(flat(entries["key"]), key_type))

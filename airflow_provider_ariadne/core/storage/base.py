@@ -1,4 +1,4 @@
-"""What a store must do."""
+"""The `Store` protocol, and the types that all stores share."""
 
 import io
 import random
@@ -8,16 +8,16 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
-# For the requests that an object store's client doesn't repeat by itself.
+# The number of attempts for requests that the store's client doesn't retry itself.
 ATTEMPTS = 8
-# So little that asking an object store for only a part of it saves no time.
+# A remote file up to this size is fetched whole, since range requests would save no time.
 WHOLE_BYTES = 256 * 1024
-# Starts the token of a file that a table's log names. The store doesn't know that token, and the file never changes.
+# The token prefix of files listed in a table's log. They never change, and the store can't check their tokens.
 IMMUTABLE = "log:"
 
 
 def back_off(failures: int) -> None:
-    """Wait before the next attempt. Random, so that writers who collide fall out of step."""
+    """Sleep before a retry, with exponential backoff and jitter."""
     sleep(random.uniform(0.5, 1) * 0.02 * 2**failures)
 
 
@@ -38,12 +38,12 @@ class DataFile(NamedTuple):
         return self.token.startswith(IMMUTABLE)
 
     def is_as_in(self, now: Stat | None) -> bool:
-        """Whether the store has this version of the file."""
+        """Return whether a fresh `stat` result shows this same version of the file."""
         return now is not None and now.size == self.size and (now.token == self.token or self.is_immutable)
 
 
 class RangeReader(io.RawIOBase):
-    """A file whose bytes come from `fetch(start, length)`."""
+    """A seekable file object that reads through `fetch(start, length)`."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
         self._fetch, self._size, self._position = fetch, size, 0
@@ -64,32 +64,32 @@ class RangeReader(io.RawIOBase):
 
 
 class Store(Protocol):
-    """Reads raise `FileNotFoundError` for a missing file. Other failures are `StorageError`."""
+    """A file system or a bucket. Reads raise `FileNotFoundError` for a missing file, and `StorageError` otherwise."""
 
     def list(
         self, folder: str, skip: Callable[[str, str], bool] | None = None, expected: Sequence[str] = ()
     ) -> dict[str, Stat]:
-        """Every file under the folder. `skip(parent, name)` leaves out a file or a whole subfolder.
+        """List files recursively. `skip(parent, name)` leaves out a file or a whole subfolder.
 
-        `expected` are URLs that were seen before. They only show where a long listing can be split.
+        `expected` are URLs from an earlier listing, used only to split a long listing into parallel requests.
         """
 
     def folders(self, folder: str) -> set[str]:
-        """The names of the folders directly inside."""
+        """Return the names of a folder's direct subfolders."""
 
     def stat(self, url: str) -> Stat | None:
-        """None unless there is a file at the URL."""
+        """Return a file's size and change token, or None if there is no file at the URL."""
 
     def read(self, url: str, start: int = 0, length: int | None = None) -> bytes: ...
 
     def read_ranges(self, file: DataFile, starts: Sequence[int], buffers: Sequence[memoryview]) -> None:
-        """Fills each buffer from its start, or raises `FilesChangedError` if the file's token is out of date."""
+        """Fill each buffer from its offset in `starts`. Raise `FilesChangedError` if the file has changed."""
 
     def open(self, file: DataFile, whole_bytes: int) -> pa.NativeFile:
-        """Random access.
+        """Open a file for random access.
 
-        An object store fetches a file of up to `whole_bytes` at once, and raises `FilesChangedError` once the file's
-        token is out of date.
+        An object store fetches a file of up to `whole_bytes` in one request, and raises `FilesChangedError` if the file
+        has changed.
         """
 
     def create(self, url: str, data: bytes) -> None:
@@ -99,10 +99,10 @@ class Store(Protocol):
         """Write or replace, atomically and durably."""
 
     def move(self, url: str, target: str) -> None:
-        """Within one disk or bucket, replacing the target."""
+        """Move a file within one disk or bucket, replacing the target."""
 
     def delete(self, url: str) -> None:
-        """A missing file is fine."""
+        """Delete a file, if it exists."""
 
     def tidy(self, folder: str) -> None:
-        """Remove the folder and those inside it, where they hold no files."""
+        """Remove the folder's empty subfolders, and the folder itself if it is then empty."""

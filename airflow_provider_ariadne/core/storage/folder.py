@@ -1,4 +1,4 @@
-"""An index's own folder: immutable files under random names, read back with their checksums."""
+"""An index's folder, which holds immutable blobs under random names and verifies their checksums on read."""
 
 import re
 import uuid
@@ -30,7 +30,7 @@ class Blob:
 
 
 class BlobPart(NamedTuple):
-    """Some bytes of a blob, with a checksum of their own."""
+    """A byte range of a blob, with its own checksum."""
 
     path: str
     start: int
@@ -78,7 +78,7 @@ class IndexFolder:
         )
 
     def require_atomic_create(self) -> None:
-        """Some S3 clones ignore the condition, and racing writers would then overwrite each other."""
+        """Check that the store honours conditional writes. Some S3 clones don't, and would lose racing commits."""
         url = f"{self.url}/.{uuid.uuid4().hex}.tmp"
         self.storage.put(url, b"first")
         is_kept = self.storage.create(url, b"second") == b"first"
@@ -94,7 +94,7 @@ class IndexFolder:
         self.storage.tidy(url)
 
     def list(self) -> dict[str, Stat]:
-        """Every file, by its path inside the folder."""
+        """List every file, keyed by its path relative to the folder."""
         return {url[len(self.url) + 1 :]: stat for url, stat in self.storage.list(self.url).items()}
 
     @staticmethod

@@ -45,7 +45,7 @@ def _require_unchanged(file: DataFile, now: Stat | None) -> None:
 
 
 class HdfsStore:
-    """One name node or name service."""
+    """A `Store` for one name node or name service."""
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -73,7 +73,7 @@ class HdfsStore:
         return self.children(folder)[1]
 
     def children(self, folder: str) -> tuple[dict[str, Stat], set[str]]:
-        """The files directly inside, and the names of the folders."""
+        """Return a folder's direct files and the names of its direct subfolders."""
         entries = self._entries(folder)
         files = {f"{folder}/{name}": _to_stat(status) for name, status in entries.items() if not status.isdir}
         return files, {name for name, status in entries.items() if status.isdir}
@@ -138,12 +138,12 @@ class HdfsStore:
     def _entries(self, folder: str) -> dict[str, FileStatus]:
         path = self._path(folder)
         with suppress(FileNotFoundError), _as_storage_error(folder):
-            # A file lists as itself.
+            # Listing a file returns that file, which is not a child.
             return {os.path.basename(each.path): each for each in self._client.list_status(path) if each.path != path}
         return {}
 
     def _opened(self, url: str) -> tuple[FileReader, Stat]:
-        """A file that was just closed reads short until the data nodes have reported its last block."""
+        """Open a file, retrying while it reads short, as it does until the data nodes report its last block."""
         for attempt in range(ATTEMPTS):
             reader = self._client.read(self._path(url))
             if len(reader) >= (now := _to_stat(self._client.get_file_info(self._path(url)))).size:
@@ -152,7 +152,7 @@ class HdfsStore:
         raise StorageError(f"Can't read all of {url}: it is still being written.")
 
     def _reader(self, file: DataFile) -> FileReader:
-        """A reader keeps to the blocks that it was opened with, so one look at the token covers all its reads."""
+        """Open a file and check its token. One check covers all reads, since a reader keeps its original blocks."""
         with _as_storage_error(file.url):
             reader, now = self._opened(file.url)
         _require_unchanged(file, now)
@@ -167,7 +167,7 @@ class HdfsStore:
             raise
 
     def _write(self, url: str, data: bytes, overwrite: bool) -> None:
-        """A file can be read while it is written, so it gets its name last. The name node renames atomically."""
+        """Write to a temporary file and rename it atomically, so that no reader sees a partial file."""
         temp = f"{os.path.dirname(url)}/.{uuid.uuid4().hex}.tmp"
         try:
             with _as_storage_error(url):

@@ -74,7 +74,7 @@ class LocalStore:
         waiting = [folder]
         while waiting:
             parent = waiting.pop()
-            # Through a descriptor, each stat resolves one name and not the whole path.
+            # With a directory descriptor, each stat resolves one name instead of the whole path.
             with (
                 _as_storage_error(parent),
                 suppress(FileNotFoundError, NotADirectoryError),

@@ -1,6 +1,7 @@
-"""What `storage_options` and the environment say about a bucket. Both engines take their settings from here.
+"""Resolves a bucket's settings from `storage_options` and the environment, for both obstore and Spark.
 
-The environment fills in only what the options leave open: it never adds to an identity or an address that they give.
+Environment variables are only a fallback. If the options give any credential or any endpoint setting, the environment's
+other credentials or endpoint settings are ignored.
 """
 
 import os
@@ -14,7 +15,7 @@ from airflow_provider_ariadne.core.storage.region import bucket_region
 
 Options = Mapping[str, Any]
 
-# In the spelling that `_normalised` gives.
+# Option names, as `_normalised` returns them.
 SECRET_OPTIONS = {
     *("access_key_id", "secret_access_key", "session_token"),
     *("account_key", "sas_key", "client_secret", "token"),
@@ -39,7 +40,7 @@ _AZURE_CREDENTIALS = {
     "client_secret": "client_secret",
     "sas_key": "sas_token",
 }
-# Each cloud's storage domain, and where its applications sign in.
+# Each Azure cloud's storage domain, and its authority host.
 _AZURE_CLOUDS = {
     "core.windows.net": "https://login.microsoftonline.com",
     "fabric.microsoft.com": "https://login.microsoftonline.com",
@@ -49,7 +50,7 @@ _AZURE_CLOUDS = {
 
 
 def settings(options: Options, bucket_url: str) -> dict[str, Any]:
-    """Every setting that applies to the bucket, under its plain name. Sends no request."""
+    """Merge the options and the environment into a bucket's settings, with normalised names. Sends no request."""
     scheme, _, bucket = bucket_url.partition("://")
     given, found = _given(options, scheme), _environment(scheme)
     if _IDENTITY & given.keys():
@@ -69,7 +70,7 @@ def settings(options: Options, bucket_url: str) -> dict[str, Any]:
 
 
 def with_bucket_region(options: Options, bucket_url: str) -> dict[str, Any]:
-    """The options with an S3 bucket's own region, for which the store is asked once."""
+    """Return the normalised options, with an S3 bucket's actual region. The region request is cached."""
     scheme, _, bucket = bucket_url.partition("://")
     given = _given(options, scheme)
     if scheme != "s3" or is_express(bucket):
@@ -81,7 +82,7 @@ def with_bucket_region(options: Options, bucket_url: str) -> dict[str, Any]:
 
 
 def obstore_arguments(options: Options, bucket_url: str) -> dict[str, Any]:
-    """For the store's constructor. obstore always reads the environment, so variables that would win are overridden."""
+    """Return the arguments for obstore's store, overriding any environment variable that it would prefer to them."""
     scheme, _, bucket = bucket_url.partition("://")
     arguments, known, found = _given(options, scheme), settings(options, bucket_url), _environment(scheme)
     if _IDENTITY & arguments.keys():
@@ -105,7 +106,7 @@ def obstore_arguments(options: Options, bucket_url: str) -> dict[str, Any]:
 
 
 def azure_bucket(bucket_url: str, options: Options) -> str:
-    """A container as Spark names it: `abfss://container@account.dfs.core.windows.net`."""
+    """Return a container's URL in Spark's form, `abfss://container@account.dfs.core.windows.net`."""
     container = bucket_url.partition("://")[2]
     if "@" in container:
         return f"abfss://{container}"
@@ -119,7 +120,7 @@ def azure_bucket(bucket_url: str, options: Options) -> str:
 
 
 def with_static_credentials(options: Options) -> dict[str, Any]:
-    """The options with a provider's present credentials in its place, for a process that can't call it."""
+    """Replace a credential provider with its current credentials, for use in another process."""
     options = dict(options)
     if provider := options.pop("credential_provider", None):
         issued = provider()
@@ -132,7 +133,7 @@ def with_static_credentials(options: Options) -> dict[str, Any]:
 
 
 def environment_options(options: Options, bucket_url: str) -> dict[str, Any]:
-    """The keys and the address that this process's environment adds, for a process that has another."""
+    """Return the credentials and endpoint settings that come from this process's environment, for an executor."""
     scheme = bucket_url.partition("://")[0]
     names = (_INHERITED & _environment(scheme).keys()) - _given(options, scheme).keys()
     return {name: value for name, value in settings(options, bucket_url).items() if name in names}
@@ -191,7 +192,7 @@ def _azure_domain(host: str) -> str | None:
 
 
 def _azure_account(known: Options, host: str) -> dict[str, str]:
-    """`host` is the URL's, if it has one. It names the account; an endpoint given for that account still applies."""
+    """Resolve the account name, endpoint and authority host. An account in the URL's `host` overrides the options."""
     account, endpoint = host.partition(".")[0] or known.get("account_name"), known.get("endpoint")
     if not account or is_true(known.get("use_emulator")):
         return {"account_name": account} if account else {}

@@ -1,4 +1,4 @@
-"""Asks S3 where a bucket is. obstore doesn't, and fails on a bucket in another region than the one it is given."""
+"""Finds an S3 bucket's region. obstore doesn't follow region redirects, and fails if it is given the wrong one."""
 
 import ssl
 import urllib.request
@@ -11,7 +11,7 @@ _TIMEOUT_SECONDS = 5
 
 
 def bucket_region(url: str, client_options: Mapping[str, Any]) -> str | None:
-    """None if the store doesn't say. If it can't be reached, the next request says why."""
+    """Return the bucket's region, or None if unknown. A connection error is left for the next request to report."""
     names = ("proxy_url", "root_certificate", "allow_invalid_certificates")
     try:
         return _request_region(url, *map(client_options.get, names))
@@ -32,7 +32,7 @@ def _request_region(
             context.load_verify_locations(
                 cadata=certificate.decode() if isinstance(certificate, bytes) else certificate
             )
-    # With no error handlers, since a refusal or a redirect names the region too. So the request needs no signature.
+    # No error handlers and no signature: a 403 or a redirect has the region header too.
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else None))
     opener.add_handler(urllib.request.HTTPHandler())

@@ -20,9 +20,9 @@ from airflow_provider_ariadne.core.storage.options import is_express, obstore_ar
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import split_bucket
 
-# A little under a page, so that each listing of a listing is one request.
+# Just under one page of results, so that each key range of a parallel listing takes one request.
 KEYS_PER_LIST_RANGE = 900
-# Fetching this much that nobody wants is cheaper than another request.
+# Byte ranges closer than this are fetched together, which is cheaper than another request.
 _GAP_BYTES = 64 * 1024
 # S3 refuses to copy over 5 GB in one request, and far less can outlast a request's time limit.
 MAX_SERVER_COPY_BYTES = 512 * 2**20
@@ -46,13 +46,13 @@ def _as_storage_error(url: str) -> Iterator[None]:
 
 
 def without_secrets(message: str) -> str:
-    """The store's own words, less its debug dump, a session token that it echoes, and query strings such as a SAS."""
+    """Strip debug output, session tokens and query strings (such as a SAS) from a store's error message."""
     message = re.sub(r"<Token-\d+>[^<]*", "<Token>", message.partition("\n\nDebug source")[0])
     return " ".join(word.partition("?")[0] for word in message.split())
 
 
 def _with_retries(url: str, request: Callable[[], object], *retried: type[Exception]) -> None:
-    """For failures after which obstore doesn't try again."""
+    """Send a request, retrying on these errors, which obstore doesn't retry itself."""
     with _as_storage_error(url):
         for attempt in range(ATTEMPTS - 1):
             with suppress(*retried):
@@ -67,7 +67,7 @@ def _to_stat(meta: Mapping[str, Any]) -> Stat:
 
 
 class RemoteStore:
-    """One bucket or container."""
+    """A `Store` for one bucket or container."""
 
     def __init__(self, bucket: str, options: Mapping[str, Any]) -> None:
         self._bucket, self._options = bucket, options
@@ -75,7 +75,7 @@ class RemoteStore:
 
     @property
     def _client(self) -> Any:
-        """Made with the first request, which may ask for the region. A cached_property's lock spans all stores."""
+        """The obstore client, created on first use. Not a `cached_property`, whose lock all instances would share."""
         require_usable("obstore", f"access {self._bucket}")
         with self._connecting:
             if self._connected is None:
@@ -112,7 +112,7 @@ class RemoteStore:
             )
 
         def is_marker(url: str) -> bool:
-            """Hadoop marks a folder with an empty `name/`, which obstore lists without its slash."""
+            """Return whether this is a Hadoop folder marker: an empty `name/`, which obstore lists with no slash."""
             following = bisect(in_order, f"{url}/")
             return url == folder or (following < len(in_order) and in_order[following].startswith(f"{url}/"))
 
@@ -132,7 +132,7 @@ class RemoteStore:
         return self.children(folder)[1]
 
     def children(self, folder: str) -> tuple[dict[str, Stat], set[str]]:
-        """The files directly inside, and the names of the folders."""
+        """Return a folder's direct files and the names of its direct subfolders."""
         with _as_storage_error(folder):
             listed = self._client.list_with_delimiter(split_bucket(folder)[1])
         files = {f"{self._bucket}/{meta['path']}": _to_stat(meta) for meta in listed["objects"]}
@@ -202,9 +202,9 @@ class RemoteStore:
         writer.close()
 
     def delete(self, url: str) -> None:
-        # A server may also drop the connection after refusing a create, and a delete then meets it.
+        # GenericError too: a server may have dropped the pooled connection after refusing a create.
         with suppress(FileNotFoundError):
             _with_retries(url, lambda: self._client.delete(split_bucket(url)[1]), _CONFLICT, exceptions.GenericError)
 
     def tidy(self, folder: str) -> None:
-        """An object store has no empty folders."""
+        """Do nothing, since an object store has no empty folders."""

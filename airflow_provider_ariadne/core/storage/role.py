@@ -1,4 +1,4 @@
-"""An AWS role that a driver or an executor can renew with no help from the task that started it."""
+"""Assumes an AWS role, so that a driver or an executor can renew its own temporary credentials."""
 
 import sys
 from dataclasses import dataclass, field
@@ -10,13 +10,13 @@ from airflow_provider_ariadne.core.errors import StorageError
 if TYPE_CHECKING:
     from obstore.store import S3Credential
 
-# obstore asks again five minutes before the end.
+# obstore refreshes credentials five minutes before they expire.
 _MARGIN = timedelta(minutes=6)
 
 
 @dataclass
 class Role:
-    """A credential provider that assumes a role with lasting keys. The fields are those of STS's AssumeRole."""
+    """A picklable credential provider that calls STS AssumeRole with long-lived keys."""
 
     arn: str
     session_name: str
@@ -28,7 +28,7 @@ class Role:
     external_id: str | None = None
     policy: str | None = None
     seconds: int = 3600
-    # Pickled with the role, so that only work that outlasts them needs botocore.
+    # The cached credentials. They are pickled too, so a process needs botocore only once they expire.
     issued: "S3Credential | None" = field(default=None, repr=False)
 
     def __call__(self) -> "S3Credential":

@@ -15,18 +15,18 @@ from airflow_provider_ariadne.core.storage.role import Role
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_hdfs, is_local, split_bucket
 
-# Past this, one listing of everything takes fewer requests than one for each folder.
+# With more subfolders than this, one recursive listing takes fewer requests than listing each.
 _MAX_FOLDERS_WALKED = 32
 
 
 class Storage:
-    """A `Store` for every URL. `options` are the keyword arguments of obstore's stores."""
+    """Dispatches file operations to each URL's `Store`. `options` are the keyword arguments of obstore's stores."""
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         self.options = dict(options or {})
         self._local = LocalStore()
         self._buckets: dict[str, Store] = {}
-        # In a copy on an executor: by bucket, what the driver's environment gave.
+        # Set only after unpickling on an executor: each bucket's settings from the driver's environment.
         self._inherited: dict[str, dict[str, Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,7 +60,7 @@ class Storage:
     def list_pruned(
         self, folder: str, skip: Callable[[str, str], bool], skip_folder: Callable[[str, str], bool], depth: int
     ) -> dict[str, Stat]:
-        """Like `list`, but without entering the folders that `skip_folder` names in the first `depth` levels."""
+        """List files recursively, without entering folders in the top `depth` levels that `skip_folder` rejects."""
         if is_local(folder):
             return self.list(
                 folder,
@@ -99,14 +99,14 @@ class Storage:
         return self.store(file.url).open(file, whole_bytes)
 
     def create(self, url: str, data: bytes) -> bytes:
-        """Writes unless the file exists, and returns what it holds. After a `StorageError` that is unknown."""
+        """Create a file unless it exists, and return its stored contents. After `StorageError` it may exist or not."""
         for attempt in range(ATTEMPTS):
             try:
                 self.store(url).create(url, data)
                 return data
             except (FileExistsError, StorageError) as error:
                 failure = error
-            # A winner can be told that it lost, and a loser can get a transport error. Only the stored bytes tell.
+            # An error doesn't prove that the write failed: its reply may have been lost. Read the file to find out.
             with suppress(FileNotFoundError, StorageError):
                 return self.read(url)
             if isinstance(failure, FileExistsError):  # obstore has waited by itself before any other failure.

@@ -1,4 +1,4 @@
-"""Overlapping reads and requests."""
+"""Thread pool helpers for parallel reads and requests."""
 
 import os
 from collections import deque
@@ -16,12 +16,12 @@ _REQUESTS_IN_FLIGHT = 16
 
 
 def workers(near: str) -> int:
-    """How many threads suit work on files that are stored like this one."""
+    """Return the number of threads to use for files in the same store as the URL `near`."""
     return CORES if is_local(near) else _REQUESTS_IN_FLIGHT
 
 
 def streamed(work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[R]:
-    """Results in order, with only a few computed ahead of the reader."""
+    """Map `work` over the items in threads, yielding results in order with a bounded read-ahead."""
     if len(items) < 2 or threads < 2:
         yield from map(work, items)
         return
@@ -39,7 +39,7 @@ def streamed(work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterat
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
-    """Each thread takes its next item itself: a hand-over would cost as much as reading a small file."""
+    """Map `work` over the items in threads. They share a queue, as a future per item would slow small reads."""
     waiting = deque(enumerate(items))
     results: dict[int, R] = {}
 
@@ -67,5 +67,5 @@ def _take(waiting: deque[T]) -> T | None:
 
 
 def requests_in_parallel(request: Callable[[T], R], items: Iterable[T], near: str) -> list[R]:
-    """For calls that only wait on the store. On local disk they are quicker than a thread's hand-over."""
+    """Map an I/O request over the items: in threads if the URL `near` is remote, and serially if it is local."""
     return [request(item) for item in items] if is_local(near) else in_parallel(request, items, _REQUESTS_IN_FLIGHT)

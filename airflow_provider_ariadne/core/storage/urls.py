@@ -1,4 +1,4 @@
-"""One spelling for each file: an absolute path on local disk, or `scheme://bucket/key` with nothing encoded."""
+"""Canonical URLs: an absolute path for local disk, or `scheme://bucket/key` with no percent-encoding."""
 
 import os
 from urllib.parse import unquote
@@ -57,14 +57,14 @@ def is_within(url: str, folder: str) -> bool:
 
 
 def split_bucket(url: str) -> tuple[str, str]:
-    """`s3://bucket/a/b` as `s3://bucket` and `a/b`."""
+    """Split `s3://bucket/a/b` into `s3://bucket` and `a/b`."""
     scheme, _, rest = url.partition("://")
     bucket, _, key = rest.partition("/")
     return f"{scheme}://{bucket}", key
 
 
 def parents(url: str) -> list[str]:
-    """The folders above a URL, nearest first, without the disk's root."""
+    """Return the folders above a URL, nearest first, excluding the file system's root."""
     top = 1 if is_local(url) else 2
     parts = url.split("/")
     return ["/".join(parts[:end]) for end in range(len(parts) - 1, top, -1)]

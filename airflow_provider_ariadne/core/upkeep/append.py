@@ -97,11 +97,14 @@ def append(
 
 
 def _schema_to_write(name: str, given: Schema, definition: Definition) -> Schema:
-    """The schema to write. A column in which no file has a value takes the data's type."""
+    """Validate the data's schema against the index's, and return the schema to write.
+
+    A column that is NULL in every existing file takes the data's type.
+    """
     observed = () if definition.pinned else definition.observed.fields
     unknown = [each.name for each in observed if kind(each.type) == "void"]
     if not definition.pinned and not format_named(definition.format).is_typed:
-        # Text has no width of its own: a column is an int only until a larger value comes.
+        # Text formats store no integer width, so an inferred int column can take longs.
         longs = [each.name for each in given.fields if each.type == "long"]
         unknown += [each.name for each in definition.schema.only(longs).fields if each.type == "integer"]
     schema = Schema.of(
@@ -124,7 +127,7 @@ def _sort_order(definition: Definition, schema: Schema, cluster_by: str | Sequen
 
 def _intent_change(snapshot: Snapshot, schema: Schema) -> Change:
     definition = snapshot.definition
-    # Text doesn't keep its types, so the first rows pin them.
+    # Text formats store no types, so the first append pins the schema.
     pinned = None if format_named(definition.format).is_typed or len(snapshot.files) else schema
     is_first = not definition.schema.fields
     change = (
@@ -187,7 +190,7 @@ def _index_and_commit(
         return replace(change, state=replace(change.state, intents=intents), membership=finished)
 
     snapshot, change = commit(stored, "append", describe, batch.staged)
-    # The rows are in. An error now would invite the caller to add them again.
+    # The rows are committed. Raising now could make the caller append them twice.
     try:
         snapshot = merge_small_runs(snapshot, builder.workers)
     except AriadneError as error:

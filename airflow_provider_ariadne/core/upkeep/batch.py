@@ -1,4 +1,4 @@
-"""A batch of files that has been read, as a change to whichever version is newest when it commits."""
+"""Turns a batch of indexed files into a change to whichever version is newest at commit time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,15 +17,15 @@ _MAX_FILE_IDS = 2**31 - 1
 
 @dataclass(frozen=True)
 class IndexedBatch:
-    # The version against which the files were found to need work.
+    # The snapshot from which the update chose these files.
     origin: Snapshot
     rows: Sequence[FileRow]
-    # New files count from 0, and get their base at the commit. Otherwise the rows keep their ids.
+    # If true, the rows' ids count from 0 and are offset at commit time. Otherwise they are final.
     is_new: bool
     staged: Staged
     column_ids: Sequence[int] = ()
     removed_ids: Sequence[int] = ()
-    # The runs may hold entries of files that were left out, so their ids are used up too.
+    # The number of ids to reserve. It includes skipped files, whose entries may be in the runs.
     ids_taken: int = 0
 
     @property
@@ -70,7 +70,7 @@ class IndexedBatch:
         return replace(change, added=len(good) - changed, changed=changed)
 
     def _committed(self, row: FileRow, base: int, table: FileTable) -> FileRow:
-        # A page map that another writer has replaced may be vacuumed by now.
+        # Prefer the table's current page map: one that another writer replaced may have been vacuumed.
         known = None if self.is_new else table.row_of(row.file.url)
         part = (known and known.page_map) or row.page_map
         if part and part.path in self.staged.page_maps:
@@ -78,7 +78,7 @@ class IndexedBatch:
         return row._replace(id=row.id + base, page_map=part)
 
     def _still_applies(self, snapshot: Snapshot, row: FileRow) -> bool:
-        """False if another writer has dealt with the file, or it is no longer wanted."""
+        """Return False if another writer has already indexed the file, or it has left the dataset."""
         table, membership, url = snapshot.files, snapshot.membership, row.file.url
         if (
             membership.taken_out.get(url) not in (None, self.origin.membership.taken_out.get(url))

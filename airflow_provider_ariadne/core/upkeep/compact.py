@@ -24,17 +24,17 @@ from airflow_provider_ariadne.core.upkeep.erasure import fold_layers
 from airflow_provider_ariadne.core.upkeep.extraction import key_type
 
 MAX_RUNS = 4
-# A run is left alone while it is this many times larger than all the smaller ones together.
+# A run isn't merged while it is this many times larger than all the smaller ones together.
 _SIZE_RATIO = 8
-# A task holds some entries of each run that it merges.
+# Bounds a merge's memory, since it buffers entries from every input run.
 MAX_MERGE_INPUTS = 64
-# What one core does, as the `cluster` benchmarks measure it.
+# Single-core throughput, from the `cluster` benchmarks.
 ENTRIES_PER_SECOND = 10e6
 
 
 def compact(stored: StoredIndex, workers: Workers) -> CompactReport:
     before = stored.snapshot()
-    # Only what was there at the start, or a steady stream of updates would keep this going.
+    # Only the groups that exist now, so that concurrent updates can't keep this running forever.
     groups = list(_run_groups(before))
 
     def compact_group(snapshot: Snapshot, group: tuple[int, int]) -> Snapshot:
@@ -52,7 +52,7 @@ def compact(stored: StoredIndex, workers: Workers) -> CompactReport:
 
 
 def merge_small_runs(snapshot: Snapshot, workers: Workers) -> Snapshot:
-    """Keeps a probe's cost bounded, while each entry is rewritten only a few times."""
+    """Merge each column's smallest runs if it has too many, which bounds a probe's cost with few rewrites."""
 
     def merge_group(at: Snapshot, group: tuple[int, int]) -> Snapshot:
         runs = sorted(_run_groups(at).get(group, []), key=lambda run: -run.entries)
@@ -74,7 +74,7 @@ def merge_small_runs(snapshot: Snapshot, workers: Workers) -> Snapshot:
 
 
 def _run_groups(snapshot: Snapshot) -> dict[tuple[int, int], list[Run]]:
-    """The runs that can merge with each other."""
+    """Group the runs that can be merged with each other, by column id and hash shift."""
     groups: dict[tuple[int, int], list[Run]] = {}
     for run in snapshot.state.runs:
         groups.setdefault((run.column_id, run.shift), []).append(run)
@@ -82,7 +82,7 @@ def _run_groups(snapshot: Snapshot) -> dict[tuple[int, int], list[Run]]:
 
 
 def merge_pieces(snapshot: Snapshot, workers: Workers, pieces: list[Run], shift: int) -> list[Run]:
-    """One run from those that a build's tasks wrote, which are deleted."""
+    """Merge the temporary runs written by a build's tasks into one run, and delete them."""
     folder = snapshot.stored.folder
     while True:
         count = math.ceil(len(pieces) / MAX_MERGE_INPUTS)
@@ -100,7 +100,7 @@ def merge_pieces(snapshot: Snapshot, workers: Workers, pieces: list[Run], shift:
 
 
 def _write_merged(snapshot: Snapshot, workers: Workers, groups: Sequence[KeyRange], live: LiveIds | None) -> list[Run]:
-    """A run for each group of one column's runs, unless it has no live entry. Each range of keys is a task."""
+    """Merge each group of runs into one new run, with a task per key range. Empty results are left out."""
     stored, first = snapshot.stored, groups[0]
     column = next(each for each in snapshot.definition.columns if each.owns(first.runs[0]))
     seconds = sum(run.entries for group in groups for run in group.runs) / ENTRIES_PER_SECOND

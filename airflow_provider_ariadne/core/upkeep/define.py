@@ -59,7 +59,7 @@ _SAMPLE_FILES, _SAMPLE_TEXT_BYTES = 32, 64 * 2**20
 
 @dataclass(frozen=True)
 class CreateArguments:
-    """The arguments of `create`. What is None or empty means the stored value, unless `sync` is set."""
+    """The arguments of `create`. None or empty keeps the stored value, unless `sync` is set."""
 
     format: str | None = None
     sources: Sequence[PathLike] = ()
@@ -114,7 +114,7 @@ def create(stored: StoredIndex, request: CreateArguments, spark: SparkProvider) 
 
 
 def draft_snapshot(stored: StoredIndex, request: CreateArguments) -> Snapshot:
-    """The index that `create` would start from, with nothing stored."""
+    """Return the snapshot that `create` would start from, without storing anything."""
     format_, sources = _requested_format(request), _parsed_sources(stored, request, None)
     blank = Definition(format_ or _detect_format(stored.storage, sources))
     snapshot = stored.snapshot_of(Manifest(Commit(0, "", "", ""), State(definition=blank)))
@@ -143,7 +143,7 @@ def _parsed_sources(
 
 
 def _detect_format(storage: Storage, sources: Sequence[SourcePath]) -> str:
-    """For a new index that is given no format."""
+    """Return the format of the Delta or Iceberg table at the source, or `parquet`."""
     if len(sources) != 1 or sources[0].glob:
         return "parquet"
     with suppress(StorageError):
@@ -171,7 +171,7 @@ def parse_source(stored: StoredIndex, path: PathLike) -> SourcePath:
 
 
 def _merged_definition(snapshot: Snapshot, request: CreateArguments, sources: tuple[SourcePath, ...]) -> Definition:
-    """All but the new columns."""
+    """Apply the arguments of `create` to the stored definition, except for adding columns."""
     definition, name = snapshot.definition, snapshot.stored.name
     if request.read_options is not None:
         given = _validated_options(definition.format, request.read_options)
@@ -239,7 +239,7 @@ def stored_glob(glob: str) -> str:
 
 
 def _refuse_visible_catalog(stored: StoredIndex, source: SourcePath) -> None:
-    """We skip it when listing, but plain Spark would take our files for data."""
+    """Refuse a storage path inside the source, where plain Spark would read the index's files as data."""
     inner = stored.catalog_url[len(source.root) + 1 :].split("/")
     if source.holds(f"{stored.folder.url}/{HEAD}") and not any(map(is_hidden, inner)):
         advice = f"Use {source.root}/_{inner[-1]}, whose name Spark skips, or a folder outside the source."
@@ -291,7 +291,7 @@ def _validated(definition: Definition) -> Definition:
 
 
 def _with_files_schema(snapshot: Snapshot, definition: Definition, is_sample: bool) -> Definition:
-    """Files that can't be read yet may be half written. The first update reports them."""
+    """Infer the schema from the files, or a sample. Unreadable files are left for the first update to report."""
     listing = list_files(replace(snapshot, definition=definition))
     files = [DataFile(url, stat.size, stat.token) for url, stat in sorted(listing.files.items())]
     if is_sample:

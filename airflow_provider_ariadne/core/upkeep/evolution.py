@@ -1,4 +1,4 @@
-"""Changes to a definition, and what each makes stale."""
+"""Changes an index's definition, and discards whatever the change invalidates."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -48,13 +48,13 @@ def with_columns(definition: Definition, specs: Iterable[ColumnSpec]) -> Definit
 
 
 def with_table_schema(snapshot: Snapshot, definition: Definition) -> Definition:
-    """With the newest schema of its table, if its source is one."""
+    """Update a Delta or Iceberg index's definition to the table's newest schema."""
     table = list_files(replace(snapshot, definition=definition)).table if definition.is_table else None
     return follow_table(definition, table, snapshot.stored.name) if table else definition
 
 
 def is_same_spec(one: ColumnSpec, other: ColumnSpec) -> bool:
-    """Names ignore case, and SQL's strings don't."""
+    """Compare two column specs, ignoring case in names but not in SQL."""
     return repr(one).lower() == repr(other).lower() and sql_of(one) == sql_of(other)
 
 
@@ -64,7 +64,7 @@ def with_pinned(name: str, definition: Definition, given: Schema, allow_mismatch
     new = given + old.only(definition.partition_columns)
     if new == old or not old.fields:
         return definition if definition.pinned and new == old else replace(definition, schema=new, pinned=given)
-    # Whatever the flag can't allow is said first, so that advising it never leads to another error.
+    # Check first what allow_schema_mismatch can't fix, so that recommending it never leads to another error.
     try:
         changed = replace(definition.with_schema(new), pinned=given)
         changed.extractions  # noqa: B018
@@ -72,7 +72,7 @@ def with_pinned(name: str, definition: Definition, given: Schema, allow_mismatch
         raise IndexNotFoundInNewSchemaError(
             f"The new schema of index {name!r} lacks an indexed column. {error} Keep it, or call drop_column_index()."
         ) from None
-    # Text and folder names are parsed anew, so they can take any type.
+    # Text formats and partition values are parsed on every read, so they can take any type.
     if format_.is_typed and (problem := misfit(definition.observed.without(definition.partition_columns), given)):
         raise SchemaMismatchError(
             f"In the files of index {name!r}, {problem.replace('the index', 'the new')}: types can only widen. "
@@ -86,7 +86,7 @@ def with_pinned(name: str, definition: Definition, given: Schema, allow_mismatch
 
 
 def with_spark_analysis(definition: Definition, spark: SparkProvider) -> Definition:
-    """With what only a session can tell: computed columns' types, and the settings on which keys depend."""
+    """Fill in computed columns' types, and the session settings on which each column's keys depend."""
     if not definition.schema.fields:
         return definition
     local = _local_times(definition)
@@ -106,7 +106,7 @@ def with_spark_analysis(definition: Definition, spark: SparkProvider) -> Definit
 
 
 def _local_times(definition: Definition) -> set[str]:
-    """The top-level columns with times that are written with no offset."""
+    """Return the top-level columns whose timestamps are parsed in the session's time zone."""
     schema, observed = definition.schema, dict(leaves(definition.observed))
     parsed = schema.only(definition.partition_columns) if format_named(definition.format).is_typed else schema
     times = (path for path, leaf in leaves(parsed) if leaf == "timestamp" and observed.get(path) != "timestamp")
@@ -114,11 +114,11 @@ def _local_times(definition: Definition) -> set[str]:
 
 
 def definition_change(snapshot: Snapshot, definition: Definition) -> Change:
-    """The change to this definition, without whatever it makes untrue."""
+    """Return the change that stores a new definition, dropping the files, layouts and runs that it invalidates."""
     old, files, gone = snapshot.definition, snapshot.files, []
     if definition.schema.fields:
         definition.extractions  # noqa: B018 (refuses a column that the schema can't give)
-    # Another schema can make other values of the same text.
+    # In text formats, a different schema can parse the same text into different values.
     is_text = not format_named(definition.format).is_typed
     # A table's options only say where to find its log.
     is_reread = (definition.options != old.options and not definition.is_table) or (
@@ -128,7 +128,7 @@ def definition_change(snapshot: Snapshot, definition: Definition) -> Change:
         added = snapshot.membership.added
         gone = [id_ for id_, url in zip(files.ids, files.urls, strict=True) if not belongs(url, definition, added)]
         files = files.without(gone)
-        # Partition values count from the outermost source.
+        # Partition folders are relative to the outermost source, so a change of sources can change their values.
         is_reread |= any(
             partition_of(url, old.sources).pairs != partition_of(url, definition.sources).pairs for url in files.urls
         )

@@ -1,4 +1,4 @@
-"""What an update would do."""
+"""Compares the sources with the index, to find the work that an update has to do."""
 
 import time
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.storage.urls import is_local, is_within, pare
 
 @dataclass(frozen=True)
 class Completeness:
-    """When a new or changed file is taken to be fully written."""
+    """The rule for when a new or changed file counts as fully written."""
 
     quiet_period: float | timedelta = 0
     marker: str | None = None
@@ -54,14 +54,16 @@ class Completeness:
 
 @dataclass(frozen=True)
 class PendingWork:
+    """The files that an update must index, inspect again or forget."""
+
     arrived: list[DataFile]
     waiting: list[DataFile]
     removed: list[FileRow]
     unreadable: list[FileRow]
     uninspected: list[FileRow]
-    # With their new tokens: only their owner or mode has changed.
+    # Files with new tokens but the same contents, as after a chmod.
     touched: list[FileRow]
-    # Of the rows whose files are gone or have changed.
+    # The ids of files that are gone or have changed.
     outdated_ids: list[int]
     backfill: list[FileRow]
 
@@ -88,7 +90,7 @@ class PendingWork:
 
 
 def files_to_backfill(snapshot: Snapshot, live: np.ndarray) -> dict[tuple[int, ...], list[FileRow]]:
-    """Inspected files, by the ids of the columns that don't cover them."""
+    """Group the inspected files that some column indexes don't cover yet, by the ids of those columns."""
     table, found = snapshot.files, dict[tuple[int, ...], list[FileRow]]()
     coverage = {
         column.id: table.covered(column.id)

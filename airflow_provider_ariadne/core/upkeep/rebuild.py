@@ -1,4 +1,4 @@
-"""Starts a damaged index afresh from what is stored twice: its definition and its membership."""
+"""Resets an index to its definition and membership, which are stored twice and so survive damage."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +17,7 @@ from airflow_provider_ariadne.core.upkeep.pending import Completeness
 
 
 def reset(stored: StoredIndex, completeness: Completeness) -> Change:
-    """Commits the complete files with no keys. Queries read them all until an update has backfilled."""
+    """Commit a version that lists the complete files but has no keys. Queries scan them until the next update."""
 
     def attempt() -> Change | None:
         # Caches would hide the damage.

@@ -1,4 +1,4 @@
-"""Putting single files into the dataset, and taking files and sources out."""
+"""Adds single files to the dataset, and removes files and sources from it."""
 
 import os
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ from airflow_provider_ariadne.core.upkeep.evolution import definition_change
 
 
 def tracked_url(snapshot: Snapshot, path: PathLike) -> str:
-    """The URL under which the index knows the file, even if it is reached through a symbolic link."""
+    """Return the URL under which the index tracks a file, resolving symbolic links if needed."""
     url = canonical(path)
     if not is_local(url) or _is_tracked(snapshot, url):
         return url

@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class IndexUpdate:
+    """One call of `Index.update`, with the counts for its report."""
+
     stored: StoredIndex
     builder: Builder
     completeness: Completeness
@@ -81,7 +83,7 @@ class IndexUpdate:
         if listing.table:
             at = _record_table_commit(at, listing.table)
         if work.uninspected or work.touched:
-            # All at once, since a schema from only some of the files could make entries stale for nothing.
+            # In one step, since a schema inferred from only some files could invalidate entries needlessly.
             at, rows = inspect_and_commit_schema(at, work.uninspected, gone, self.builder)
             self._counts["dropped"] += sum(row.dropped_records or 0 for row in rows)
             at = self._commit(
@@ -92,7 +94,7 @@ class IndexUpdate:
             try:
                 at, rows = inspect_and_commit_schema(at, batch, gone, self.builder)
             except ColumnNotFoundError:
-                # Only later files may have an indexed column.
+                # An indexed column may exist only in files of later batches.
                 at, _ = inspect_and_commit_schema(at, waiting, gone, self.builder)
                 at, rows = inspect_and_commit_schema(at, batch, gone, self.builder)
             at = self._commit(new_batch(origin, at, self.builder, rows, removed))
@@ -101,7 +103,7 @@ class IndexUpdate:
         if removed:
             at = self._commit(IndexedBatch(origin, [], False, Staged(at), removed_ids=removed))
         at, _ = inspect_and_commit_schema(at, [], gone, self.builder)
-        # A type that has widened leaves more to backfill than there was.
+        # A widened type may have added files to backfill.
         backfills, start = files_to_backfill(at, ~np.isin(at.files.ids, gone)), at
         if backfills and at is not origin:
             self.builder.expect(at, [row.file for rows in backfills.values() for row in rows])
@@ -123,7 +125,7 @@ class IndexUpdate:
 
 
 def _record_table_commit(snapshot: Snapshot, table: TableSnapshot) -> Snapshot:
-    """Takes the table's schema, and counts its commit as new data even if it only deleted rows."""
+    """Store the table's schema and version. Any new table commit counts as new data, even a delete."""
 
     def describe(at: Snapshot) -> Change | None:
         # Another update may have seen a later schema than ours.
@@ -140,7 +142,7 @@ def _record_table_commit(snapshot: Snapshot, table: TableSnapshot) -> Snapshot:
 def new_batch(
     origin: Snapshot, at: Snapshot, builder: Builder, rows: Sequence[FileRow], removed: Sequence[int] = ()
 ) -> IndexedBatch:
-    """Reads new files' keys for all columns."""
+    """Read new files' keys for all indexed columns, and return them ready to commit."""
     columns = at.definition.columns if at.definition.schema.fields else ()
     built, staged = builder.build(at, [row._replace(id=place) for place, row in enumerate(rows)], columns)
     return IndexedBatch(origin, built, True, staged, [column.id for column in columns], removed, ids_taken=len(rows))
@@ -149,9 +151,10 @@ def new_batch(
 def inspect_and_commit_schema(
     snapshot: Snapshot, rows: Sequence[FileRow], gone: Sequence[int], builder: Builder
 ) -> tuple[Snapshot, list[FileRow]]:
-    """Inspects the files, and commits the schema that the dataset has with them and without those that are gone.
+    """Inspect files, and commit the schema that results from adding them and dropping the ids in `gone`.
 
-    Gives the rows with their layouts or errors, less those of files that have changed or vanished.
+    Return the new snapshot, and the files' rows with their layouts or errors. Files that changed or vanished meanwhile
+    are left out.
     """
     inspected = builder.inspect(snapshot, [row.file for row in rows])
     found = [

@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.storage.base import Stat
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
 
-# No fence protects a half-written temporary file, so it must be plainly dead.
+# A fence doesn't protect a temporary file that is still being written, so only old ones are deleted.
 _TEMP_FILE_SECONDS = 3600
 _SHRUNK_MANIFEST_BYTES = 500
 
@@ -27,7 +27,7 @@ def vacuum(stored: StoredIndex, retention_hours: float) -> VacuumReport:
     stored.snapshot()
     listed = stored.folder.list()
     cutoff = time.time() - retention_hours * 3600
-    # With no retention all counts as old, even by a store's clock that runs ahead of ours.
+    # With no retention every file counts as old, even if the store's clock is ahead of ours.
     old = {path: stat for path, stat in listed.items() if stat.changed_at <= cutoff or not retention_hours}
 
     def describe(snapshot: Snapshot) -> Change | None:
@@ -44,7 +44,7 @@ def vacuum(stored: StoredIndex, retention_hours: float) -> VacuumReport:
 
 
 def remove(stored: StoredIndex) -> bool:
-    """Whether there was an index to remove. A damaged one can be removed too."""
+    """Delete an index, even a damaged one. Return False if it was already removed."""
 
     def attempt() -> tuple[bool] | None:
         listed = stored.folder.list()
@@ -88,7 +88,7 @@ def _unreferenced(stored: StoredIndex, listed: dict[str, Stat], state: State) ->
 
 
 def _abandoned_data(snapshot: Snapshot) -> dict[str, int]:
-    """The files of appends that can no longer finish. No query has ever seen them."""
+    """Return the sizes, by URL, of the data files of abandoned appends. No query has ever read them."""
     state = snapshot.state
     return {
         url: stat.size
@@ -106,7 +106,7 @@ def _delete(stored: StoredIndex, urls: dict[str, int], listed: dict[str, Stat], 
             folder.storage.tidy(f"{folder.url}/{staging}")
 
     def shrink(path: str) -> None:
-        # Deleting it would free its number for a stalled writer.
+        # Shrink rather than delete: a stalled writer could otherwise claim the version number again.
         with suppress(CorruptIndexError):
             entry = stored.log.read(version_of(path) or 0).commit
             folder.storage.put(f"{folder.url}/{path}", Manifest(entry, None).encode())

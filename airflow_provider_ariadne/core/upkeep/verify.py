@@ -29,7 +29,7 @@ from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder
 from airflow_provider_ariadne.core.upkeep.build import Builder
 from airflow_provider_ariadne.core.upkeep.extraction import Read
 
-# By one core.
+# Single-core throughput.
 _BYTES_CHECKED_PER_SECOND, _ENTRIES_CHECKED_PER_SECOND = 500e6, 3e6
 
 
@@ -44,7 +44,7 @@ def verify(stored: StoredIndex, builder: Builder) -> VerifyReport:
 
 
 class _Fingerprints(NamedTuple):
-    """For some files, given by position, the sums of their entries' hashes without and with the addresses."""
+    """Per-file sums of entry hashes: `keys` ignores the entries' addresses, and `blocks` includes them."""
 
     positions: np.ndarray
     keys: np.ndarray
@@ -62,11 +62,11 @@ class _Fingerprints(NamedTuple):
 
 
 class _TaskResult(NamedTuple):
-    """What one task found in its files."""
+    """What one task found by reading its data files."""
 
     rows: list[FileRow]
     wrong_page_maps: list[str]
-    # By column.
+    # Keyed by column id.
     fingerprints: dict[int, _Fingerprints]
 
 

@@ -1,4 +1,4 @@
-"""Arranges an Arrow table as the Parquet files that Spark would write for it."""
+"""Sorts and partitions an Arrow table into the Parquet files that Spark would write for it."""
 
 import re
 from collections.abc import Iterator
@@ -18,12 +18,14 @@ from airflow_provider_ariadne.core.segments.selection import comparable
 
 EMPTY_PARTITION = "An empty string in a partition column would be read back as NULL"
 _GROUP_ROWS = 128 * 1024
-# What Hive escapes in a folder's name.
+# The characters that Hive escapes in a partition folder's name.
 _SPECIAL = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
 
 
 @dataclass(frozen=True)
 class WriteSpec:
+    """How to write rows: their schema, partition columns, sort order and file size."""
+
     schema: Schema
     partitioning: list[str]
     order: list[Path]
@@ -50,14 +52,14 @@ def as_schema(table: pa.Table, schema: Schema) -> pa.Table:
 
 
 def parquet_files(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, str, bytes]]:
-    """Each file's folder, suffix and contents."""
+    """Yield each output file's partition folder, suffix and Parquet bytes."""
     for folder, rows in partitioned(table, spec):
         pq.write_table(rows, sink := pa.BufferOutputStream(), row_group_size=_GROUP_ROWS)
         yield folder, ".parquet", sink.getvalue().to_pybytes()
 
 
 def partitioned(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, pa.Table]]:
-    """Each file's folder and rows."""
+    """Sort and split the table, yielding each output file's partition folder and rows."""
     table, partitioning = as_schema(table, spec.schema), spec.partitioning
     paths = [*((name,) for name in partitioning), *spec.order]
     if paths:

@@ -40,7 +40,7 @@ def require_supported(spark: "SparkSession") -> None:
 
 
 def embedded_settings() -> dict[str, str]:
-    """What a session that we start needs, so that it answers as work with no session does."""
+    """Return the settings that give an embedded session Spark 4's defaults, which the Arrow engine assumes."""
     return SPARK_4_DEFAULTS if is_spark_3() else {}
 
 
@@ -49,7 +49,7 @@ def classic_dataframe_module() -> str:
 
 
 def error_text(error: Exception) -> str:
-    """`str(error)` as Spark 4 words it: each error class has its SQLSTATE, and `raise_error` has a class."""
+    """Return an error's message in Spark 4's format, with a SQLSTATE and an error class for `raise_error`."""
     if not is_spark_3():
         return str(error)
     from pyspark import SparkContext
@@ -65,18 +65,18 @@ def error_text(error: Exception) -> str:
 
 
 def widens_parquet() -> bool:
-    """Whether the Parquet reader can give a column a wider type than the file's."""
+    """Return whether Spark's Parquet reader can read a column as a wider type than the file's."""
     return not is_spark_3()
 
 
 def scala_version(spark: "SparkSession") -> str:
-    """As it ends the names of Spark's jars. Spark 3.5 is built for two."""
+    """Return the Scala version in the names of Spark's jars. Spark 3.5 is built for both 2.12 and 2.13."""
     jvm: Any = spark._jvm if is_spark_3() else None
     return jvm.scala.util.Properties.versionNumberString().rpartition(".")[0] if jvm else "2.13"
 
 
 def to_table(frame: "DataFrame") -> "pa.Table":
-    """`frame.toArrow()`."""
+    """Collect a DataFrame as an Arrow table."""
     if not is_spark_3():
         return frame.toArrow()
     import pyarrow as pa
@@ -110,7 +110,7 @@ def to_frame(spark: "SparkSession", table: "pa.Table", schema: "StructType") -> 
 
 
 def all_settings(spark: "SparkSession") -> dict[str, str]:
-    """`spark.conf.getAll`."""
+    """Return every setting that is set in the session."""
     if not is_spark_3():
         return spark.conf.getAll
     jvm: Any = spark._jvm
@@ -118,7 +118,7 @@ def all_settings(spark: "SparkSession") -> dict[str, str]:
 
 
 def replicated_checkpoint(frame: "DataFrame") -> "DataFrame":
-    """A lazy local checkpoint on two executors. Spark 3.5 can keep only one copy."""
+    """Return a lazy local checkpoint, replicated on two executors except on Spark 3.5, which can't."""
     from pyspark import StorageLevel
 
     return (

@@ -1,4 +1,4 @@
-"""Asks Spark about a computed column: its type, and the settings on which its values depend."""
+"""Analyses a computed column with Spark, to find its type and the session settings that affect its values."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,12 +16,12 @@ from airflow_provider_ariadne.core.schema.model import Schema, describe
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
 _PARSER_POLICY = "spark.sql.legacy.timeParserPolicy"
-# Two values of each setting. An expression depends on it if they give different plans.
+# An expression depends on a setting if these two values give it different plans.
 _TRIAL_VALUES = {TIME_ZONE: ("UTC", "Asia/Tokyo"), "spark.sql.ansi.enabled": ("true", "false")}
 
 
 def analysed_column(spark: SparkSession, definition: Definition, column: ColumnIndex[Any]) -> ColumnIndex[Any]:
-    # A session of its own also has none of the caller's UDFs, which other sessions would lack.
+    # A separate session also hides the caller's UDFs, which later updates wouldn't have.
     can_separate = hasattr(spark, "newSession")
     session = separate_session(spark, {}) if can_separate else spark
     rows = empty_frame(session, struct_type(definition.schema))

@@ -1,4 +1,4 @@
-"""Gives Spark the credentials that Arrow has. They are set on the running session, never on a command line."""
+"""Translates `storage_options` into Hadoop settings. They go on the running session, never on a command line."""
 
 import json
 import logging
@@ -36,7 +36,7 @@ _REDACTED = r"|(?i)account\.key|private\.key"
 
 
 def configure(spark: "SparkSession", storage_options: Options, bucket_url: str) -> None:
-    """Let the session read and write the bucket, or name the connector that it lacks."""
+    """Set a bucket's credentials on the session, and raise if Spark lacks the connector for it."""
     if is_hdfs(bucket_url):
         return
     hadoop = hadoop_settings(with_bucket_region(storage_options, bucket_url), bucket_url)
@@ -113,7 +113,7 @@ def _s3_identity(options: Options) -> dict[str, Any]:
 
 
 def _hadoop_role(role: object) -> dict[str, Any]:
-    """Hadoop renews a role that it assumes itself. It takes STS's address only as a host name."""
+    """Return settings with which Hadoop assumes and renews a role itself. It needs a plain HTTPS host for STS."""
     if not isinstance(role, Role) or not (sts := re.fullmatch(r"https://([^:/]+)/?", role.sts_endpoint)):
         return {}
     return {
@@ -162,13 +162,14 @@ def _google(options: Options) -> dict[str, Any]:
 
 
 def _require_own_identity(spark: "SparkSession", bucket_url: str) -> None:
-    """Hadoop keeps a bucket's first client for the JVM's life, so a server would fail for good when credentials expire.
+    """Raise unless a Spark Connect server has S3 credentials of its own, to use in place of temporary ones.
 
-    Switching that cache off is no way out: it costs about 16 threads for each file read.
+    Hadoop caches a bucket's first client for the JVM's life, so the server would fail permanently once they expired.
+    Disabling that cache leaks about 16 threads for each file read.
     """
     scopes = ("fs.s3a", f"fs.s3a.bucket.{bucket_url.partition('://')[2]}")
     names = [f"{prefix}{scope}{name}" for prefix in ("", "spark.hadoop.") for scope in scopes for name in _S3_IDENTITY]
-    # To `conf.get`, Connect says that a secret setting is unset.
+    # On Connect, `conf.get` reports secret settings as unset.
     if {row.key for row in spark.sql("SET").collect()}.isdisjoint(names):
         raise SparkUnavailableError(
             f"The credentials for {bucket_url} are temporary, and a Spark Connect server can't renew them. "

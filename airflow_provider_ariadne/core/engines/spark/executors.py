@@ -29,7 +29,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 logger = logging.getLogger(__name__)
-# A job's results arrive together. More tasks than cores keep those busy, and make an elastic cluster grow.
+# Results arrive only when a job ends, so jobs stay short. A few tasks per core let an elastic cluster grow.
 TASKS_PER_CORE = 4
 _MIN_VERSIONS = {"msgspec": 0, "numpy": 2, "pyarrow": 21}
 _INSTALL_HINT = "Install the driver's version of Python there, with: pyarrow>=21 numpy>=2 msgspec obstore xxhash"
@@ -38,7 +38,7 @@ _CAUSE = re.compile(r"(No module named|Cannot run program|Python in worker has|P
 
 @dataclass
 class _ExecutorStatus:
-    """What has been found out about a session's executors."""
+    """The cached result of checking a session's executors."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     has_python: bool | None = None
@@ -49,7 +49,7 @@ _sessions: WeakKeyDictionary[SparkSession, _ExecutorStatus] = WeakKeyDictionary(
 
 
 def can_work(spark: SparkSession, storage: Storage, urls: Iterable[str]) -> bool:
-    """Whether the executors can run our code, and see these files as the driver does. If not, the log says why."""
+    """Return whether the executors can run our code and see these files, logging the reason if they can't."""
     status = _sessions.setdefault(spark, _ExecutorStatus())
     with status.lock:
         problem = ""
@@ -92,13 +92,13 @@ def _storage_problem(storage: Storage, files: Sequence[DataFile]) -> str:
 
 
 def core_count(spark: SparkSession) -> int:
-    """Of the executors that are there now."""
+    """Return the current number of executor cores, read from a query plan so that it works on Connect too."""
     plan = spark.sql("EXPLAIN SELECT * FROM range(1)").collect()[0][0]
     return int(re.findall(r"splits=(\d+)", plan)[0])
 
 
 def map_tasks(spark: SparkSession, function: Callable[[T], R], tasks: Sequence[T]) -> Iterator[R]:
-    """A task may run more than once, and only one attempt's result counts."""
+    """Run a function on the executors, once for each task. Spark may retry a task, and keeps one attempt's result."""
     done = 0
     while done < len(tasks):
         count = TASKS_PER_CORE * (core_count(spark) if len(tasks) - done > TASKS_PER_CORE else 1)
@@ -108,9 +108,9 @@ def map_tasks(spark: SparkSession, function: Callable[[T], R], tasks: Sequence[T
 
 
 def numbered(spark: SparkSession, count: int, size: int = 0) -> DataFrame:
-    """A partition for each number, which `number_in` gives.
+    """Return a DataFrame of `count` partitions, each holding its own number for `number_in` to read.
 
-    Spark takes what is made of it to have about `size` bytes. It would broadcast a large result that seemed small.
+    Its size estimate is about `size` bytes, so that Spark doesn't broadcast a large result derived from it.
     """
     step = size // (8 * count) + 1
     return spark.range(0, count * step, 1, count).where(f"id % {step} = 0").selectExpr(f"id DIV {step} AS id")
@@ -126,7 +126,7 @@ def _run_task(function: Callable[[T], R], tasks: Sequence[bytes], batches: Itera
 
 
 def map_partitions(rows: DataFrame, function: Callable[[Iterator[pa.RecordBatch]], R]) -> Iterator[R]:
-    """Our errors arrive as they were raised. Spark retries a task that fails in any other way."""
+    """Run a function on each partition. Our own errors are re-raised here, and Spark retries on any other."""
     for (outcome,) in rows.mapInArrow(partial(_outcome, function), "outcome binary").collect():
         result, error = pickle.loads(outcome)
         if error:

@@ -68,7 +68,7 @@ def start_embedded(conf: Mapping[str, str] = {}) -> "SparkSession":
     from pyspark.sql import SparkSession
 
     builder = SparkSession.builder.config(map={**_EMBEDDED, **embedded_settings(), **conf})
-    # An interrupt in mid-launch would leave the JVM running for good, so it waits for a thread to finish the launch.
+    # Launch in a thread, because an interrupt during the launch would leave an orphaned JVM.
     with _starting, ThreadPoolExecutor(1) as launcher:
         session = launcher.submit(builder.getOrCreate).result()
     if "PYSPARK_PYTHON" not in os.environ and not is_cluster(session):
@@ -82,7 +82,7 @@ def is_cluster(spark: "SparkSession") -> bool:
 
 
 def setting_of(spark: "SparkSession | None", name: str) -> str:
-    """With no session, the value that an embedded one would have."""
+    """Return a session's setting or, given no session, the value that an embedded one would have."""
     if spark is not None:
         value = spark.conf.get(name) or ""
     elif name == TIME_ZONE:
@@ -95,7 +95,7 @@ def setting_of(spark: "SparkSession | None", name: str) -> str:
 
 
 def separate_session(spark: "SparkSession", settings: Mapping[str, str]) -> "SparkSession":
-    """A session like this one but for some settings. The caller's may be running queries in other threads."""
+    """Clone a session with some settings overridden. The original may be in use by other threads."""
     if not hasattr(spark, "newSession"):
         raise SparkUnavailableError(
             f"This needs a session with the settings {dict(settings)}, and this Spark Connect client can't open one. "
@@ -110,6 +110,8 @@ def separate_session(spark: "SparkSession", settings: Mapping[str, str]) -> "Spa
 
 
 class SparkProvider:
+    """Gives out the Spark session, starting it lazily and configuring its credentials for each bucket."""
+
     def __init__(
         self, given: "SparkSession | Callable[[], SparkSession] | None", storage: Storage, cluster: bool = False
     ) -> None:
@@ -125,24 +127,24 @@ class SparkProvider:
         return SparkProvider, (None, self._storage)
 
     def at_hand(self) -> "SparkSession | None":
-        """The session, if nothing has to be started to get it."""
+        """Return the session if it is already running, without starting one."""
         session = None if callable(self._given) else self._given or active_session()
         if session is not None and is_connect(session):
             require_usable("gRPC", "use Spark Connect")
         return session
 
     def setting(self, name: str, given: "SparkSession | None" = None) -> str:
-        """Empty for the time zone of a session that the caller has yet to start, which could be any."""
+        """Return a setting without starting Spark. The time zone is empty if only starting it would tell."""
         session = given or self.at_hand()
         is_awaited = session is None and callable(self._given) and name == TIME_ZONE
         return self._expected_zone if is_awaited else setting_of(session, name)
 
     def expect(self, conf: Mapping[str, object], *, embedded: bool) -> None:
-        """Say what the session will be started with, so that its time zone is known without starting it."""
+        """Record the settings that the session will start with, so that its time zone is known in advance."""
         self._expected_zone = str(conf.get(TIME_ZONE) or (setting_of(active_session(), TIME_ZONE) if embedded else ""))
 
     def time_zone(self) -> str:
-        """The session's, which starts now if nothing else can tell."""
+        """Return the session's time zone, starting the session only if necessary."""
         return self.setting(TIME_ZONE) or setting_of(self.session(), TIME_ZONE)
 
     def has_cluster(self) -> bool:
@@ -153,7 +155,7 @@ class SparkProvider:
         return spark_url(url, self._storage)
 
     def session(self, for_urls: Iterable[str] = (), given: "SparkSession | None" = None) -> "SparkSession":
-        """A session that can reach the URLs. A query passes that of its DataFrame as `given`."""
+        """Return a running session with credentials for these URLs. `given` overrides the provider's session."""
         require_matching_pyspark()
         with self._lock:
             if given is None and callable(self._given):

@@ -1,4 +1,4 @@
-"""Sends the core's code to where Spark runs Python."""
+"""Ships the `core` package to Spark's Python workers as a zip file."""
 
 import atexit
 import shutil
@@ -22,7 +22,7 @@ _PACKAGE = "airflow_provider_ariadne"
 
 
 def zip_core(folder: Path) -> Path:
-    """Named for its contents, as Spark refuses two files of one name that differ."""
+    """Zip the `core` package. The name has its checksum, since Spark refuses different files with one name."""
     path = folder / f"ariadne_core_{core_checksum()}.zip"
     with zipfile.ZipFile(path, "w") as archive:
         for name, text in _core_sources().items():
@@ -52,7 +52,7 @@ def ship_core(spark: "SparkSession") -> None:
     archive = _cached_archive()
     if is_connect(spark):
         spark.addArtifacts(str(archive), pyfile=True)
-    # Under spark-submit, this very code came that way.
+    # Under spark-submit this module was itself loaded from the archive, so it is already shipped.
     elif archive.name not in __file__:
         spark.sparkContext.addPyFile(str(archive))
         # Spark puts it on this process's path too, where it would hide the rest of the package from child processes.
@@ -61,7 +61,7 @@ def ship_core(spark: "SparkSession") -> None:
 
 @cache
 def _cached_archive() -> Path:
-    """An executor that starts later fetches it from here."""
+    """Build the archive once and keep it until exit, for executors that start later."""
     folder = tempfile.mkdtemp(prefix="ariadne-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return zip_core(Path(folder))

@@ -1,4 +1,4 @@
-"""Names the jar or the setting that a session lacks for some files."""
+"""Checks that a session has the jar or the setting that a file format needs."""
 
 from weakref import WeakSet
 
@@ -9,7 +9,7 @@ from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3, scala
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
 from airflow_provider_ariadne.core.formats.textual import SPARK_CHARSETS
 
-# The sessions that are known to have each data source that Spark comes without.
+# For each data source that isn't bundled with Spark, the sessions known to have it.
 _EXTERNAL: dict[str, WeakSet[SparkSession]] = {"avro": WeakSet()}
 _CHARSETS = (*SPARK_CHARSETS, "UTF-32")
 _JAVA_CHARSETS = "spark.sql.legacy.javaCharsets"

@@ -15,14 +15,14 @@ _HIGHEST_CHARACTER = {"ascii": r"\x7f", "iso8859-1": r"\xff"}
 
 
 def with_round_trip_checks(rows: DataFrame, format: str, schema: Schema, options: Mapping[str, str]) -> DataFrame:
-    """The same rows, but the write fails on a value that would read back as another."""
+    """Add checks that fail the write on any value that CSV or JSON wouldn't read back unchanged."""
     for each in schema.fields:
         name, value = each.name, F.col(quoted([each.name]))
         for is_lost, why in _losses(value, each.type, format, options):
             refusal = F.raise_error(F.lit(f"append() can't keep a value of the column {name!r}: {why}."))
             rows = rows.withColumn(name, F.when(is_lost, refusal).otherwise(value))
         if format == "csv" and kind(each.type) in ("float", "double", "decimal"):
-            # 1.125 could be taken for a thousand and more, and 1.1250 can't.
+            # 1.125 could be read as having a thousands separator, so write it as 1.1250.
             rows = rows.withColumn(name, F.regexp_replace(value.cast("string"), r"^(-?[1-9]\d{0,2}\.\d{3})$", "$10"))
     return rows
 

@@ -1,4 +1,4 @@
-"""Has Spark write rows in an index's format, beside the index, and hands over the files."""
+"""Writes appended rows with Spark, through a staging folder beside the index."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.storage.base import DataFile
 
-# How Spark words a `raise_error`.
+# Extracts the message of a `raise_error` from Spark's exception.
 _REFUSAL = re.compile(r"\[USER_RAISED_EXCEPTION\] (.*?) SQLSTATE")
 
 
@@ -38,7 +38,7 @@ def with_empty_partition_check(rows: DataFrame, schema: Schema, partitioning: li
 def staged_files(
     sparks: SparkProvider, origin: Snapshot, data: DataFrame | pa.Table, spec: WriteSpec
 ) -> Iterator[tuple[str, str, bytes]]:
-    """Each file's folder, suffix and contents."""
+    """Write the rows with Spark, and yield each output file's partition folder, suffix and bytes."""
     folder, definition, schema = origin.stored.folder, origin.definition, spec.schema
     spark = sparks.session([folder.url], getattr(data, "sparkSession", None))
     rows = from_arrow(spark, as_schema(data, schema)) if isinstance(data, pa.Table) else data
