@@ -11,16 +11,17 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from airflow_provider_ariadne.core.catalog import IndexCatalog
-from airflow_provider_ariadne.core.engines.spark.compat import classic_dataframe_module
+from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.predicates.syntax.lexer import dotted_name, split
 from airflow_provider_ariadne.core.scan import Scan, join
 from airflow_provider_ariadne.core.sql.runner import SqlRunner
 from airflow_provider_ariadne.core.sql.statement import NAMESPACE, mentions_indexes
 
+_CLASSIC_DATAFRAME = "pyspark.sql.dataframe" if is_spark_3() else "pyspark.sql.classic.dataframe"
 # The modules of DataFrame, SparkSession and the formatter of `spark.sql`'s keywords.
 _PYSPARK_MODULES = (
-    (classic_dataframe_module(), "pyspark.sql.session", "pyspark.sql.sql_formatter"),
+    (_CLASSIC_DATAFRAME, "pyspark.sql.session", "pyspark.sql.sql_formatter"),
     ("pyspark.sql.connect.dataframe", "pyspark.sql.connect.session", "pyspark.sql.connect.sql_formatter"),
 )
 

@@ -40,30 +40,25 @@ def streamed(work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterat
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
     """Map `work` over the items in threads. They share a queue, as a future per item would slow small reads."""
-    waiting = deque(enumerate(items))
+    todo = list(items)
+    waiting = enumerate(todo)
     results: dict[int, R] = {}
 
     def drain() -> None:
         try:
-            while (taken := _take(waiting)) is not None:
-                results[taken[0]] = work(taken[1])
+            for place, item in waiting:
+                results[place] = work(item)
         finally:
-            waiting.clear()
+            # After an error, this stops the other threads.
+            todo.clear()
 
-    helpers = min(threads, len(waiting)) - 1
+    helpers = min(threads, len(todo)) - 1
     with ThreadPoolExecutor(max(helpers, 1)) as pool:
         started = [pool.submit(drain) for _ in range(helpers)]
         drain()
     for each in started:
         each.result()
     return [results[place] for place in range(len(results))]
-
-
-def _take(waiting: deque[T]) -> T | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
 
 
 def requests_in_parallel(request: Callable[[T], R], items: Iterable[T], near: str) -> list[R]:

@@ -1,7 +1,7 @@
 """Merges runs, dropping the entries of files that are gone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -33,43 +33,31 @@ ENTRIES_PER_SECOND = 10e6
 
 
 def compact(stored: StoredIndex, workers: Workers) -> CompactReport:
-    before = stored.snapshot()
+    def choose(snapshot: Snapshot, runs: list[Run]) -> list[Run]:
+        return runs if len(runs) > 1 or any(run.clean_at < snapshot.retired_ids for run in runs) else []
+
+    before, after = stored.snapshot(), fold_layers(stored)
     # Only the groups that exist now, so that concurrent updates can't keep this running forever.
-    groups = list(_run_groups(before))
-
-    def compact_group(snapshot: Snapshot, group: tuple[int, int]) -> Snapshot:
-        runs = _run_groups(snapshot).get(group, [])
-        return (
-            _merge_and_commit(snapshot, workers, runs)
-            if len(runs) > 1 or any(run.clean_at < snapshot.retired_ids for run in runs)
-            else snapshot
-        )
-
-    after = fold_layers(stored)
-    for group in groups:
-        after = retry_on_conflict(lambda: stored.reading(lambda snapshot: compact_group(snapshot, group)))  # noqa: B023
+    for group in _run_groups(before):
+        after = retry_on_conflict(partial(stored.reading, partial(_merge_group, workers, group, choose)))
     return CompactReport(before.segment_count, after.segment_count, after.version)
 
 
 def merge_small_runs(snapshot: Snapshot, workers: Workers) -> Snapshot:
     """Merge each column's smallest runs if it has too many, which bounds a probe's cost with few rewrites."""
 
-    def merge_group(at: Snapshot, group: tuple[int, int]) -> Snapshot:
-        runs = sorted(_run_groups(at).get(group, []), key=lambda run: -run.entries)
-        if len(runs) <= MAX_RUNS:
-            return at
+    def choose(_: Snapshot, runs: list[Run]) -> list[Run]:
+        runs, kept = sorted(runs, key=lambda run: -run.entries), 0
         sizes = [run.entries for run in runs]
-        kept = next(
-            (place for place in range(MAX_RUNS - 1) if sizes[place] <= _SIZE_RATIO * sum(sizes[place + 1 :])),
-            MAX_RUNS - 1,
-        )
-        return _merge_and_commit(at, workers, runs[kept:])
+        while kept < MAX_RUNS - 1 < len(runs) and sizes[kept] > _SIZE_RATIO * sum(sizes[kept + 1 :]):
+            kept += 1
+        return runs[kept:] if len(runs) > MAX_RUNS else []
 
     for group, runs in _run_groups(snapshot).items():
         if len(runs) > MAX_RUNS:
             # Another writer has merged them first.
             with suppress(CommitConflictError):
-                snapshot = snapshot.stored.reading(lambda at: merge_group(at, group))  # noqa: B023
+                snapshot = snapshot.stored.reading(partial(_merge_group, workers, group, choose))
     return snapshot
 
 
@@ -119,8 +107,13 @@ def _write_range(
     return write_segments(folder, keys.entries(SegmentReader(folder), live), type_, is_piece)
 
 
-def _merge_and_commit(origin: Snapshot, workers: Workers, runs: list[Run]) -> Snapshot:
-    stored = origin.stored
+def _merge_group(
+    workers: Workers, group: tuple[int, int], choose: Callable[[Snapshot, list[Run]], list[Run]], origin: Snapshot
+) -> Snapshot:
+    """Merge the runs that `choose` picks from a group, if any, and commit the result."""
+    stored, runs = origin.stored, choose(origin, _run_groups(origin).get(group, []))
+    if not runs:
+        return origin
     merged = _write_merged(origin, workers, [KeyRange(runs, runs[0].shift)], LiveIds.of(origin.files.ids))
     staged = Staged(origin, [replace(run, clean_at=origin.retired_ids) for run in merged])
 

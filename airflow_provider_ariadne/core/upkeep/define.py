@@ -81,7 +81,8 @@ def column_spec(given: ColumnSpec | str) -> ColumnSpec:
 
 
 def create(stored: StoredIndex, request: CreateArguments, spark: SparkProvider) -> None:
-    format_, sources = _requested_format(request), _parsed_sources(stored, request, _stored_definition(stored))
+    format_, current = _requested_format(request), stored.log.newest()
+    sources = _parsed_sources(stored, request, current.state.definition if current and current.state else None)
 
     def describe(snapshot: Snapshot) -> Change | None:
         if format_ not in (None, snapshot.definition.format):
@@ -128,18 +129,13 @@ def _requested_format(request: CreateArguments) -> str | None:
     return format_
 
 
-def _stored_definition(stored: StoredIndex) -> Definition | None:
-    newest = stored.log.newest()
-    return newest.state.definition if newest and newest.state else None
-
-
 def _parsed_sources(
     stored: StoredIndex, request: CreateArguments, current: Definition | None
 ) -> tuple[SourcePath, ...]:
     options = dict(current.options) if current and request.read_options is None else request.read_options or {}
     if (catalog := options.get("catalog")) and (request.format or "iceberg").lower() == "iceberg":
         return tuple(named_table(stored.storage, str(catalog), os.fspath(name)) for name in request.sources)
-    return tuple(dict.fromkeys(parse_source(stored, path) for path in request.sources))
+    return tuple(dict.fromkeys(_parse_source(stored, path) for path in request.sources))
 
 
 def _detect_format(storage: Storage, sources: Sequence[SourcePath]) -> str:
@@ -151,7 +147,7 @@ def _detect_format(storage: Storage, sources: Sequence[SourcePath]) -> str:
     return "parquet"
 
 
-def parse_source(stored: StoredIndex, path: PathLike) -> SourcePath:
+def _parse_source(stored: StoredIndex, path: PathLike) -> SourcePath:
     url = canonical(path)
     source = SourcePath.from_pattern(url)
     # A folder that is really named `sales [2024]` is not a glob.

@@ -46,7 +46,7 @@ def vacuum(stored: StoredIndex, retention_hours: float) -> VacuumReport:
 def remove(stored: StoredIndex) -> bool:
     """Delete an index, even a damaged one. Return False if it was already removed."""
 
-    def attempt() -> tuple[bool] | None:
+    def attempt() -> bool | None:
         listed = stored.folder.list()
         try:
             newest = stored.log.recover()
@@ -67,9 +67,9 @@ def remove(stored: StoredIndex) -> bool:
             if not try_commit(stored, Commit(parent.version, "", "", ""), "remove", Change(tombstone)):
                 return None
         _delete(stored, to_delete, listed, parent.version + 1 if existed or to_delete else parent.version)
-        return (existed,)
+        return existed
 
-    return retry_until_committed(stored, attempt)[0]
+    return retry_until_committed(stored, attempt)
 
 
 def _unreferenced(stored: StoredIndex, listed: dict[str, Stat], state: State) -> dict[str, int]:

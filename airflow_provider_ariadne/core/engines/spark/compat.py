@@ -39,15 +39,6 @@ def require_supported(spark: "SparkSession") -> None:
         raise SparkUnavailableError(f"This is Spark {spark.version}. Upgrade it to 3.5 or newer.")
 
 
-def embedded_settings() -> dict[str, str]:
-    """Return the settings that give an embedded session Spark 4's defaults, which the Arrow engine assumes."""
-    return SPARK_4_DEFAULTS if is_spark_3() else {}
-
-
-def classic_dataframe_module() -> str:
-    return "pyspark.sql.dataframe" if is_spark_3() else "pyspark.sql.classic.dataframe"
-
-
 def error_text(error: Exception) -> str:
     """Return an error's message in Spark 4's format, with a SQLSTATE and an error class for `raise_error`."""
     if not is_spark_3():

@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 from airflow_provider_ariadne.core.engines.spark.compat import (
     SPARK_4_DEFAULTS,
     all_settings,
-    embedded_settings,
     is_connect,
+    is_spark_3,
     require_supported,
 )
 from airflow_provider_ariadne.core.engines.spark.versions import mixed_versions, require_matching_pyspark
@@ -67,7 +67,7 @@ def start_embedded(conf: Mapping[str, str] = {}) -> "SparkSession":
         )
     from pyspark.sql import SparkSession
 
-    builder = SparkSession.builder.config(map={**_EMBEDDED, **embedded_settings(), **conf})
+    builder = SparkSession.builder.config(map={**_EMBEDDED, **(SPARK_4_DEFAULTS if is_spark_3() else {}), **conf})
     # Launch in a thread, because an interrupt during the launch would leave an orphaned JVM.
     with _starting, ThreadPoolExecutor(1) as launcher:
         session = launcher.submit(builder.getOrCreate).result()

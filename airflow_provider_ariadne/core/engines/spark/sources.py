@@ -9,8 +9,7 @@ from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3, scala
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
 from airflow_provider_ariadne.core.formats.textual import SPARK_CHARSETS
 
-# For each data source that isn't bundled with Spark, the sessions known to have it.
-_EXTERNAL: dict[str, WeakSet[SparkSession]] = {"avro": WeakSet()}
+_has_avro: WeakSet[SparkSession] = WeakSet()
 _CHARSETS = (*SPARK_CHARSETS, "UTF-32")
 _JAVA_CHARSETS = "spark.sql.legacy.javaCharsets"
 
@@ -24,7 +23,8 @@ def require_charset(spark: SparkSession, encoding: str) -> None:
 
 
 def require_source(spark: SparkSession, name: str) -> None:
-    if name not in _EXTERNAL or spark in _EXTERNAL[name]:
+    """Raise if the format is Avro, which Spark doesn't bundle, and the session lacks its jar."""
+    if name != "avro" or spark in _has_avro:
         return
     try:
         spark.read.schema("id INT").load([], name).schema  # noqa: B018
@@ -34,4 +34,4 @@ def require_source(spark: SparkSession, name: str) -> None:
             f"Spark needs a jar for {name} files. Start it with spark.jars.packages={package}, or with that jar's "
             "path in spark.jars: in the session's builder, an operator's conf, --conf or spark-defaults.conf."
         ) from None
-    _EXTERNAL[name].add(spark)
+    _has_avro.add(spark)
