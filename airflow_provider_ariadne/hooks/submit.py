@@ -10,11 +10,12 @@ from contextlib import ExitStack
 from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Generic
 
 from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
 from airflow.sdk import Connection
 from airflow.sdk.log import mask_secret
+from msgspec import Struct
 
 from airflow_provider_ariadne.core import errors
 from airflow_provider_ariadne.core.engines.spark.shipping import zip_core
@@ -33,6 +34,14 @@ _MISSING_SETTINGS = {
     "write and the driver can read, such as s3a://bucket/uploads",
     "specify the driver container image": "spark.kubernetes.container.image, an image with Spark and Python",
 }
+
+
+class _Reply(Struct, Generic[R]):
+    """The driver's `result.json`: a result, or an exception's class name and message."""
+
+    result: R | None = None
+    error: str = ""
+    message: str = ""
 
 
 class _Hook(SparkSubmitHook):
@@ -72,11 +81,12 @@ def submit(job: Job[R], connection: Connection, storage_path: str, storage: Stor
             files=_listed(request, public_conf.get("spark.files")) if in_cluster else None,
             application_args=[request.name if in_cluster else str(request)],
         )
-        provider = storage.options.get("credential_provider")
-        if provider and not isinstance(provider, Role) and not in_cluster:
-            secret_options["credential_provider"] = cleanup.enter_context(relayed(provider, str(folder / "relay")))
-        secrets = wire.dumps({"storage_options": secret_options, "conf": secret_conf})
-        environment = _environment({} if in_cluster else _client_variables(secrets))
+        secrets: dict[str, object] = {"storage_options": secret_options, "conf": secret_conf}
+        if isinstance(provider := storage.options.get("credential_provider"), Role):
+            secrets["role"] = provider
+        elif provider and not in_cluster:
+            secrets["relay"] = cleanup.enter_context(relayed(provider, str(folder / "relay")))
+        environment = _environment({} if in_cluster else _client_variables(wire.dumps(secrets)))
         cleanup.enter_context(lifeline.held(storage, f"{exchange}/lifeline"))
         try:
             hook.submit(str(shutil.copy(driver.__file__, folder / "ariadne_job.py")), env=environment)
@@ -89,7 +99,8 @@ def submit(job: Job[R], connection: Connection, storage_path: str, storage: Stor
                 raise
         finally:
             hook.on_kill()
-        return _result(wire.loads(storage.read(f"{exchange}/result.json")))
+        reply_type: Any = _Reply[job.result_type()]  # type: ignore[misc, valid-type]
+        return _result(wire.loads(storage.read(f"{exchange}/result.json"), reply_type))
 
 
 def _check_master(connection: Connection, in_cluster: bool) -> None:
@@ -111,8 +122,8 @@ def _split_options(storage: Storage) -> tuple[dict[str, Any], dict[str, Any]]:
     options = with_static_credentials(storage.options)
     secret = {name: options.pop(name) for name in SECRET_OPTIONS & options.keys()}
     mask_secret(list(secret.values()))
-    if provider := storage.options.get("credential_provider"):
-        secret = {"credential_provider": provider} if isinstance(provider, Role) else {}
+    if storage.options.get("credential_provider"):
+        secret = {}
     client = options["client_options"] = dict(options.get("client_options", {}))
     if "@" in client.get("proxy_url", ""):
         secret["client_options"] = {"proxy_url": client.pop("proxy_url")}
@@ -134,8 +145,8 @@ def _environment(variables: Mapping[str, str]) -> dict[str, str]:
     return {**os.environ, "PATH": os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)]), **variables}
 
 
-def _result(reply: Mapping[str, Any]) -> Any:
-    if "result" in reply:
-        return reply["result"]
-    known = getattr(errors, reply["error"], None)
-    raise known(reply["message"]) if known else errors.AriadneError(f"{reply['error']}: {reply['message']}")
+def _result(reply: _Reply[R]) -> R:
+    if reply.result is not None:
+        return reply.result
+    known = getattr(errors, reply.error, None)
+    raise known(reply.message) if known else errors.AriadneError(f"{reply.error}: {reply.message}")

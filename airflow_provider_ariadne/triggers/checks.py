@@ -10,7 +10,7 @@ from airflow.providers.common.compat.sdk import redact
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from airflow_provider_ariadne import metrics
-from airflow_provider_ariadne.core.jobs.job import IndexJob
+from airflow_provider_ariadne.core.jobs.job import IndexJob, Job
 from airflow_provider_ariadne.core.jobs.results import CheckResult
 from airflow_provider_ariadne.hooks.ariadne import AriadneHook
 from airflow_provider_ariadne.triggers.threads import in_thread
@@ -56,7 +56,7 @@ class AriadneCheckTrigger(BaseTrigger):
     async def _outcome(self) -> dict[str, Any]:
         while True:
             try:
-                result: CheckResult = await in_thread(check, self.ariadne_conn_id, IndexJob.from_json(self.job))
+                result: CheckResult = await in_thread(check, self.ariadne_conn_id, Job.from_json(self.job))
             except Exception as error:
                 if not self.silent_fail:
                     return {"status": "error", "message": redact(f"{type(error).__name__}: {error}")}

@@ -47,16 +47,22 @@ def _serve(request: dict[str, Any], secret_text: str) -> None:
     from airflow_provider_ariadne.core.catalog import IndexCatalog
     from airflow_provider_ariadne.core.jobs import lifeline, wire
     from airflow_provider_ariadne.core.jobs.job import Job
+    from airflow_provider_ariadne.core.jobs.relay import Relay
     from airflow_provider_ariadne.core.jobs.runner import run
+    from airflow_provider_ariadne.core.storage.role import Role
     from airflow_provider_ariadne.core.storage.storage import Storage
 
     def end_with_task() -> None:
         lifeline.wait_for_release(storage, f"{request['exchange']}/lifeline")
         os._exit(1)  # The JVM ends when its Python does.
 
-    secrets = wire.loads(secret_text)
+    secrets = wire.loads(secret_text, dict)
     public, secret = request["storage_options"], secrets.get("storage_options", {})
     options = public | secret | {"client_options": public["client_options"] | secret.get("client_options", {})}
+    if role := secrets.get("role"):
+        options["credential_provider"] = Role(**role)
+    elif relay := secrets.get("relay"):
+        options["credential_provider"] = Relay(**relay)
     storage = Storage(options)
     Thread(target=end_with_task, daemon=True).start()
     spark = SparkSession.builder.getOrCreate()

@@ -1,17 +1,21 @@
 """Every job, as a value. DAG files import this, so nothing heavy is imported here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union, get_args
+
+from msgspec import Struct
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SparkUnavailableError
 from airflow_provider_ariadne.core.jobs import results, wire
-from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
 from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
-from airflow_provider_ariadne.core.schema.model import Schema
 
 if TYPE_CHECKING:
+    from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
     from airflow_provider_ariadne.core.query.given_keys import Keys
+    from airflow_provider_ariadne.core.schema.model import Schema
+else:
+    # `wire` restores these from their tags, so msgspec must pass them through.
+    ColumnSpec = Keys = Schema = Any
 
 OUTPUT_FORMATS = ("parquet", "csv", "json")
 
@@ -19,8 +23,7 @@ OUTPUT_FORMATS = ("parquet", "csv", "json")
 R = TypeVar("R", bound=results.Result)
 
 
-@dataclass(frozen=True)
-class Job(Generic[R]):
+class Job(Struct, Generic[R], frozen=True, tag=True):
     """Work that `runner.run` turns into an `R`."""
 
     @property
@@ -30,9 +33,14 @@ class Job(Generic[R]):
     def to_json(self) -> str:
         return wire.dumps(self)
 
+    @staticmethod
+    def from_json(text: str) -> "Job":
+        any_job: Any = Union[*Job.__subclasses__(), *IndexJob.__subclasses__()]
+        return wire.loads(text, any_job)
+
     @classmethod
-    def from_json(cls, text: str) -> Self:
-        return wire.loads(text)
+    def result_type(cls) -> type[R]:
+        return get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
 
 
 class NeedsSubmitError(SparkUnavailableError):
@@ -41,27 +49,24 @@ class NeedsSubmitError(SparkUnavailableError):
     left: Job | None = None
 
 
-@dataclass(frozen=True)
-class IndexJob(Job[R]):
+class IndexJob(Job[R], frozen=True):
     index_name: str
 
 
-@dataclass(frozen=True)
-class CreateJob(IndexJob[results.CreateResult]):
+class CreateJob(IndexJob[results.CreateResult], frozen=True):
     """The arguments of `IndexCatalog.create`."""
 
     format: str | None = None
     sources: Sequence[str] = ()
     schema: Schema | str | None = None
-    read_options: Mapping[str, object] | None = None
+    read_options: Mapping[str, Any] | None = None
     columns: Sequence[ColumnSpec] = ()
     allow_schema_mismatch: bool = False
     exclude: Sequence[str] = ()
     sync: bool = False
 
 
-@dataclass(frozen=True)
-class AdviseJob(Job[results.ReportResult[Advice]]):
+class AdviseJob(Job[results.ReportResult[Advice]], frozen=True):
     """The arguments of `IndexCatalog.advise`."""
 
     source: str
@@ -69,18 +74,16 @@ class AdviseJob(Job[results.ReportResult[Advice]]):
     format: str | None = None
     exclude: Sequence[str] = ()
     schema: str | None = None
-    read_options: Mapping[str, object] | None = None
+    read_options: Mapping[str, Any] | None = None
 
 
-@dataclass(frozen=True)
-class FileCounts:
+class FileCounts(Struct, frozen=True):
     added: int = 0
     changed: int = 0
     removed: int = 0
 
 
-@dataclass(frozen=True)
-class UpdateJob(IndexJob[results.UpdateResult]):
+class UpdateJob(IndexJob[results.UpdateResult], frozen=True):
     """The arguments of `Index.update`."""
 
     engine: str = "auto"
@@ -91,38 +94,31 @@ class UpdateJob(IndexJob[results.UpdateResult]):
     committed: FileCounts = FileCounts()
 
 
-@dataclass(frozen=True)
-class CompactJob(IndexJob[results.ReportResult[CompactReport]]):
+class CompactJob(IndexJob[results.ReportResult[CompactReport]], frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class VacuumJob(IndexJob[results.ReportResult[VacuumReport]]):
+class VacuumJob(IndexJob[results.ReportResult[VacuumReport]], frozen=True):
     retention_hours: float
 
 
-@dataclass(frozen=True)
-class PurgeJob(IndexJob[results.ReportResult[PurgeReport]]):
+class PurgeJob(IndexJob[results.ReportResult[PurgeReport]], frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class VerifyJob(IndexJob[results.VerifyResult]):
+class VerifyJob(IndexJob[results.VerifyResult], frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class DeleteFilesJob(IndexJob[results.DeleteFilesResult]):
+class DeleteFilesJob(IndexJob[results.DeleteFilesResult], frozen=True):
     paths: Sequence[str]
 
 
-@dataclass(frozen=True)
-class DropJob(IndexJob[results.DropResult]):
+class DropJob(IndexJob[results.DropResult], frozen=True):
     missing_ok: bool = False
 
 
-@dataclass(frozen=True)
-class KeyFile:
+class KeyFile(Struct, frozen=True, tag=True):
     """A file, or a folder of Parquet, CSV or JSON."""
 
     path: str
@@ -135,31 +131,28 @@ class KeyFile:
             raise InvalidArgumentError("`on` needs at least one column.")
 
 
-Parameters = dict[str, object] | list[object] | None
+Parameters = dict[str, Any] | list[Any] | None
 
 
-@dataclass(frozen=True)
-class KeyQuery:
+class KeyQuery(Struct, frozen=True, tag=True):
     """The rows of a Spark SQL query. For a lookup, no `on` means all of its columns."""
 
     sql: str
-    on: Mapping[str, str] = field(default_factory=dict)
+    on: Mapping[str, str] = {}
     parameters: Parameters = None
 
 
-@dataclass(frozen=True)
-class KeyValues:
+class KeyValues(Struct, frozen=True, tag=True):
     """Keys as `Scan.lookup` takes them. For a lookup, no `on` means all of their columns."""
 
-    values: "Keys"
-    on: Mapping[str, str] = field(default_factory=dict)
+    values: Keys
+    on: Mapping[str, str] = {}
 
 
 KeySource = KeyFile | KeyQuery | KeyValues
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(Struct, frozen=True):
     """The folder for a query's rows."""
 
     path: str
@@ -174,8 +167,7 @@ class Destination:
             )
 
 
-@dataclass(frozen=True)
-class JoinJob(IndexJob[results.JoinResult]):
+class JoinJob(IndexJob[results.JoinResult], frozen=True):
     """The keys are the left side."""
 
     keys: KeySource
@@ -194,8 +186,7 @@ class JoinJob(IndexJob[results.JoinResult]):
             raise InvalidArgumentError("`on` needs at least one column.")
 
 
-@dataclass(frozen=True)
-class LookupJob(IndexJob[results.LookupResult]):
+class LookupJob(IndexJob[results.LookupResult], frozen=True):
     """With no `output`, the result holds the rows."""
 
     keys: KeySource
@@ -207,8 +198,7 @@ class LookupJob(IndexJob[results.LookupResult]):
     with_source: bool = False
 
 
-@dataclass(frozen=True)
-class SqlJob(Job[results.SqlResult]):
+class SqlJob(Job[results.SqlResult], frozen=True):
     """A statement that writes needs no `output`."""
 
     query: str
@@ -216,8 +206,7 @@ class SqlJob(Job[results.SqlResult]):
     output: Destination | None = None
 
 
-@dataclass(frozen=True)
-class ArrivalsJob(IndexJob[results.ArrivalsResult]):
+class ArrivalsJob(IndexJob[results.ArrivalsResult], frozen=True):
     """Done once `min_files` complete files are pending."""
 
     min_files: int = 1
@@ -227,16 +216,14 @@ class ArrivalsJob(IndexJob[results.ArrivalsResult]):
     announced: Sequence[str] | None = None
 
 
-@dataclass(frozen=True)
-class FreshnessJob(IndexJob[results.FreshnessResult]):
+class FreshnessJob(IndexJob[results.FreshnessResult], frozen=True):
     """Done once an update with these arguments would have nothing to do."""
 
     quiet_period: float = 0
     marker: str | None = None
 
 
-@dataclass(frozen=True)
-class KeysPresentJob(IndexJob[results.KeysPresentResult]):
+class KeysPresentJob(IndexJob[results.KeysPresentResult], frozen=True):
     """Done once each value is in some row that matches `keys`, as a lookup means it."""
 
-    keys: Mapping[str, object]
+    keys: Keys

@@ -3,14 +3,13 @@
 The marker names every file that we put there, before it appears. Nothing else is ever deleted.
 """
 
-import json
 import os
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
+import msgspec
 import pyarrow.parquet as pq
 
 from airflow_provider_ariadne.core.errors import CommitConflictError, InvalidArgumentError
@@ -23,6 +22,14 @@ from airflow_provider_ariadne.core.storage.urls import is_local, is_within
 _MARKER = "_ariadne_output"
 _STAGING = "_ariadne_staging"
 _CLAIM = "_claim"
+
+
+class _Marker(msgspec.Struct, frozen=True):
+    """The files that we wrote, those of the earlier output, and the staging folder while a swap is unfinished."""
+
+    files: list[str]
+    replaces: list[str]
+    staged_in: str | None
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Output:
         # Listed before the marker is read, which therefore knows of all that a racing task has moved in.
         present = self.data_files(self.url).keys()
         marker = self._marker()
-        if foreign := sorted(present - {*marker["files"], *marker["replaces"]}):
+        if foreign := sorted(present - {*marker.files, *marker.replaces}):
             raise InvalidArgumentError(
                 f"The output {self.url} holds {len(foreign)} file(s) that Ariadne didn't write, such as {foreign[0]}. "
                 "Move them away, or choose an empty folder."
@@ -60,14 +67,14 @@ class Output:
         try:
             others = [url for url in self.storage.list(f"{self.url}/{_STAGING}") if not is_within(url, attempt)]
             self._delete(url for url in others if url.endswith(f"/{_CLAIM}"))
-            if (marker := self._marker())["staged_in"]:
+            if (marker := self._marker()).staged_in:
                 with suppress(CommitConflictError):
                     self._swap(marker)
             self._delete(others)
             yield f"{attempt}/data"
         finally:
             # A swap that was cut short needs its files, for the retry to finish it.
-            if self._marker()["staged_in"] != os.path.basename(attempt):
+            if self._marker().staged_in != os.path.basename(attempt):
                 self._delete(self.storage.list(attempt))
                 self.storage.tidy(f"{self.url}/{_STAGING}")
 
@@ -89,39 +96,39 @@ class Output:
             )
         replaced = self._own_files()
         self.guard({*files, *replaced})
-        marker = {"files": sorted(files), "replaces": sorted(replaced), "staged_in": os.path.basename(attempt)}
+        marker = _Marker(sorted(files), sorted(replaced), os.path.basename(attempt))
         self._put_marker(marker)
         self._swap(marker)
         return rows
 
-    def _swap(self, marker: dict[str, Any]) -> None:
+    def _swap(self, marker: _Marker) -> None:
         def move_in(name: str) -> None:
             with suppress(FileNotFoundError):
-                self.storage.move(f"{self.url}/{_STAGING}/{marker['staged_in']}/data/{name}", f"{self.url}/{name}")
+                self.storage.move(f"{self.url}/{_STAGING}/{marker.staged_in}/data/{name}", f"{self.url}/{name}")
 
         self.storage.delete(f"{self.url}/_SUCCESS")
-        requests_in_parallel(move_in, marker["files"], near=self.url)
+        requests_in_parallel(move_in, marker.files, near=self.url)
         present = self.data_files(self.url).keys()
-        if not present >= set(marker["files"]) or self._marker() != marker:
+        if not present >= set(marker.files) or self._marker() != marker:
             raise self._taken_over()
-        self._delete(f"{self.url}/{name}" for name in (present & set(marker["replaces"])) - set(marker["files"]))
-        for partition in {name.partition("/")[0] for name in marker["replaces"] if "/" in name}:
+        self._delete(f"{self.url}/{name}" for name in (present & set(marker.replaces)) - set(marker.files))
+        for partition in {name.partition("/")[0] for name in marker.replaces if "/" in name}:
             self.storage.tidy(f"{self.url}/{partition}")
         self.storage.put(f"{self.url}/_SUCCESS", b"")
-        self._put_marker(marker | {"replaces": [], "staged_in": None})
+        self._put_marker(_Marker(marker.files, [], None))
 
-    def _marker(self) -> dict[str, Any]:
+    def _marker(self) -> _Marker:
         try:
-            return json.loads(self.storage.read(f"{self.url}/{_MARKER}"))
+            return msgspec.json.decode(self.storage.read(f"{self.url}/{_MARKER}"), type=_Marker)
         except FileNotFoundError:
-            return {"files": [], "replaces": [], "staged_in": None}
-        except ValueError:
+            return _Marker([], [], None)
+        except (msgspec.DecodeError, UnicodeError):
             raise InvalidArgumentError(
                 f"{self.url}/{_MARKER} is damaged, so we can't tell which files are ours. Empty the folder."
             ) from None
 
-    def _put_marker(self, marker: dict[str, Any]) -> None:
-        self.storage.put(f"{self.url}/{_MARKER}", json.dumps(marker).encode())
+    def _put_marker(self, marker: _Marker) -> None:
+        self.storage.put(f"{self.url}/{_MARKER}", msgspec.json.encode(marker))
 
     def data_files(self, folder: str) -> dict[str, DataFile]:
         listed = list_visible(self.storage, folder)

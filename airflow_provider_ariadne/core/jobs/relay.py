@@ -21,8 +21,8 @@ class Relay:
         with socket.socket(socket.AF_UNIX) as line:
             line.connect(self.path)
             with line.makefile("rb") as stream:
-                reply = wire.loads(stream.read())
-        if isinstance(reply, str):
+                reply = wire.loads(stream.read(), object)
+        if not isinstance(reply, dict):
             raise StorageError(f"The task can't renew its credentials: {reply}")
         return reply
 

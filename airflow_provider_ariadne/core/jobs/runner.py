@@ -6,7 +6,7 @@ from airflow_provider_ariadne.core.catalog import IndexCatalog
 from airflow_provider_ariadne.core.jobs import checks, queries, upkeep
 from airflow_provider_ariadne.core.jobs import job as jobs
 
-_FUNCTIONS: dict[type[jobs.Job], Callable] = {
+_HANDLERS: dict[type[jobs.Job], Callable] = {
     jobs.AdviseJob: upkeep.advise,
     jobs.CreateJob: upkeep.create,
     jobs.UpdateJob: upkeep.update,
@@ -27,4 +27,4 @@ _FUNCTIONS: dict[type[jobs.Job], Callable] = {
 
 def run(catalog: IndexCatalog, job: jobs.Job[jobs.R]) -> jobs.R:
     """Run the job as a submitted driver would get it, so that where it runs can't change what its values mean."""
-    return _FUNCTIONS[type(job)](catalog, job.from_json(job.to_json()))
+    return _HANDLERS[type(job)](catalog, jobs.Job.from_json(job.to_json()))

@@ -4,6 +4,8 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
+from msgspec import structs
+
 from airflow_provider_ariadne.core.catalog import IndexCatalog
 from airflow_provider_ariadne.core.errors import CorruptIndexError, IndexNotFoundError
 from airflow_provider_ariadne.core.index import Index
@@ -32,7 +34,7 @@ _COMMITS_SEARCHED = 1000
 
 
 def advise(catalog: IndexCatalog, job: jobs.AdviseJob) -> ReportResult[Advice]:
-    return ReportResult(catalog.advise(**vars(job)))
+    return ReportResult(catalog.advise(**structs.asdict(job)))
 
 
 def create(catalog: IndexCatalog, job: jobs.CreateJob) -> CreateResult:
@@ -138,9 +140,9 @@ def _left_of(job: jobs.UpdateJob, index: Index, commits: int) -> jobs.UpdateJob:
     for commit in index.history(min(commits, _COMMITS_SEARCHED)) if commits else ():
         was = job.committed
         added, changed = was.added + commit.files_added, was.changed + commit.files_changed
-        job = replace(job, committed=FileCounts(added, changed, was.removed + commit.files_removed))
+        job = structs.replace(job, committed=FileCounts(added, changed, was.removed + commit.files_removed))
         if commit.operation == "rebuild":
-            return replace(job, rebuild=False)
+            return structs.replace(job, rebuild=False)
     return job
 
 

@@ -1,55 +1,65 @@
-"""Jobs and their results as JSON, for a submitted driver or a trigger. Keys and SQL parameters keep their types."""
+"""Serializes jobs and their results as JSON, for a submitted driver or a trigger.
+
+msgspec builds and validates the typed objects. Keys and SQL parameters have no declared type, so their dates, decimals
+and bytes are tagged. The text itself is the standard library's, because msgspec's JSON loses NaN and lone surrogates.
+"""
 
 import json
 import os
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
+import msgspec
+
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, spec_from_json, spec_to_json
 from airflow_provider_ariadne.core.schema.model import Schema
 
+T = TypeVar("T")
+
 _TAG = "$ariadne"
-_CORE = "airflow_provider_ariadne.core."
-# A datetime is also a date, so it comes first.
-_TYPES: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    datetime: (datetime.isoformat, datetime.fromisoformat),
-    date: (date.isoformat, date.fromisoformat),
-    timedelta: (timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
-    Decimal: (str, Decimal),
-    UUID: (str, UUID),
-    bytes: (bytes.hex, bytes.fromhex),
-    Schema: (lambda schema: schema.type, Schema.from_json),
+# Each tag's type, encoder and decoder. A datetime is also a date, so it comes first.
+_TAGGED: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
+    "date": (date, date.isoformat, date.fromisoformat),
+    "timedelta": (timedelta, timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
+    "decimal": (Decimal, str, Decimal),
+    "uuid": (UUID, str, UUID),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "schema": (Schema, lambda schema: schema.type, Schema.from_json),
+    "column": (ColumnSpec, spec_to_json, spec_from_json),
 }
-_DECODERS = {type_.__name__: decode for type_, (_, decode) in _TYPES.items()} | {"tuple": tuple}
 
 
 def dumps(value: object) -> str:
     return json.dumps(value, default=_encode)
 
 
-def loads(text: str | bytes) -> Any:
-    return json.loads(text, object_hook=_decode)
+def loads(text: str | bytes, type_: type[T]) -> T:
+    try:
+        return msgspec.convert(json.loads(text, object_hook=_decode), type_, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidArgumentError(f"An argument has the wrong type: {error}.") from None
 
 
 def _encode(value: Any) -> object:
     if hasattr(value, "iloc") and value.ndim == 1:  # A pandas Series, in which NaN, NA and NaT are NULL.
         return value.astype(object).where(value.notna(), None).tolist()
-    if hasattr(value, "__arrow_c_stream__") and (encoded := _encode_keys(value)) is not None:
-        return encoded
-    for type_, (encode, _) in _TYPES.items():
+    if hasattr(value, "__arrow_c_stream__") and (stream := _arrow_stream(value)) is not None:
+        return {_TAG: ["table", stream]}
+    for tag, (type_, encode, _) in _TAGGED.items():
         if isinstance(value, type_):
-            return {_TAG: [type_.__name__, encode(value)]}
-    if is_dataclass(value) and (module := type(value).__module__).startswith(_CORE):
-        members = {each.name: getattr(value, each.name) for each in fields(value)}
-        tagged = {name: {_TAG: ["tuple", it]} if isinstance(it, tuple) else it for name, it in members.items()}
-        return {_TAG: [f"{module.removeprefix(_CORE)}:{type(value).__name__}", tagged]}
-    if hasattr(value, "protocol"):  # An ObjectStoragePath, whose own text holds its connection id.
+            return {_TAG: [tag, encode(value)]}
+    if isinstance(value, msgspec.Struct):
+        return {"type": value.__struct_config__.tag, **msgspec.structs.asdict(value)}
+    if is_dataclass(value):
+        return vars(value)
+    if hasattr(value, "protocol"):  # An ObjectStoragePath, whose str() includes its connection id.
         return value.path if value.protocol in {"", "file"} else f"{value.protocol}://{value.path}"
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -64,8 +74,8 @@ def _encode(value: Any) -> object:
     )
 
 
-def _encode_keys(value: Any) -> object:
-    """Some library's table. None for a single column."""
+def _arrow_stream(value: Any) -> str | None:
+    """Serialize any library's table as a base64 Arrow stream. Return None if the value is a single column."""
     import pyarrow as pa
 
     from airflow_provider_ariadne.core.query.given_keys import as_table
@@ -74,21 +84,17 @@ def _encode_keys(value: Any) -> object:
         return None
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_table(table)
-    return {_TAG: ["table", b64encode(sink.getvalue()).decode()]}
+    return b64encode(sink.getvalue()).decode()
 
 
 def _decode(members: dict[str, Any]) -> object:
-    if _TAG not in members:
-        return members
-    name, value = members[_TAG]
-    if name == "table":
-        import pyarrow as pa
+    match members.get(_TAG):
+        case None:
+            return members
+        case ["table", stream]:
+            import pyarrow as pa
 
-        return pa.ipc.open_stream(b64decode(value)).read_all()
-    if name in _DECODERS:
-        return _DECODERS[name](value)
-    # Users' values pass through here, and one that looks like a tag must not get to call anything else.
-    found = resolve_name(_CORE + name)
-    if not (isinstance(found, type) and is_dataclass(found) and found.__module__.startswith(_CORE)):
-        raise InvalidArgumentError(f"A task's arguments can't have a field named {_TAG!r}.")
-    return found(**value)
+            return pa.ipc.open_stream(b64decode(stream)).read_all()
+        case [str(tag), value] if tag in _TAGGED:
+            return _TAGGED[tag][2](value)
+    raise InvalidArgumentError(f"A task's arguments can't have a field named {_TAG!r}.")

@@ -3,11 +3,14 @@ from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
 
+import msgspec
 import numpy as np
+import pendulum
 import pytest
 
 from airflow_provider_ariadne.core import Bloom, Temporal
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.jobs import runner
 from airflow_provider_ariadne.core.jobs.job import CreateJob, Job, SqlJob
 from airflow_provider_ariadne.core.schema.parse import parse_schema
 
@@ -27,8 +30,30 @@ def test_collections_and_paths_become_lists_and_text():
 
 
 def test_a_job_comes_back_equal():
-    job = CreateJob("t", schema=parse_schema("a ARRAY<INT>, b DATE"), columns=[Bloom("a", 0.5), Temporal("a", "b")])
+    job = CreateJob(
+        "t",
+        schema=parse_schema("a ARRAY<INT>, b DATE"),
+        columns=[Bloom("a", 0.5), Temporal("a", "b")],
+        sources=[],
+        exclude=[],
+    )
     assert Job.from_json(job.to_json()) == job
+
+
+def test_what_json_lacks_comes_through():
+    assert repr(crossed([float("nan"), "\udc80", pendulum.date(2024, 2, 29)])) == repr(
+        [float("nan"), "\udc80", date(2024, 2, 29)]
+    )
+
+
+def test_an_argument_of_the_wrong_type_is_named():
+    with pytest.raises(InvalidArgumentError, match=r"Expected `str`, got `int`.*sources\[0\]"):
+        Job.from_json(CreateJob("t", sources=[7]).to_json())
+
+
+def test_every_jobs_result_can_be_decoded_from_a_driver():
+    for job in runner._HANDLERS:
+        assert isinstance(msgspec.inspect.type_info(job.result_type()), msgspec.inspect.DataclassType)
 
 
 def test_a_value_that_looks_like_a_tag_calls_nothing():
