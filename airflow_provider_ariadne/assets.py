@@ -1,4 +1,4 @@
-"""An index, and the arrival of its files, as Airflow assets."""
+"""Airflow assets for an index and for the arrival of its files."""
 
 from datetime import timedelta
 from urllib.parse import quote
@@ -10,7 +10,7 @@ from airflow_provider_ariadne.triggers.arrival_event import AriadneFileArrivalEv
 
 
 def index_asset(index_name: str, ariadne_conn_id: str = DEFAULT_CONN_ID) -> Asset:
-    """Gets an event from `AriadneUpdateIndexOperator` whenever the index's files have changed."""
+    """Return the asset for which `AriadneUpdateIndexOperator` emits an event when the index's files have changed."""
     return Asset(_uri(index_name, ariadne_conn_id), group="ariadne")
 
 
@@ -23,7 +23,7 @@ def arrival_asset(
     marker: str | None = None,
     poke_interval: float | timedelta = 60,
 ) -> Asset:
-    """Gets an event from the triggerer when complete files arrive that the index doesn't hold. Needs Airflow 3.3."""
+    """Return an asset that gets an event when complete, unindexed files arrive. Needs Airflow 3.3."""
     uri = f"{_uri(index_name, ariadne_conn_id)}/arrivals"
     trigger = AriadneFileArrivalEventTrigger(
         index_name=index_name,

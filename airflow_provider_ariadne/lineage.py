@@ -1,4 +1,4 @@
-"""The URLs that a job read and wrote, as OpenLineage datasets."""
+"""Converts the URLs that a job read and wrote to OpenLineage datasets."""
 
 from contextlib import suppress
 from typing import Any
@@ -9,17 +9,17 @@ from airflow_provider_ariadne.core.storage.options import Options, azure_bucket
 from airflow_provider_ariadne.core.storage.urls import split_bucket
 
 
-def as_spark_names(urls: Lineage, storage_options: Options) -> Lineage:
-    """With each Azure container's account, so that our datasets and those of Spark's jobs are the same ones."""
+def qualify_azure_urls(urls: Lineage, storage_options: Options) -> Lineage:
+    """Add the storage account to Azure URLs, so that our dataset names match those that Spark's jobs report."""
 
-    def named(url: str) -> str:
+    def qualify(url: str) -> str:
         if url.startswith("az://"):
             bucket, key = split_bucket(url)
             with suppress(InvalidArgumentError):
                 return f"{azure_bucket(bucket, storage_options)}/{key}"
         return url
 
-    return Lineage([*map(named, urls.inputs)], [*map(named, urls.outputs)])
+    return Lineage([*map(qualify, urls.inputs)], [*map(qualify, urls.outputs)])
 
 
 def operator_lineage(urls: Lineage) -> Any:

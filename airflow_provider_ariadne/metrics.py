@@ -1,4 +1,4 @@
-"""Sends the figures in a job's result to Airflow's metrics backend."""
+"""Sends the counts in a job's result to Airflow's metrics backend."""
 
 import re
 from collections.abc import Mapping

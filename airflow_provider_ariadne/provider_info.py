@@ -1,4 +1,4 @@
-"""What Airflow discovers about the provider. Every Airflow process imports this, so it imports nothing heavy."""
+"""The provider's metadata for Airflow. Every Airflow process imports this, so it imports nothing heavy."""
 
 from typing import Any
 

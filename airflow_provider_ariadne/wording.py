@@ -1,4 +1,4 @@
-"""Figures and users' text as the command line and the page show them."""
+"""Text formatting that the command line and the web page share."""
 
 import re
 from collections.abc import Mapping
@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from airflow_provider_ariadne.core.reports import Pending
 
-# Controls, and the marks that break a line or reverse the direction of the text around them.
+# Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-# The library's advice names its own calls. Here is each as a command, the longer phrases first.
+# Maps Python calls in the library's messages to commands. Longer patterns must come first.
 _COMMANDS = {
     r"update\(rebuild=True\)": "`ariadne update --rebuild`",
     r"An update with rebuild=True": "`ariadne update --rebuild`",
@@ -33,17 +33,19 @@ _COMMANDS = {
 
 
 def as_commands(text: str) -> str:
-    """The library's advice, for someone who has the command line and no Python."""
+    """Replace the Python calls that a library message suggests with the equivalent `ariadne` commands."""
     for call, command in _COMMANDS.items():
         text = re.sub(rf"(?<!\S){call}", command, text)
     return text
 
 
 def printable(text: str) -> str:
+    """Escape the characters that could control a terminal or disguise the text around them."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def counted(number: int, noun: str) -> str:
+    """Format a count with its noun, as in `1,200 files`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -53,6 +55,6 @@ def pending_counts(pending: "Pending") -> dict[str, int]:
 
 
 def pending_sentence(counts: Mapping[str, int]) -> str:
-    """Empty if nothing is pending."""
+    """Format counts of pending files, as in `3 new, 1 changed`. Return an empty string if all are zero."""
     words = {"added": "new", "backfill": "to backfill"}
     return ", ".join(f"{count:,} {words.get(name, name)}" for name, count in counts.items() if count)

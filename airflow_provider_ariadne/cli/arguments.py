@@ -8,7 +8,7 @@ DESCRIPTION = "Index which lake file holds which key, and read only those files.
 
 
 class Argument:
-    """It has what Airflow's parser needs of its own `Arg`."""
+    """A command-line argument. It has the interface of Airflow's `Arg`, so both parsers accept it."""
 
     def __init__(self, flag: str, help: str, *, optional: bool = False, **settings: Any) -> None:
         self.flags, self._optional, self._settings = (flag,), optional, {"help": help, **settings}
@@ -59,7 +59,7 @@ def _switch(flag: str, help: str, **settings: Any) -> Argument:
     return Argument(flag, help, action="store_true", **settings)
 
 
-# These may stand before the command too, where a default of the command's parser would overwrite them.
+# These may also come before the subcommand. They have no defaults, since the subparser's would overwrite the value.
 COMMON = (
     Argument(
         "--storage-path",
@@ -126,7 +126,7 @@ _ROWS = (
     _switch("--csv", "print CSV"),
     Argument("--limit", "stop after this many rows (default: 100 in a table, else all)", type=_count, metavar="N"),
 )
-_READING = (
+_READER_OPTIONS = (
     Argument(
         "--format",
         "the files' or the table's format (default: parquet, or the table that is there)",
@@ -139,12 +139,12 @@ _READING = (
 _ADVISE = (
     Argument("source", "a folder or glob of data files", metavar="PATH"),
     _repeated("--column", "COLUMN", "a column to ask about (default: all that can be keys)"),
-    *_READING,
+    *_READER_OPTIONS,
 )
 _DEFINITION = (
     _NAME,
     _repeated("--source", "PATH", "a folder or glob of data files"),
-    *_READING,
+    *_READER_OPTIONS,
     _repeated("--index", "COLUMN", "index every key"),
     _repeated("--bloom", "COLUMN", "index hashes of the keys: smaller, approximate"),
     _repeated("--range", "COLUMN", "index each file's minimum and maximum"),

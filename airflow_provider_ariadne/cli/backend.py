@@ -1,4 +1,4 @@
-"""Where a command works: on a storage path with no Airflow, or through a connection."""
+"""Opens a command's catalog: from a storage path with no Airflow, or through an Airflow connection."""
 
 import atexit
 import os
@@ -27,7 +27,7 @@ class Backend:
     hook: "AriadneHook | None" = None
 
     def run(self, job: Job[R]) -> R:
-        """A connection may send the job to a cluster through spark-submit."""
+        """Run a job. With a connection, it may go to a cluster through spark-submit."""
         return self.hook.run(job) if self.hook else runner.run(self.catalog, job)
 
 
@@ -43,7 +43,7 @@ def open_backend(arguments: Namespace) -> Iterator[Backend]:
         spark_provider(catalog).expect(conf, embedded=True)
         yield Backend(catalog)
     elif conn_id is not None or arguments.in_airflow:
-        with _connected(conn_id, conf) as backend:
+        with _open_connection(conn_id, conf) as backend:
             yield backend
     else:
         raise InvalidArgumentError(
@@ -52,12 +52,12 @@ def open_backend(arguments: Namespace) -> Iterator[Backend]:
 
 
 @contextmanager
-def _connected(conn_id: str | None, conf: dict[str, str]) -> Iterator[Backend]:
+def _open_connection(conn_id: str | None, conf: dict[str, str]) -> Iterator[Backend]:
     from airflow.providers.common.compat.sdk import AirflowNotFoundException
 
     from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID, AriadneHook
 
-    # Airflow's exit handlers run after this one, and their logs must not follow the results.
+    # Airflow's exit handlers run after this one and log to stdout, so redirect stdout to stderr first.
     atexit.register(os.dup2, 2, 1)
     # Hooks read connections from Airflow's database only in this context, which `airflow connections get` sets too.
     os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")

@@ -44,7 +44,7 @@ def list_indexes(backend: Backend, arguments: Namespace, terminal: Terminal) -> 
                 f"{each.file_count:,}",
                 size(each.data_bytes),
                 size(each.index_bytes),
-                _time(each.last_update),
+                _format_time(each.last_update),
             ]
             for each in summaries
         ]
@@ -58,7 +58,7 @@ def describe(backend: Backend, arguments: Namespace, terminal: Terminal) -> None
     index = backend.catalog.get(arguments.name)
     stats, schema = index.stats(), index.schema
     try:
-        with terminal.working("Listing files"):
+        with terminal.progress("Listing files"):
             backlog = index.pending()
         pending, missing = pending_counts(backlog), backlog.missing_sources
     except SourceNotFoundError as error:
@@ -82,7 +82,7 @@ def describe(backend: Backend, arguments: Namespace, terminal: Terminal) -> None
             ("Data", f"{counted(stats.file_count, 'file')}, {size(stats.data_bytes)}"),
             ("Index", f"{counted(stats.segment_count, 'segment')}, {size(stats.index_bytes)}"),
             ("Version", str(stats.version)),
-            ("Last update", _time(stats.last_update)),
+            ("Last update", _format_time(stats.last_update)),
             ("Pending", pending_sentence(pending) or "nothing" if pending else "unknown"),
         ]
     )
@@ -97,7 +97,7 @@ def describe(backend: Backend, arguments: Namespace, terminal: Terminal) -> None
 
 def advise(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     source, options = canonical(arguments.source), dict(arguments.read_option) or None
-    with terminal.working("Sampling"):
+    with terminal.progress("Sampling"):
         result = backend.run(
             AdviseJob(source, arguments.column, arguments.format, arguments.exclude, arguments.schema, options)
         )
@@ -115,7 +115,7 @@ def advise(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
                 each.kind,
                 f"{each.distinct_keys:,}",
                 size(each.index_bytes),
-                *map(_percent, (each.share_1, each.share_100, each.share_10000)),
+                *map(_format_percent, (each.share_1, each.share_100, each.share_10000)),
             ]
             for each in advice.columns
         ]
@@ -125,7 +125,7 @@ def advise(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     terminal.report(asdict(advice), advice.command or "None of these columns is worth an index.")
 
 
-def _percent(share: float) -> str:
+def _format_percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.1 else f"{Decimal(f'{100 * share:.2g}'):f}%"
 
 
@@ -142,12 +142,12 @@ def create(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         sources=[canonical(source) for source in arguments.source],
         schema=arguments.schema,
         read_options=dict(arguments.read_option) or None,
-        columns=_columns(arguments),
+        columns=_column_specs(arguments),
         allow_schema_mismatch=arguments.allow_schema_mismatch,
         exclude=arguments.exclude,
         sync=arguments.sync,
     )
-    with terminal.working("Creating"):
+    with terminal.progress("Creating"):
         backend.run(job)
     summary = catalog.describe(name)
     done = "Created" if before is None else "Changed"
@@ -174,7 +174,7 @@ def remove(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     terminal.report({"removed": removed}, f"Removed index {name!r}." if removed else f"Index {name!r} is gone already.")
 
 
-def _columns(arguments: Namespace) -> list[specs.ColumnSpec]:
+def _column_specs(arguments: Namespace) -> list[specs.ColumnSpec]:
     if arguments.deleted is not None and not arguments.temporal:
         raise InvalidArgumentError("--deleted needs --temporal, which says which row of a key is the latest.")
     exploded = [(name, *path.partition(":")[::2]) for name, path in arguments.exploded]
@@ -182,16 +182,19 @@ def _columns(arguments: Namespace) -> list[specs.ColumnSpec]:
         *map(specs.Regular, arguments.index),
         *map(specs.Bloom, arguments.bloom),
         *map(specs.Range, arguments.range),
-        *(specs.Temporal(_names(key), _names(order), arguments.deleted) for key, order in arguments.temporal),
+        *(
+            specs.Temporal(_split_names(key), _split_names(order), arguments.deleted)
+            for key, order in arguments.temporal
+        ),
         *(specs.Computed(*pair) for pair in arguments.computed),
         *(specs.Exploded(array, field or None, name) for name, array, field in exploded),
     ]
 
 
-def _names(text: str) -> tuple[str, ...]:
-    """A comma within backticks is part of a name."""
+def _split_names(text: str) -> tuple[str, ...]:
+    """Split column names at commas, except within backticks."""
     return tuple(name.strip() for name in re.findall(r"(?:`[^`]*`|[^,])+", text))
 
 
-def _time(moment: datetime | None) -> str:
+def _format_time(moment: datetime | None) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z") if moment else "never"

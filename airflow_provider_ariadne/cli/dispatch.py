@@ -47,7 +47,7 @@ def dispatch(arguments: Namespace) -> int:
         try:
             if arguments.json and arguments.csv:
                 raise errors.InvalidArgumentError("Give either --json or --csv.")
-            with open_backend(arguments) as backend, terminal.showing_logs():
+            with open_backend(arguments) as backend, terminal.show_logs():
                 _HANDLERS[arguments.subcommand](backend, arguments, terminal)
             terminal.output.flush()
         except BrokenPipeError:

@@ -30,43 +30,43 @@ from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.scan import Scan
 from airflow_provider_ariadne.wording import as_commands, counted
 
-_SHOWN_KEYS = 10
-_WAYS = "COLUMN=VALUE, or --keys-path together with --on, or --keys-sql"
+_MAX_LISTED_KEYS = 10
+_KEY_OPTIONS = "COLUMN=VALUE, or --keys-path together with --on, or --keys-sql"
 
 
 def locate(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
-    with terminal.working("Locating"):
+    with terminal.progress("Locating"):
         scan = _scan(backend, arguments)
         plan = scan.explain(lookup_keys(backend.catalog, scan, _required_keys(arguments))[0])
     terminal.report(plan.files, *plan.files)
-    terminal.note(f"Found {_share(ReadStats.of([plan]))}.", "dim")
+    terminal.note(f"Found {_format_stats(ReadStats.of([plan]))}.", "dim")
 
 
 def lookup(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     keys = _required_keys(arguments)
     if output := _destination(arguments):
-        with terminal.working("Looking up"):
+        with terminal.progress("Looking up"):
             job = LookupJob(
                 arguments.name,
                 keys,
                 output,
                 arguments.select,
                 arguments.where,
-                _SHOWN_KEYS,
+                _MAX_LISTED_KEYS,
                 **_versions_and_source(arguments),
             )
             result = backend.run(job)
         _report_written(result, terminal)
         _note_missing(result.keys_not_found, result.missing_keys, terminal)
         return
-    with terminal.working("Looking up"):
+    with terminal.progress("Looking up"):
         scan = _scan(backend, arguments)
         found = find(
             backend.catalog, scan if arguments.limit is None else scan.limit(arguments.limit), keys, arguments.select
         )
     print_rows(found.rows, arguments, terminal)
-    _note_missing(found.missing_count, found.first_missing(_SHOWN_KEYS), terminal)
-    terminal.note(f"{counted(len(found.rows), 'row')} from {_share(ReadStats.of(found.plans[-1:]))}.", "dim")
+    _note_missing(found.missing_count, found.first_missing(_MAX_LISTED_KEYS), terminal)
+    terminal.note(f"{counted(len(found.rows), 'row')} from {_format_stats(ReadStats.of(found.plans[-1:]))}.", "dim")
 
 
 def join(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
@@ -85,33 +85,33 @@ def join(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         arguments.engine,
         **_versions_and_source(arguments),
     )
-    with terminal.working("Joining"):
+    with terminal.progress("Joining"):
         result = backend.run(job)
     _report_written(result, terminal)
 
 
 def explain(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
-    with terminal.working("Planning"):
+    with terminal.progress("Planning"):
         scan, keys = _scan(backend, arguments), _keys(arguments)
         plan = scan.explain(lookup_keys(backend.catalog, scan, keys)[0] if keys else None)
-    terminal.report(_plan_json(plan), *_reasons(plan))
+    terminal.report(_plan_json(plan), *_plan_lines(plan))
 
 
 def sql(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     catalog, values = backend.catalog, dict(arguments.param) or None
     query = sys.stdin.buffer.read().decode("utf-8-sig") if arguments.query == "-" else arguments.query
     if arguments.explain:
-        with terminal.working("Planning"):
+        with terminal.progress("Planning"):
             plans = catalog.explain_sql(query, values)
-        terminal.report([_plan_json(plan) for plan in plans], *(line for plan in plans for line in _reasons(plan)))
+        terminal.report([_plan_json(plan) for plan in plans], *(line for plan in plans for line in _plan_lines(plan)))
         return
     if output := _destination(arguments):
-        with terminal.working("Running"):
+        with terminal.progress("Running"):
             result = backend.run(SqlJob(query, values, output))
         _report_written(result, terminal)
         return
     limit = row_limit(arguments)
-    with terminal.working("Running"):
+    with terminal.progress("Running"):
         frame, plans = catalog.run_sql(query, values)
         table = to_table(frame.limit(min(MOST_ROWS, MOST_ROWS if limit is None else limit) + 1))
         check_unchanged(catalog, plans)
@@ -119,7 +119,7 @@ def sql(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         raise LimitExceededError(f"The command prints at most {MOST_ROWS:,} rows. AriadneSqlOperator writes more.")
     print_rows(table, arguments, terminal)
     for plan in plans:
-        terminal.note(f"Index {plan.index!r}: read {_share(ReadStats.of([plan]))}.", "dim")
+        terminal.note(f"Index {plan.index!r}: read {_format_stats(ReadStats.of([plan]))}.", "dim")
 
 
 def _scan(backend: Backend, arguments: Namespace) -> Scan:
@@ -134,7 +134,7 @@ def _keys(arguments: Namespace) -> KeySource | None:
     on = {ours: theirs or ours for ours, _, theirs in (each.partition("=") for each in arguments.on)}
     given = sum(map(bool, (arguments.keys, arguments.keys_path, arguments.keys_sql)))
     if given > 1 or (not arguments.keys_sql and bool(on) != bool(arguments.keys_path)):
-        raise InvalidArgumentError(f"Give either {_WAYS}.")
+        raise InvalidArgumentError(f"Give either {_KEY_OPTIONS}.")
     if arguments.keys_path:
         return KeyFile(arguments.keys_path, on, arguments.keys_format)
     if arguments.keys_sql:
@@ -149,7 +149,7 @@ def _keys(arguments: Namespace) -> KeySource | None:
 
 def _required_keys(arguments: Namespace) -> KeySource:
     if (keys := _keys(arguments)) is None:
-        raise InvalidArgumentError(f"Give some keys: {_WAYS}.")
+        raise InvalidArgumentError(f"Give some keys: {_KEY_OPTIONS}.")
     return keys
 
 
@@ -168,7 +168,7 @@ def _report_written(result: QueryResult, terminal: Terminal) -> None:
     written = (
         "Ran the statement" if result.rows is None else f"Wrote {counted(result.rows, 'row')} to {result.output_path}"
     )
-    terminal.report(result.to_dict(), f"{written}, from {_share(result.report)}.")
+    terminal.report(result.to_dict(), f"{written}, from {_format_stats(result.report)}.")
 
 
 def _note_missing(count: int | None, first: list[dict[str, object]], terminal: Terminal) -> None:
@@ -179,13 +179,16 @@ def _note_missing(count: int | None, first: list[dict[str, object]], terminal: T
         )
 
 
-def _share(share: ReadStats) -> str:
-    files = f"{share.files_read:,} of {counted(share.files_total, 'file')}"
-    return f"{files} ({size(share.bytes_read)} of {size(share.bytes_total)})"
+def _format_stats(stats: ReadStats) -> str:
+    files = f"{stats.files_read:,} of {counted(stats.files_total, 'file')}"
+    return f"{files} ({size(stats.bytes_read)} of {size(stats.bytes_total)})"
 
 
-def _reasons(plan: Plan) -> list[str]:
-    return [f"Index {plan.index!r} reads {_share(ReadStats.of([plan]))}.", *as_commands(str(plan)).splitlines()[1:]]
+def _plan_lines(plan: Plan) -> list[str]:
+    return [
+        f"Index {plan.index!r} reads {_format_stats(ReadStats.of([plan]))}.",
+        *as_commands(str(plan)).splitlines()[1:],
+    ]
 
 
 def _plan_json(plan: Plan) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Rows as a table, as JSON or as CSV."""
+"""Prints rows as a table, JSON or CSV."""
 
 import json
 from argparse import Namespace
@@ -22,7 +22,7 @@ def row_limit(arguments: Namespace) -> int | None:
 
 def print_rows(table: pa.Table, arguments: Namespace, terminal: Terminal) -> None:
     shown = table[: row_limit(arguments)]
-    names, output = _distinct(table.column_names), terminal.output
+    names, output = _unique_names(table.column_names), terminal.output
     if arguments.json:
         output.write("[")
         for number, row in enumerate(_rows(shown)):
@@ -47,8 +47,8 @@ def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
-    """A join can give two columns one name, and a JSON object would keep only the last."""
+def _unique_names(names: Sequence[str]) -> list[str]:
+    """Add a number to repeated column names. A join can produce them, and a JSON object would keep only the last."""
     chosen: list[str] = []
     for name in names:
         candidates = (f"{name}_{number}" for number in range(2, 2 * len(names) + 2))
@@ -70,7 +70,7 @@ def _csv_line(row: Sequence[Any]) -> str:
 
 
 def _csv_cell(value: Any) -> str:
-    """Text is always quoted, so that an empty cell can mean NULL."""
+    """Format one CSV cell. Text is always quoted, so that an empty cell can mean NULL."""
     if value is None:
         return ""
     text = _text(value)

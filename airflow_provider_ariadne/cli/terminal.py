@@ -1,4 +1,4 @@
-"""Results on standard output and everything else on standard error, with users' text kept as text."""
+"""Prints results to stdout and everything else to stderr, escaping control characters and markup in users' text."""
 
 import json
 import logging
@@ -26,16 +26,17 @@ class Terminal:
         self._progress: Progress | None = None
 
     def report(self, value: Any, *lines: str) -> None:
-        """The value for scripts, or the lines for people."""
+        """Print a result: `value` as JSON under `--json`, and otherwise `lines`."""
         for line in [json.dumps(value, indent=2)] if self.as_json else map(printable, lines):
             print(line, file=self.output)
 
     def note(self, text: str, style: str = "", end: str = "\n") -> None:
+        """Print a message to stderr."""
         self.output.flush()
         self._notes.print(Text(printable(as_commands(text)), style), soft_wrap=True, end=end)
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str] = ()) -> None:
-        """A table that is too wide for the terminal is shown row by row, so that no cell is cut."""
+        """Print a table. If it is too wide for the terminal, print each row as name and value lines instead."""
         rows = list(rows)
         table = Table(box=None, pad_edge=False)
         for name in header:
@@ -59,8 +60,8 @@ class Terminal:
         self._show(grid)
 
     @contextmanager
-    def working(self, activity: str) -> Iterator[None]:
-        """On a terminal, a bar that counts files once the library reports some."""
+    def progress(self, activity: str) -> Iterator[None]:
+        """Show a progress bar while the context runs, if stderr is a terminal."""
         columns = SpinnerColumn(), TextColumn(activity, markup=False), BarColumn(), TextColumn("{task.fields[files]}")
         with ExitStack() as stack:
             if self._notes.is_terminal:
@@ -78,8 +79,9 @@ class Terminal:
             yield
 
     @contextmanager
-    def showing_logs(self) -> Iterator[None]:
-        handler, level = _Logs(self), _LOGGER.level
+    def show_logs(self) -> Iterator[None]:
+        """Show the library's warnings and progress while the context runs."""
+        handler, level = _LogHandler(self), _LOGGER.level
         _LOGGER.addHandler(handler)
         _LOGGER.setLevel(logging.DEBUG)
         try:
@@ -93,13 +95,13 @@ class Terminal:
             bar.update(bar.task_ids[0], completed=done, total=total, files=f"{done:,} of {total:,} files")
 
     def _show(self, table: Table) -> None:
-        # Rich would end the process on a closed pipe, and pads the last column.
+        # Capture the output, because Rich exits the process on a closed pipe and pads the last column.
         with self._results.capture() as captured:
             self._results.print(table)
         self.output.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
-class _Logs(logging.Handler):
+class _LogHandler(logging.Handler):
     def __init__(self, terminal: Terminal) -> None:
         super().__init__()
         self._terminal = terminal
@@ -113,15 +115,18 @@ class _Logs(logging.Handler):
 
 @contextmanager
 def open_terminal(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
-    """The JVM and Airflow print to the process's streams, so we keep copies of those and point theirs elsewhere."""
+    """Yield a terminal on duplicates of stdout and stderr.
+
+    The JVM and Airflow print to the originals, which are silenced meanwhile, or sent to stderr if `verbose`.
+    """
     with ExitStack() as stack:
-        elsewhere = 2 if verbose else stack.enter_context(open(os.devnull, "w")).fileno()
+        redirect_to = 2 if verbose else stack.enter_context(open(os.devnull, "w")).fileno()
         stack.enter_context(suppress(BrokenPipeError))
         output, notes = (stack.enter_context(open(os.dup(fd), "w", errors="backslashreplace")) for fd in (1, 2))
         for fd, copy in ((1, output), (2, notes)):
-            os.dup2(elsewhere, fd)
+            os.dup2(redirect_to, fd)
             stack.callback(os.dup2, copy.fileno(), fd)
-        # What they have buffered must not reach the streams once those are restored.
+        # Flush other libraries' buffered output before the streams are restored.
         stack.callback(sys.stdout.flush)
         yield Terminal(output, notes, as_json)
 

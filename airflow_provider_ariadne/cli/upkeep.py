@@ -15,7 +15,7 @@ from airflow_provider_ariadne.wording import as_commands, counted
 
 def update(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     job = UpdateJob(arguments.name, arguments.engine, arguments.quiet_period, arguments.marker, arguments.rebuild)
-    with terminal.working("Indexing"):
+    with terminal.progress("Indexing"):
         result = backend.run(job)
     report = result.report
     changes = f"{report.files_added:,} added, {report.files_changed:,} changed, {report.files_removed:,} removed"
@@ -55,20 +55,20 @@ def remove_source(backend: Backend, arguments: Namespace, terminal: Terminal) ->
 
 
 def compact(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
-    with terminal.working("Compacting"):
+    with terminal.progress("Compacting"):
         report = backend.catalog.get(arguments.name).compact()
     before = counted(report.segments_before, "segment")
     terminal.report(asdict(report), f"Index {arguments.name!r} had {before}, and has {report.segments_after:,}.")
 
 
 def vacuum(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
-    with terminal.working("Vacuuming"):
+    with terminal.progress("Vacuuming"):
         report = backend.catalog.get(arguments.name).vacuum(arguments.retention_hours)
     _report_deleted(report, arguments.name, terminal)
 
 
 def purge(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
-    with terminal.working("Purging"):
+    with terminal.progress("Purging"):
         report = backend.run(PurgeJob(arguments.name)).report
     dropped = (f"Dropped, but still stored: {url}" for url in report.dropped_files)
     hidden = (f"Still holds deleted rows: {url}" for url in report.files_with_deleted_rows)
@@ -81,9 +81,9 @@ def _report_deleted(report: VacuumReport, name: str, terminal: Terminal, *more: 
 
 
 def verify(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
-    with terminal.working("Verifying"):
+    with terminal.progress("Verifying"):
         report = backend.catalog.get(arguments.name).verify()
-    sound = f"Index {arguments.name!r} agrees with its {counted(report.files_checked, 'file')}."
-    terminal.report(asdict(report), *map(as_commands, report.problems or [sound]))
+    all_clear = f"Index {arguments.name!r} agrees with its {counted(report.files_checked, 'file')}."
+    terminal.report(asdict(report), *map(as_commands, report.problems or [all_clear]))
     if not report.ok:
         raise CorruptIndexError(f"Index {arguments.name!r} has {counted(len(report.problems), 'problem')}.")

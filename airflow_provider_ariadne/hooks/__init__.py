@@ -1,1 +1,1 @@
-"""Connections: where the indexes are, how to reach them, and where Spark runs."""
+"""Turns Airflow connections into catalogs, storage credentials and Spark sessions."""

@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError, SparkUnav
 from airflow_provider_ariadne.core.jobs.job import Job, NeedsSubmitError, R
 from airflow_provider_ariadne.hooks.spark import connect_session, embedded_session
 from airflow_provider_ariadne.hooks.storage_options import storage_options
-from airflow_provider_ariadne.lineage import as_spark_names
+from airflow_provider_ariadne.lineage import qualify_azure_urls
 from airflow_provider_ariadne.provider_info import CONNECTION_FIELDS, HIDDEN_FIELDS
 
 if TYPE_CHECKING:
@@ -58,21 +58,21 @@ class AriadneHook(BaseHook):
 
     @classmethod
     def get_ui_field_behaviour(cls) -> dict[str, Any]:
-        """The fields that Airflow's connection form hides."""
+        """Return the fields that Airflow's connection form hides."""
         return {"hidden_fields": HIDDEN_FIELDS, "relabeling": {}}
 
     def get_conn(self) -> "IndexCatalog":
-        """The catalog, under Airflow's usual name."""
+        """Return the catalog. This is Airflow's conventional name for `get_catalog`."""
         return self.get_catalog()
 
     def get_catalog(self) -> "IndexCatalog":
-        """The catalog at the connection's storage path, with its credentials and its Spark."""
+        """Return the catalog at the connection's storage path, using its credentials and its Spark."""
         connection = self._spark_connection
-        # Only a job can move to spark-submit, so the caller's own work must not count on that cluster.
+        # Only jobs can be submitted, so with a `spark` connection the caller's own code has no cluster.
         return self._catalog(lambda: self._session, cluster=connection is not None and connection.conn_type != "spark")
 
     def get_catalog_without_spark(self) -> "IndexCatalog":
-        """For sensors, the triggerer and the API server, where no JVM may start."""
+        """Return a catalog that raises if Spark is needed, for sensors, the triggerer and the API server."""
 
         def refuse() -> NoReturn:
             raise SparkUnavailableError("This needs Spark, which sensors and the page never start.")
@@ -80,7 +80,7 @@ class AriadneHook(BaseHook):
         return self._catalog(refuse, cluster=False)
 
     def get_index(self, name: str) -> "Index":
-        """The catalog's index of this name. Raises `IndexNotFoundError`."""
+        """Return the index of this name, or raise `IndexNotFoundError`."""
         return self.get_catalog().get(name)
 
     def close(self) -> None:
@@ -89,10 +89,10 @@ class AriadneHook(BaseHook):
         self._sessions.close()
 
     def run(self, job: Job[R]) -> R:
-        """Run the job here, or under spark-submit if it turns out to need Spark and the connection says so."""
+        """Run a job in this process, switching to spark-submit if it needs Spark and the connection requires that."""
         catalog = self._catalog(lambda: self._session, cluster=self._spark_connection is not None)
         result = self._run(catalog, job)
-        return replace(result, lineage=as_spark_names(result.lineage, catalog.storage.options))
+        return replace(result, lineage=qualify_azure_urls(result.lineage, catalog.storage.options))
 
     def _run(self, catalog: "IndexCatalog", job: Job[R]) -> R:
         from airflow_provider_ariadne.core.jobs.runner import run
@@ -101,14 +101,14 @@ class AriadneHook(BaseHook):
             try:
                 return run(catalog, job)
             except NeedsSubmitError as error:
-                job = error.left or job
+                job = error.remaining or job
         from airflow_provider_ariadne.hooks.submit import submit
 
         assert self._spark_connection
         return submit(job, self._spark_connection, catalog.storage_path, catalog.storage, self.conf)
 
     def test_connection(self) -> tuple[bool, str]:
-        """Whether the storage path can be listed, and a line for Airflow to show."""
+        """Try to list the storage path, and return whether that worked and a message for Airflow to show."""
         try:
             catalog = self.get_catalog()
             return True, f"Found {len(catalog.list())} index(es) in {catalog.storage_path}."

@@ -1,4 +1,4 @@
-"""Turns an `aws` connection into obstore's options. Each setting is honoured by both engines, or refused by name."""
+"""Converts an `aws` connection to obstore's options. A setting that Arrow or Spark can't apply is refused."""
 
 import os
 import re
@@ -15,9 +15,9 @@ from airflow_provider_ariadne.core.storage.role import Role
 
 Options = dict[str, Any]
 
-# botocore renews temporary credentials 15 minutes before their end, and only when it is asked for them.
+# botocore renews temporary credentials 15 minutes before they expire, and only when it is asked for them.
 _CREDENTIAL_TTL = timedelta(minutes=10)
-# obstore and Hadoop find these by themselves, and then each renews its own.
+# obstore and Hadoop discover and renew these credentials by themselves.
 _MACHINE_IDENTITIES = {"env", "iam-role", "container-role"}
 _ROLE_ARGUMENTS = {
     "RoleSessionName": "session_name",
@@ -97,16 +97,16 @@ def _client_options(connection: Connection, extra: Options, endpoint: str) -> Op
     return {name: value for name, value in options.items() if value}
 
 
-def _has_own_factory() -> bool:
+def _has_session_factory() -> bool:
     return bool(conf.get("aws", "session_factory", fallback=None))
 
 
 def _role(connection: Connection, extra: Options, identity: Options, region: str | None) -> Role | None:
-    """The role, if the connection itself holds all that it takes to assume it."""
+    """Return the role to assume, if the connection has long-term keys and only arguments that `Role` supports."""
     arguments = extra.get("assume_role_kwargs", {})
-    is_plain = extra.get("assume_role_method", "assume_role") == "assume_role" and not _has_own_factory()
-    has_lasting_keys = identity["access_key_id"] and identity["secret_access_key"] and not identity["session_token"]
-    if not ("role_arn" in extra and is_plain and has_lasting_keys and arguments.keys() <= _ROLE_ARGUMENTS.keys()):
+    is_plain = extra.get("assume_role_method", "assume_role") == "assume_role" and not _has_session_factory()
+    has_long_term_keys = identity["access_key_id"] and identity["secret_access_key"] and not identity["session_token"]
+    if not ("role_arn" in extra and is_plain and has_long_term_keys and arguments.keys() <= _ROLE_ARGUMENTS.keys()):
         return None
     region = region or os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or "us-east-1"
     endpoint = (
@@ -129,19 +129,20 @@ def _role(connection: Connection, extra: Options, identity: Options, region: str
 
 
 def _needs_boto3(extra: Options, has_keys: bool) -> bool:
-    if extra.keys() & {"role_arn", "profile_name"} or _has_own_factory():
+    """Return whether the identity comes from something only boto3 resolves: a role, a profile or `~/.aws`."""
+    if extra.keys() & {"role_arn", "profile_name"} or _has_session_factory():
         return True
     if has_keys:
         return False
     if os.environ.get("AWS_PROFILE") or os.environ.get("AWS_DEFAULT_PROFILE"):
         return True
     files = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
-    has_file = any(os.path.isfile(os.path.expanduser(os.environ.get(name, usual))) for name, usual in files.items())
+    has_file = any(os.path.isfile(os.path.expanduser(os.environ.get(name, default))) for name, default in files.items())
     return has_file and find_spec("airflow.providers.amazon") is not None
 
 
 def _from_boto3(connection: Connection) -> Options:
-    """Profiles, SSO, credential processes and roles, as the amazon provider resolves them."""
+    """Resolve profiles, SSO, credential processes and roles as the amazon provider does, and return the options."""
     from airflow.providers.amazon.aws.hooks.base_aws import SessionFactory
     from botocore import UNSIGNED
     from botocore.config import Config
@@ -157,10 +158,10 @@ def _from_boto3(connection: Connection) -> Options:
         keys = credentials.get_frozen_credentials()
     except (BotoCoreError, ClientError) as error:
         raise StorageError(f"The connection {connection.conn_id!r} can't sign in to AWS: {error}") from None
-    is_usual = re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com(\.cn)?", resolved.endpoint_url)
+    is_default_endpoint = re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com(\.cn)?", resolved.endpoint_url)
     options = {
         "region": session.region_name,
-        "endpoint": None if is_usual else resolved.endpoint_url,
+        "endpoint": None if is_default_endpoint else resolved.endpoint_url,
         "virtual_hosted_style_request": (resolved.config.s3 or {}).get("addressing_style") == "virtual",
     }
     if credentials.method in _MACHINE_IDENTITIES:

@@ -1,4 +1,4 @@
-"""The Spark session of a job that runs in the task's process: embedded, or on a Connect server."""
+"""Opens the Spark session of a job that runs in the task's process: embedded, or on a Connect server."""
 
 import os
 from collections.abc import Mapping
@@ -17,18 +17,19 @@ from airflow_provider_ariadne.hooks.spark_conf import split_conf
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-# pyspark would go on trying for ten minutes.
+# By default pyspark retries for ten minutes.
 _CONNECT_RETRIES = 4
-# pyspark sets this for good, after which no embedded session could start in the process.
+# pyspark sets this variable and never clears it, which would prevent later embedded sessions in the process.
 _CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"
 
 
 def embedded_session(conf: Mapping[str, Any], cleanup: ExitStack) -> "SparkSession":
+    """Return the active session, or start a local one. `cleanup` restores its settings, or stops it."""
     from airflow_provider_ariadne.core.engines.spark.session import active_session, start_embedded
 
     public, secret = split_conf(conf)
     if session := active_session():
-        # It is the caller's own, so it gets its settings back and goes on running.
+        # The session belongs to the caller, so restore its settings afterwards and leave it running.
         for name in public | secret:
             cleanup.callback(_restore, session, name, session.conf.get(name, None))
         _apply(session, public | secret)
@@ -40,6 +41,7 @@ def embedded_session(conf: Mapping[str, Any], cleanup: ExitStack) -> "SparkSessi
 
 
 def connect_session(connection: Connection, conf: Mapping[str, Any], cleanup: ExitStack) -> "SparkSession":
+    """Open a session on the connection's Spark Connect server, failing quickly if that is unreachable."""
     from airflow.providers.apache.spark.hooks.spark_connect import SparkConnectHook
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
@@ -50,16 +52,16 @@ def connect_session(connection: Connection, conf: Mapping[str, Any], cleanup: Ex
     mask_secret(quote(connection.password or ""))
     session = SparkSession.builder.remote(SparkConnectHook(connection.conn_id).get_connection_url()).create()
     cleanup.callback(session.stop)  # Releasing the session interrupts whatever it still runs.
-    patient, brief = session.client.get_retry_policies(), [DefaultPolicy(max_retries=_CONNECT_RETRIES)]
-    cleanup.callback(session.client.set_retry_policies, brief)
-    session.client.set_retry_policies(brief)
+    default_policies, few_retries = session.client.get_retry_policies(), [DefaultPolicy(max_retries=_CONNECT_RETRIES)]
+    cleanup.callback(session.client.set_retry_policies, few_retries)
+    session.client.set_retry_policies(few_retries)
     try:
         session.conf.get(TIME_ZONE)
     except PySparkException as error:
         raise SparkUnavailableError(
             f"The Spark Connect server of the connection {connection.conn_id!r} doesn't answer: {error}"
         ) from None
-    session.client.set_retry_policies(patient)
+    session.client.set_retry_policies(default_policies)
     public, secret = split_conf(conf)
     _apply(session, {name.removeprefix("spark.hadoop."): value for name, value in (public | secret).items()})
     return session
@@ -85,6 +87,6 @@ def _restore(session: "SparkSession", name: str, value: str | None) -> None:
 
 
 def _stop(session: "SparkSession") -> None:
-    # After a timeout this thread's line to the JVM still waits for the interrupted call.
+    # After a timeout, this thread's py4j connection is still blocked on the interrupted call, so use another thread.
     with ThreadPoolExecutor(1) as thread:
         thread.submit(session.stop).result()

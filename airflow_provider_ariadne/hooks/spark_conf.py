@@ -9,22 +9,22 @@ from airflow.sdk.log import mask_secret
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 
 _WORDS = "secret|password|token|credential|connection.?string|(access|account|api|secret|private|encryption).?key"
-# A file system's setting may go on with an account's name. In any other, a secret's word comes last.
+# In `fs.*` settings an account name may follow the sensitive word. In all others the word ends the name.
 _SECRET = re.compile(rf"(?i)^fs\.azure\.sas\.|^fs\..*({_WORDS})\b|({_WORDS})$")
-# These name a secret that Kubernetes holds.
+# These settings only refer to a Kubernetes secret by name.
 _REFERENCE = re.compile(r"^spark\.kubernetes\..*\.(secretKeyRef|secrets)\.")
 _SESSION_SETTINGS = ("fs.", "spark.sql.")
 
 
 def mask_secrets(conf: Mapping[str, Any]) -> None:
-    """Airflow masks by a few words in the name, and misses such names as fs.azure.account.key."""
+    """Register the secret settings with Airflow's log masker, which misses names such as fs.azure.account.key."""
     for name, value in conf.items():
         if _is_secret(name):
             mask_secret(str(value))
 
 
 def split_conf(conf: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
-    """What Spark starts with, which is on its command line, and the secrets, which are set on its session."""
+    """Split settings into public ones, for Spark's command line, and secret ones, to be set on its session."""
     mask_secrets(conf)
     public, secret = {}, {}
     for name, value in conf.items():

@@ -18,15 +18,15 @@ _GOOGLE_HOOK_EXTRAS = {"key_secret_name", "credential_config_file", "impersonati
 
 
 def storage_options(connection: Connection) -> Options:
-    """An identity or an address that the connection leaves out comes from the environment."""
-    if connection.conn_type not in _READERS:
+    """Return obstore's options for a connection. Whatever it leaves out comes from the environment."""
+    if connection.conn_type not in _CONVERTERS:
         raise InvalidArgumentError(
             f"The storage connection {connection.conn_id!r} has the type {connection.conn_type!r}. "
-            f"Use one of: {', '.join(map(str, _READERS))}."
+            f"Use one of: {', '.join(map(str, _CONVERTERS))}."
         )
     extra = {name.split("__")[-1]: value for name, value in connection.extra_dejson.items() if value not in ("", None)}
     try:
-        options = {name: value for name, value in _READERS[connection.conn_type](connection, extra).items() if value}
+        options = {name: value for name, value in _CONVERTERS[connection.conn_type](connection, extra).items() if value}
     except ModuleNotFoundError as error:
         provider = "amazon" if connection.conn_type == "aws" else "google"
         raise InvalidArgumentError(
@@ -45,15 +45,15 @@ def _google(connection: Connection, extra: Options) -> Options:
         from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
         from obstore.auth.google import GoogleCredentialProvider
 
-        class Hook(GoogleBaseHook):
-            """Given the connection, since the page can't look a team's up by its id alone."""
+        class BoundGoogleHook(GoogleBaseHook):
+            """Uses the given connection, because the web page can't look up a team's connection by id alone."""
 
             @classmethod
             def get_connection(cls, conn_id: str) -> Connection:
                 return connection
 
         log.info("Hadoop can't sign in as the connection %s does, so Spark uses its own identity.", connection.conn_id)
-        credentials = Hook(connection.conn_id).get_credentials()
+        credentials = BoundGoogleHook(connection.conn_id).get_credentials()
         return {"credential_provider": GoogleCredentialProvider(credentials)}
     if key := extra.get("keyfile_dict"):
         fields = json.loads(key) if isinstance(key, str) else key
@@ -63,7 +63,7 @@ def _google(connection: Connection, extra: Options) -> Options:
 
 
 def _azure(connection: Connection, extra: Options) -> Options:
-    """The same order of precedence as the Azure provider's hooks."""
+    """Convert a wasb or adls connection, with the same order of precedence as the Azure provider's hooks."""
     if text := extra.get("connection_string"):
         fields = {name.strip().lower(): value for name, _, value in (part.partition("=") for part in text.split(";"))}
         account, suffix = fields.get("accountname"), fields.get("endpointsuffix", "core.windows.net")
@@ -105,7 +105,7 @@ def _azure_account(host: str | None, account: str | None) -> Options:
     return {"account_name": account or named, "endpoint": url.geturl().rstrip("/")}
 
 
-_READERS: dict[str | None, Callable[[Connection, Options], Options]] = {
+_CONVERTERS: dict[str | None, Callable[[Connection, Options], Options]] = {
     "aws": aws_options,
     "google_cloud_platform": _google,
     "wasb": _azure,

@@ -1,4 +1,4 @@
-"""Runs a job under spark-submit, with `core` shipped beside it."""
+"""Runs a job under spark-submit, shipping the `core` package with it."""
 
 import json
 import os
@@ -19,16 +19,16 @@ from msgspec import Struct
 
 from airflow_provider_ariadne.core import errors
 from airflow_provider_ariadne.core.engines.spark.shipping import zip_core
-from airflow_provider_ariadne.core.jobs import driver, lifeline, wire
+from airflow_provider_ariadne.core.jobs import driver, liveness, wire
 from airflow_provider_ariadne.core.jobs.job import Job, R
-from airflow_provider_ariadne.core.jobs.relay import relayed
+from airflow_provider_ariadne.core.jobs.relay import serve_credentials
 from airflow_provider_ariadne.core.storage.options import SECRET_OPTIONS, with_static_credentials
 from airflow_provider_ariadne.core.storage.role import Role
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.hooks.spark_conf import split_conf
 
 _KUBERNETES_PROVIDER = "apache-airflow-providers-cncf-kubernetes"
-# How spark-submit says that a setting is missing, and what to do about it.
+# Maps spark-submit's message about a missing setting to a description of that setting.
 _MISSING_SETTINGS = {
     "specify spark.kubernetes.file.upload.path": "spark.kubernetes.file.upload.path, a folder that spark-submit can "
     "write and the driver can read, such as s3a://bucket/uploads",
@@ -44,13 +44,15 @@ class _Reply(Struct, Generic[R]):
     message: str = ""
 
 
-class _Hook(SparkSubmitHook):
+class _SubmitHook(SparkSubmitHook):
+    """Watches spark-submit's log for the errors in `_MISSING_SETTINGS`."""
+
     missing_setting: str | None = None
 
     def _process_spark_submit_log(self, itr: Iterator[str]) -> None:
-        super()._process_spark_submit_log(self._watched(itr))
+        super()._process_spark_submit_log(self._watch(itr))
 
-    def _watched(self, lines: Iterable[str]) -> Iterator[str]:
+    def _watch(self, lines: Iterable[str]) -> Iterator[str]:
         for line in lines:
             for words, setting in _MISSING_SETTINGS.items():
                 if words in line:
@@ -67,27 +69,27 @@ def submit(job: Job[R], connection: Connection, storage_path: str, storage: Stor
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="ariadne-")))
         exchange = f"{storage_path}/.jobs/{uuid.uuid4().hex}" if in_cluster else str(folder)
         cleanup.callback(storage.tidy, exchange)
-        for name in ("result.json", "lifeline"):
+        for name in ("result.json", "liveness"):
             cleanup.callback(storage.delete, f"{exchange}/{name}")
         request = folder / "ariadne_request.json"
         fields = {"job": job.to_json(), "storage_path": storage_path, "storage_options": options, "exchange": exchange}
         request.write_text(json.dumps(fields))
         # The hook's own lists replace those in conf, so they are merged here.
-        hook = _Hook(
+        hook = _SubmitHook(
             conn_id=connection.conn_id,
             conf={"spark.log.level": "WARN", **public_conf},
             name=public_conf.get("spark.app.name") or f"ariadne-{job.name}",
-            py_files=_listed(zip_core(folder), public_conf.get("spark.submit.pyFiles")),
-            files=_listed(request, public_conf.get("spark.files")) if in_cluster else None,
+            py_files=_join_paths(zip_core(folder), public_conf.get("spark.submit.pyFiles")),
+            files=_join_paths(request, public_conf.get("spark.files")) if in_cluster else None,
             application_args=[request.name if in_cluster else str(request)],
         )
         secrets: dict[str, object] = {"storage_options": secret_options, "conf": secret_conf}
         if isinstance(provider := storage.options.get("credential_provider"), Role):
             secrets["role"] = provider
         elif provider and not in_cluster:
-            secrets["relay"] = cleanup.enter_context(relayed(provider, str(folder / "relay")))
+            secrets["relay"] = cleanup.enter_context(serve_credentials(provider, str(folder / "relay")))
         environment = _environment({} if in_cluster else _client_variables(wire.dumps(secrets)))
-        cleanup.enter_context(lifeline.held(storage, f"{exchange}/lifeline"))
+        cleanup.enter_context(liveness.signal_alive(storage, f"{exchange}/liveness"))
         try:
             hook.submit(str(shutil.copy(driver.__file__, folder / "ariadne_job.py")), env=environment)
         except Exception:
@@ -99,8 +101,8 @@ def submit(job: Job[R], connection: Connection, storage_path: str, storage: Stor
                 raise
         finally:
             hook.on_kill()
-        reply_type: Any = _Reply[job.result_type()]  # type: ignore[misc, valid-type]
-        return _result(wire.loads(storage.read(f"{exchange}/result.json"), reply_type))
+        reply_type: Any = _Reply[job.result_type()]  # type: ignore[misc]
+        return _result_or_raise(wire.loads(storage.read(f"{exchange}/result.json"), reply_type))
 
 
 def _check_master(connection: Connection, in_cluster: bool) -> None:
@@ -118,7 +120,10 @@ def _check_master(connection: Connection, in_cluster: bool) -> None:
 
 
 def _split_options(storage: Storage) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options that a request file may hold, and the secret ones. A provider's own credentials are in neither."""
+    """Split the storage options into those safe for the request file, and the secret ones.
+
+    Credentials that a provider issued are in neither, because the driver must be able to renew them.
+    """
     options = with_static_credentials(storage.options)
     secret = {name: options.pop(name) for name in SECRET_OPTIONS & options.keys()}
     mask_secret(list(secret.values()))
@@ -130,22 +135,25 @@ def _split_options(storage: Storage) -> tuple[dict[str, Any], dict[str, Any]]:
     return options, secret
 
 
-def _listed(*paths: Path | str | None) -> str:
+def _join_paths(*paths: Path | str | None) -> str:
     return ",".join(str(path) for path in paths if path)
 
 
 def _client_variables(secrets: str) -> dict[str, str]:
-    """Unless told otherwise, a driver on this machine is this Python. Spark would pass that path on to a remote one."""
+    """Return the environment variables of a client-mode driver: the secrets, and by default this Python.
+
+    Cluster mode gets none, because Spark would pass the local Python's path to the remote driver.
+    """
     is_chosen = os.environ.keys() & {"PYSPARK_PYTHON", "PYSPARK_DRIVER_PYTHON"}
     return {driver.SECRETS_VARIABLE: secrets, **({} if is_chosen else {"PYSPARK_DRIVER_PYTHON": sys.executable})}
 
 
 def _environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """If PATH has no spark-submit, it is the one installed with this Python."""
+    """Return spark-submit's environment, with this Python's scripts folder as the last entry of PATH."""
     return {**os.environ, "PATH": os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)]), **variables}
 
 
-def _result(reply: _Reply[R]) -> R:
+def _result_or_raise(reply: _Reply[R]) -> R:
     if reply.result is not None:
         return reply.result
     known = getattr(errors, reply.error, None)

@@ -1,1 +1,1 @@
-"""Operators: arguments in, one job, a small result out."""
+"""Operators. Each turns its arguments into one job, and returns a small result for XCom."""

@@ -1,4 +1,4 @@
-"""What every operator shares: one job, run where the connection says."""
+"""Base classes of the operators."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import PosixPath
@@ -18,7 +18,7 @@ from airflow_provider_ariadne.links import AriadneIndexLink
 
 
 class AriadneBaseOperator(BaseOperator, Generic[R]):
-    """Runs one job, in the task's process or under spark-submit, and returns its figures.
+    """Runs one job, in the task's process or under spark-submit, and returns its result as a dict.
 
     :param ariadne_conn_id: The connection that says where the indexes are kept and where Spark runs.
     :param conf: Spark settings, used if the job needs Spark.
@@ -38,11 +38,11 @@ class AriadneBaseOperator(BaseOperator, Generic[R]):
         self._lineage = Lineage()
 
     def job(self) -> Job[R]:
-        """The job, made of the rendered arguments."""
+        """Build the job from the rendered arguments."""
         raise NotImplementedError
 
     def report(self, result: R, context: Context) -> dict[str, object]:
-        """Pass the job's result on to Airflow, and return what goes into XCom."""
+        """Send the job's metrics and asset events to Airflow, and return the value for XCom."""
         return result.to_dict()
 
     def render_template(self, content: Any, *arguments: Any, **options: Any) -> Any:
@@ -65,14 +65,14 @@ class AriadneBaseOperator(BaseOperator, Generic[R]):
         return self.report(result, context)
 
     def on_kill(self) -> None:
-        # Airflow calls this in a signal handler and would carry on. Unwinding the job stops its Spark, wherever that
-        # is, and SystemExit leaves the task its retries.
+        # Airflow calls this in a signal handler, then resumes the task. Raising runs the job's cleanup, which stops
+        # Spark in every mode, and SystemExit still lets Airflow retry.
         if self._is_running:
             self._is_running = False
             raise SystemExit("The task was told to stop.")
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        # This runs in a fork, where an object store's client would hang, so the job has gathered the URLs.
+        # This runs in a forked process, where an object store's client would hang, so use the URLs from the result.
         return operator_lineage(self._lineage)
 
 
@@ -89,5 +89,5 @@ class AriadneIndexOperator(AriadneBaseOperator[R]):
         self.index_name = index_name
 
     def report(self, result: R, context: Context) -> dict[str, object]:
-        metrics.record(self.index_name, figures := result.to_dict())
-        return figures
+        metrics.record(self.index_name, fields := result.to_dict())
+        return fields

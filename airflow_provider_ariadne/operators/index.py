@@ -1,4 +1,4 @@
-"""Operators that make, maintain and remove an index. Each is safe to retry."""
+"""Operators that create, maintain and remove an index. Each is safe to retry."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -25,10 +25,10 @@ class AriadneAdviseOperator(AriadneBaseOperator[results.ReportResult[Advice]]):
 
     :param source: A folder or a glob.
     :param columns: Names or dotted paths; by default all that can be keys.
-    :param format: As in `AriadneCreateIndexOperator`.
-    :param exclude: As there.
-    :param schema: As there, in DDL.
-    :param read_options: As there.
+    :param format: The data's format; by default that of the Delta or Iceberg table at the source, or `parquet`.
+    :param exclude: Globs of paths under the source that are never data.
+    :param schema: DDL text; by default it is inferred.
+    :param read_options: Options of Spark's reader.
     :return: The fields of `Advice`.
     :raises SourceNotFoundError: If the source has no files.
     """
@@ -125,7 +125,7 @@ class AriadneCreateIndexOperator(AriadneIndexOperator[results.CreateResult]):
 class AriadneUpdateIndexOperator(AriadneIndexOperator[results.UpdateResult]):
     """Indexes new and changed files, and forgets removed ones.
 
-    The index's asset is an outlet. The outlets get an event only if the index holds changes not yet announced.
+    The index's asset is an outlet. An outlet gets an event only if a file changed since its last event.
 
     :param index_name: The index.
     :param engine: What reads the files: `arrow`, `spark`, or `auto` for whichever suits each.
@@ -153,9 +153,9 @@ class AriadneUpdateIndexOperator(AriadneIndexOperator[results.UpdateResult]):
         self.quiet_period = quiet_period
         self.marker = marker
         self.rebuild = rebuild
-        # An asset is declared when the DAG is parsed. One that a template names can only be reached through an alias.
-        is_known = all(isinstance(name, str) and "{" not in name for name in (self.index_name, self.ariadne_conn_id))
-        own = index_asset(self.index_name, self.ariadne_conn_id) if is_known else AssetAlias(_TEMPLATED_INDEXES)
+        # Assets are declared at parse time, before templates are rendered, so a templated name needs an alias.
+        is_literal = all(isinstance(name, str) and "{" not in name for name in (self.index_name, self.ariadne_conn_id))
+        own = index_asset(self.index_name, self.ariadne_conn_id) if is_literal else AssetAlias(_TEMPLATED_INDEXES)
         self.outlets = [own, *(outlet for outlet in self.outlets if outlet != own)]
 
     def job(self) -> jobs.UpdateJob:
@@ -200,7 +200,7 @@ class AriadneVacuumIndexOperator(AriadneIndexOperator[results.ReportResult[Vacuu
 
 
 class AriadnePurgeIndexOperator(AriadneIndexOperator[results.ReportResult[PurgeReport]]):
-    """Removes at once all that the index holds of files that are gone or have changed, such as an erased key.
+    """Immediately removes the stored keys of deleted and changed files, as a privacy request requires.
 
     :param index_name: The index.
     :return: The fields of `PurgeReport`.
@@ -247,7 +247,7 @@ class AriadneDropIndexOperator(AriadneIndexOperator[results.DropResult]):
     """Deletes the index, never its data files.
 
     :param index_name: The index.
-    :param missing_ok: Succeed even if no index ever had this name. One that is already dropped is always fine.
+    :param missing_ok: Succeed even if no index ever had this name. Dropping an index twice always succeeds.
     :return: `dropped`, which is false if it was gone already.
     :raises IndexNotFoundError: If no index ever had this name, unless `missing_ok`.
     """

@@ -7,7 +7,7 @@ from typing import Any
 from airflow.sdk import Context
 
 from airflow_provider_ariadne import metrics
-from airflow_provider_ariadne.arguments import as_list, checked_keys
+from airflow_provider_ariadne.arguments import as_list, validate_keys
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs import results
@@ -18,7 +18,7 @@ Parameters = Mapping[str, Any] | Sequence[Any] | None
 
 
 class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
-    """What a join and a lookup share. Give exactly one of `keys`, `keys_path` and `keys_sql`.
+    """The base of the join and lookup operators. Give exactly one of `keys`, `keys_path` and `keys_sql`.
 
     :param keys: Records such as `[{"id": 7}]`, or a table of pyarrow, pandas, Polars or DuckDB. Or a mapping such as
         `{"id": [7, 42]}`, which for a lookup may have several columns.
@@ -85,13 +85,13 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         self.escape_formulas = escape_formulas
 
     def key_source(self) -> jobs.KeySource:
-        """The keys, made of the rendered arguments."""
+        """Build the key source from the rendered arguments."""
         on = dict(self.on) if isinstance(self.on, Mapping) else {name: name for name in as_list(self.on)}
         if self.keys_path is not None:
             return jobs.KeyFile(self.keys_path, on, self.keys_format)
         if self.keys_sql is not None:
             return jobs.KeyQuery(self.keys_sql, on, _parameters(self.parameters))
-        return jobs.KeyValues(checked_keys(self.keys), on)
+        return jobs.KeyValues(validate_keys(self.keys), on)
 
 
 class AriadneJoinOperator(AriadneKeysOperator[results.JoinResult]):
@@ -100,8 +100,8 @@ class AriadneJoinOperator(AriadneKeysOperator[results.JoinResult]):
     :param on: A name, names, or `{index_column: keys_column}`.
     :param output_path: The folder for the rows.
     :param how: inner, left, left_semi or left_anti.
-    :param engine: `arrow`, which starts no JVM, or `spark`. `auto` takes Arrow wherever its result is provably
-        Spark's, and fits in memory.
+    :param engine: `arrow`, which starts no JVM, or `spark`. `auto` uses Arrow if it supports the query and the
+        result fits in memory.
     :return: `engine`, and the fields that `AriadneKeysOperator` lists.
     :raises UnsupportedJoinTypeError: For any other type of join.
     """
@@ -158,7 +158,7 @@ class AriadneSqlOperator(AriadneBaseOperator[results.SqlResult]):
     """Runs a Spark SQL statement in which `ariadne.<name>` is a table.
 
     :param sql: The statement, or the name of a `.sql` template.
-    :param parameters: Values for `:name` or `?` markers. They stay values, whatever text they hold.
+    :param parameters: Values for `:name` or `?` markers. They are bound, never interpolated.
     :param output_path: The folder for a query's rows. A statement that writes, such as INSERT, needs none.
     :param output_format: `parquet`, `csv` or `json`.
     :param partition_by: Columns that become Hive folders in the output.
@@ -195,8 +195,8 @@ class AriadneSqlOperator(AriadneBaseOperator[results.SqlResult]):
         return jobs.SqlJob(self.sql, _parameters(self.parameters), _destination(self))
 
     def report(self, result: results.SqlResult, context: Context) -> dict[str, object]:
-        for index_name, share in result.indexes.items():
-            metrics.record(index_name, asdict(share))
+        for index_name, stats in result.indexes.items():
+            metrics.record(index_name, asdict(stats))
         return result.to_dict()
 
 

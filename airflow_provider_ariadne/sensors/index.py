@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from airflow.providers.common.compat.sdk import AirflowSensorTimeout, AirflowSkipException, conf
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 
-from airflow_provider_ariadne.arguments import arrival_rule, checked_keys, seconds
+from airflow_provider_ariadne.arguments import arrival_rule, seconds, validate_keys
 from airflow_provider_ariadne.core.errors import AriadneError
 from airflow_provider_ariadne.core.jobs.job import ArrivalsJob, FreshnessJob, IndexJob, KeysPresentJob
 from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID
@@ -21,12 +21,12 @@ from airflow_provider_ariadne.triggers.checks import (
     check,
 )
 
-# The trigger keeps the deadline. Airflow's own timeout is the backstop for a triggerer that is down.
+# The trigger enforces the timeout. Airflow's own, this much later, covers a triggerer that is down.
 _TRIGGER_GRACE_SECONDS = 60
 
 
 class AriadneBaseSensor(BaseSensorOperator):
-    """Makes one check in all three modes: poke, reschedule and deferrable.
+    """The base of the sensors. It runs the same check in poke, reschedule and deferrable mode.
 
     :param index_name: The index.
     :param ariadne_conn_id: The connection that says where the indexes are kept.
@@ -61,7 +61,7 @@ class AriadneBaseSensor(BaseSensorOperator):
         done, result = checked.done, checked.to_dict()
         self.log.info("Index %r: %s", self.index_name, result)
         if self.deferrable and not done:
-            # From inside the first poke, so that the base class applies silent_fail and never_fail to it.
+            # Defer from inside the first poke, so that the base class applies silent_fail and never_fail to it.
             trigger = self.trigger_class(
                 job=job.to_json(),
                 ariadne_conn_id=self.ariadne_conn_id,
@@ -87,7 +87,7 @@ class AriadneFileArrivalSensor(AriadneBaseSensor):
     :param min_files: How many to wait for.
     :param quiet_period: How long a file must have gone unchanged. By default 60 seconds, or 0 with a marker.
     :param marker: A file such as `_SUCCESS` that must be in the file's folder or above it, and no older.
-    :return: `files` and `first_files`, with the figures of `AriadneIndexFreshSensor`.
+    :return: `files` and `first_files`, with the fields of `AriadneIndexFreshSensor`.
     :raises InvalidArgumentError: If `min_files` or `quiet_period` is out of range.
     """
 
@@ -134,7 +134,7 @@ class AriadneIndexFreshSensor(AriadneBaseSensor):
 
 
 class AriadneKeySensor(AriadneBaseSensor):
-    """Waits for proof that the data holds every one of the keys.
+    """Waits until the data contains every one of the keys.
 
     :param keys: A value or a list of values for each column, such as `{"order_id": [7, 42]}`.
     :return: `keys_found`.
@@ -149,4 +149,4 @@ class AriadneKeySensor(AriadneBaseSensor):
         self.keys = keys
 
     def job(self) -> IndexJob:
-        return KeysPresentJob(self.index_name, checked_keys(self.keys))
+        return KeysPresentJob(self.index_name, validate_keys(self.keys))

@@ -21,14 +21,14 @@ from airflow_provider_ariadne.triggers.threads import in_thread
 
 log = logging.getLogger(__name__)
 
-# The triggerer stores events about once a second. A cursor saved before then could outlive its event in a crash.
+# The triggerer stores events about once a second. If the cursor were saved sooner, a crash could lose an event.
 SETTLE_SECONDS = 5.0
-# After a stop within that time, nothing says whether the event was stored. If it was, its run indexes the files.
-DOUBT_SECONDS = 600.0
+# After a crash in that window the event may or may not be stored. Give its run this long before firing again.
+UNCONFIRMED_EVENT_SECONDS = 600.0
 
 
 class AriadneFileArrivalEventTrigger(BaseEventTrigger):
-    """For an `AssetWatcher`: fires once for each arrival of complete files that the index doesn't hold.
+    """A trigger for an `AssetWatcher`, which fires once for each arrival of complete, unindexed files.
 
     `assets.arrival_asset` builds the asset with its watcher. The other arguments are `AriadneFileArrivalSensor`'s.
 
@@ -64,22 +64,22 @@ class AriadneFileArrivalEventTrigger(BaseEventTrigger):
         cursor = self._cursor()
         announced = await in_thread(cursor.load)
         fired_at = await in_thread(cursor.unsaved_event_time)
-        in_doubt_until = fired_at + DOUBT_SECONDS if fired_at else 0
+        hold_until = fired_at + UNCONFIRMED_EVENT_SECONDS if fired_at else 0
         while True:
-            result = await in_thread(self._look, announced)
-            if result and not (result.done and time.time() < in_doubt_until):
-                marks = result.announced
+            result = await in_thread(self._check, announced)
+            if result and not (result.done and time.time() < hold_until):
+                fingerprints = result.announced
                 if result.done:
                     await in_thread(cursor.begin_event)
                     yield TriggerEvent({"index_name": self.index_name, **result.to_dict()})
                     await asyncio.sleep(SETTLE_SECONDS)
-                if marks != announced or in_doubt_until:
-                    await in_thread(cursor.save, marks)
-                announced, in_doubt_until = marks, 0
+                if fingerprints != announced or hold_until:
+                    await in_thread(cursor.save, fingerprints)
+                announced, hold_until = fingerprints, 0
             await asyncio.sleep(self.poke_interval)
 
     async def on_kill(self) -> None:
-        """Airflow removes a paused DAG's watcher only at its next parse, and events until then have started no run."""
+        """Reset the cursor. A paused DAG's watcher runs until the next parse, and those events started no run."""
         await in_thread(self._cursor().save, [])
 
     def _cursor(self) -> Cursor:
@@ -87,7 +87,7 @@ class AriadneFileArrivalEventTrigger(BaseEventTrigger):
         state = store[Asset.ref(name=self.asset_name)] if self.asset_name else store
         return Cursor(state, f"ariadne.{self.ariadne_conn_id}.{self.index_name}")
 
-    def _look(self, announced: list[str]) -> ArrivalsResult | None:
+    def _check(self, announced: list[str]) -> ArrivalsResult | None:
         job = ArrivalsJob(self.index_name, **self.rule, announced=announced)
         try:
             return check(self.ariadne_conn_id, job)

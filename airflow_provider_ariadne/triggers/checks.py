@@ -1,4 +1,4 @@
-"""The checks behind the sensors. A poke makes one; a trigger repeats the same one until it holds."""
+"""The sensors' triggers. A poke runs a check once, and a trigger repeats it until it succeeds."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def check(ariadne_conn_id: str, job: IndexJob[C]) -> C:
-    """The job's result, in which `done` says whether the wait is over. Blocks on the store."""
+    """Run a sensor's job without Spark, record its metrics and return its result. This blocks on storage."""
     from airflow_provider_ariadne.core.jobs.runner import run
 
     result = run(AriadneHook(ariadne_conn_id).get_catalog_without_spark(), job)
@@ -32,8 +32,8 @@ def check(ariadne_conn_id: str, job: IndexJob[C]) -> C:
 class AriadneCheckTrigger(BaseTrigger):
     """Fires once, with the status `done`, `timeout` or `error`.
 
-    :param job: A `Job` as JSON. It names connections and holds nothing from them.
-    :param deadline: In epoch seconds, so that it outlasts a restart of the triggerer.
+    :param job: A `Job` as JSON. It contains no credentials.
+    :param deadline: In epoch seconds, so that it survives a restart of the triggerer.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Blocking work in the triggerer."""
+"""Runs blocking calls off the triggerer's event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,14 +9,14 @@ from asgiref.sync import sync_to_async
 
 T = TypeVar("T")
 
-# Our own, so that a store that hangs leaves other providers' triggers their threads.
+# A separate pool, so that a hanging store can't use up the threads of other providers' triggers.
 _THREADS = ThreadPoolExecutor(32, "ariadne-trigger")
 
 
 async def in_thread(work: Callable[..., T], *arguments: object) -> T:
-    """Like `asyncio.to_thread`, but the work may call Airflow's SDK.
+    """Run a function in a thread, like `asyncio.to_thread`, but let it call Airflow's SDK.
 
-    Before Airflow 3.2.2, all triggers share one line to the supervisor, and the triggerer dies if a reply is read out
-    of turn. asgiref runs the SDK's requests on the triggerer's loop, and the shield lets a cancelled one get its reply.
+    Before Airflow 3.2.2, all triggers share one socket to the supervisor, and the triggerer dies if a reply is read out
+    of order. asgiref runs the SDK's requests on the triggerer's loop, and the shield lets a cancelled call finish.
     """
     return await asyncio.shield(sync_to_async(work, thread_sensitive=False, executor=_THREADS)(*arguments))

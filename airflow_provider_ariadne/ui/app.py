@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from airflow_provider_ariadne.core.errors import AriadneError, IndexNotFoundError
 from airflow_provider_ariadne.ui import views
-from airflow_provider_ariadne.ui.access import checked_hook, open_catalog, visible_connections
+from airflow_provider_ariadne.ui.access import authorized_hook, open_catalog, visible_connections
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'self'",
@@ -34,7 +34,7 @@ def page(user: GetUserDep, connection: str = "", index: str = "") -> HTMLRespons
     if index:
         return HTMLResponse(views.index_page(connection, open_catalog(user, connection).get(index)))
     if connection:
-        checked_hook(user, connection)
+        authorized_hook(user, connection)
     return HTMLResponse(views.overview([connection] if connection else visible_connections(user)))
 
 

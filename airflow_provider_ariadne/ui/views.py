@@ -1,4 +1,4 @@
-"""The page's HTML. The templates escape every value."""
+"""Renders the page's HTML. The templates escape every value."""
 
 import os
 import re
@@ -20,8 +20,8 @@ from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
 from airflow_provider_ariadne.ui.chart import chart
 
-MOST_FILES = 100
-_MOST_COMMITS = 60
+MAX_FILES = 100
+_MAX_COMMITS = 60
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
@@ -29,10 +29,10 @@ _TEMPLATES = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
-    # A file name can hold bytes that UTF-8 can't, and marks that disguise it.
+    # A file name can contain invalid UTF-8, and control characters that disguise it.
     finalize=lambda value: wording.printable(value) if type(value) is str else value,
 )
-_TEMPLATES.globals["most_files"] = MOST_FILES
+_TEMPLATES.globals["max_files"] = MAX_FILES
 _TEMPLATES.filters |= {
     "size": decimal,
     "number": "{:,}".format,
@@ -61,7 +61,7 @@ def catalog_table(connection: str, catalog: IndexCatalog) -> str:
 
 
 def index_page(connection: str, index: Index) -> str:
-    commits = index.history(_MOST_COMMITS)[::-1]
+    commits = index.history(_MAX_COMMITS)[::-1]
     return _render("index", connection=connection, stats=index.stats(), commits=commits, chart=chart(commits))
 
 
@@ -80,9 +80,10 @@ def pending(index: Index, brief: bool) -> str:
 
 
 def located(index: Index, column: str, value: str) -> str:
+    """Render the files that a lookup of one key would read."""
     plan = index.explain({column: [value]})
     unindexed = set(plan.unindexed)
-    # Those that the index names come first, so that a backlog of new files can't hide them.
+    # Indexed files come first, so that a backlog of new files can't hide them.
     files = sorted((task.file.file for task in plan.tasks), key=lambda file: file.url in unindexed)
     # Rounded down, so that 100% means all.
     skipped = 1000 * (plan.bytes_total - plan.bytes_read) // max(plan.bytes_total, 1) / 10

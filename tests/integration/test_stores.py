@@ -72,8 +72,8 @@ def test_a_connection_reaches_the_lake_the_index_and_the_output(store, connect, 
     assert [(each.namespace, each.name) for each in inputs] == [(namespace, "_indexes/orders"), (namespace, "orders")]
 
 
-def test_a_lifeline_on_a_store_lasts_as_long_as_its_task(s3, monkeypatch):
-    from airflow_provider_ariadne.core.jobs import lifeline
+def test_a_heartbeat_on_a_store_lasts_as_long_as_its_task(s3, monkeypatch):
+    from airflow_provider_ariadne.core.jobs import liveness
     from airflow_provider_ariadne.core.storage.storage import Storage
 
     def sleep(_):
@@ -84,12 +84,12 @@ def test_a_lifeline_on_a_store_lasts_as_long_as_its_task(s3, monkeypatch):
         else:
             task.close()
 
-    storage, url, waits = Storage(s3.storage_options), f"{s3.new_bucket()}/lifeline", []
-    monkeypatch.setattr(lifeline, "BEAT_SECONDS", 0.01)
-    monkeypatch.setattr(lifeline, "time", SimpleNamespace(time=time.time, sleep=sleep))
+    storage, url, waits = Storage(s3.storage_options), f"{s3.new_bucket()}/liveness", []
+    monkeypatch.setattr(liveness, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(liveness, "time", SimpleNamespace(time=time.time, sleep=sleep))
     with ExitStack() as task:
-        task.enter_context(lifeline.held(storage, url))
-        lifeline.wait_for_release(storage, url)
+        task.enter_context(liveness.signal_alive(storage, url))
+        liveness.wait_for_task_end(storage, url)
     assert len(waits) in (42, 43)  # The last beat may come after the driver's 30th look.
 
 

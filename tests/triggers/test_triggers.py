@@ -123,7 +123,7 @@ def test_the_watcher_waits_for_its_index_and_notices_a_new_one(indexes, lake, wa
 
 @needs_state
 def test_a_long_backlog_fires_once_however_far_its_update_has_come(orders, lake, watch, state, monkeypatch):
-    monkeypatch.setattr(cursor, "MARKS_PER_PAGE", 2)
+    monkeypatch.setattr(cursor, "FINGERPRINTS_PER_PAGE", 2)
     for number in range(4, 9):
         land(lake / f"part{number % 2}", number)
     assert (watch(), watch(), len(state)) == ([5], [], 3)
@@ -150,7 +150,7 @@ def test_a_stop_right_after_an_event_gives_its_run_time_to_index_the_files(order
 def test_an_event_that_a_stop_may_have_lost_is_repeated_if_no_run_indexes_the_files(orders, lake, watch, monkeypatch):
     land(lake, 4)
     assert watch(stop_at_event=True) == [1]
-    monkeypatch.setattr(arrival_event, "DOUBT_SECONDS", 0)
+    monkeypatch.setattr(arrival_event, "UNCONFIRMED_EVENT_SECONDS", 0)
     assert (watch(), watch()) == ([1], [])
 
 

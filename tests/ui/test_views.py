@@ -47,7 +47,7 @@ def test_unreadable_files_come_first_with_their_cause_and_block_what_the_page_sa
     (lake / "z.parquet").write_text("not Parquet")
     with pytest.raises(UnreadableFileError):
         index.update()
-    for number in range(views.MOST_FILES + 1):
+    for number in range(views.MAX_FILES + 1):
         write(lake / f"{number}.parquet", id=[1])
     html = views.pending(index, brief=False)
     assert (
@@ -95,10 +95,10 @@ def test_advice_names_commands(advice, expected):
 
 
 def test_long_lists_are_cut_and_counted(index, lake):
-    for number in range(views.MOST_FILES + 3):
+    for number in range(views.MAX_FILES + 3):
         write(lake / f"{number}.parquet", id=[1])
     for html in (views.pending(index, brief=False), views.located(index, "id", "1")):
-        assert (html.count("</code> <span"), "and 3 more" in html) == (views.MOST_FILES, True)
+        assert (html.count("</code> <span"), "and 3 more" in html) == (views.MAX_FILES, True)
 
 
 def test_an_index_with_no_files_has_a_page(index):

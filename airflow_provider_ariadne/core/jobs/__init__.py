@@ -1,1 +1,1 @@
-"""A task as a value in and a value out, so that the same code runs in the task's process and under spark-submit."""
+"""Serializable jobs and results, so that the same code runs in an Airflow task and under spark-submit."""

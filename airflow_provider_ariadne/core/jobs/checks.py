@@ -1,4 +1,4 @@
-"""The sensors' jobs. None of them needs Spark."""
+"""Runs the sensors' jobs. None of them needs Spark."""
 
 import base64
 import logging
@@ -25,28 +25,28 @@ from airflow_provider_ariadne.core.segments.keys import shares_ordinals, to_ordi
 
 log = logging.getLogger(__name__)
 
-_SHOWN_FILES = 5
+_MAX_LISTED_FILES = 5
 
 
 def arrivals(catalog: IndexCatalog, job: jobs.ArrivalsJob) -> ArrivalsResult:
     pending = catalog.get(job.index_name).pending(quiet_period=job.quiet_period, marker=job.marker)
     summary, tokens = catalog.describe(job.index_name), pending.tokens
     if pending.table_commit and not tokens:
-        # A commit that adds no file, such as a delete, is one arrival.
+        # A commit that adds no file, such as a delete, counts as one arrival.
         tokens = {summary.sources[0]: pending.table_commit}
     new, announced = sorted(tokens), []
     if job.announced is not None:
-        marks, known = {url: _mark(summary.uid, url, tokens[url]) for url in new}, set(job.announced)
-        new = [url for url in new if marks[url] not in known]
-        # A file is forgotten once it isn't pending, because the same bytes can arrive again under the same ETag.
-        announced = [mark for mark in marks.values() if len(new) >= job.min_files or mark in known]
-    backlog = _backlog(len(new) >= job.min_files, pending, summary)
-    return ArrivalsResult(**vars(backlog), files=len(new), first_files=new[:_SHOWN_FILES], announced=announced)
+        fingerprints, known = {url: _fingerprint(summary.uid, url, tokens[url]) for url in new}, set(job.announced)
+        new = [url for url in new if fingerprints[url] not in known]
+        # Only pending files are remembered, because the same bytes can arrive again under the same ETag.
+        announced = [each for each in fingerprints.values() if len(new) >= job.min_files or each in known]
+    backlog = _freshness_result(len(new) >= job.min_files, pending, summary)
+    return ArrivalsResult(**vars(backlog), files=len(new), first_files=new[:_MAX_LISTED_FILES], announced=announced)
 
 
 def freshness(catalog: IndexCatalog, job: jobs.FreshnessJob) -> FreshnessResult:
     pending = catalog.get(job.index_name).pending(quiet_period=job.quiet_period, marker=job.marker)
-    return _backlog(
+    return _freshness_result(
         pending.is_empty and not (pending.errors or pending.missing_sources), pending, catalog.describe(job.index_name)
     )
 
@@ -68,37 +68,38 @@ def keys_present(catalog: IndexCatalog, job: jobs.KeysPresentJob) -> KeysPresent
         keys = wanted[name] = typed_keys(name, values, type_, spark_provider(catalog).setting(TIME_ZONE))
         if not len(keys) or keys.null_count or not shares_ordinals(type_, to_spark(keys.type)):
             raise InvalidArgumentError(f"The keys for {name!r} must be values of its type, not {values!r:.80}.")
-    total, proved = sum(map(_distinct, wanted.values())), None
-    if len(wanted) == 1:  # The keys that the indexes of two columns hold may come from different rows.
+    total, found = sum(map(_count_distinct, wanted.values())), None
+    if len(wanted) == 1:  # With several columns, the indexes can't show that the keys share a row.
         with suppress(InvalidArgumentError):
-            proved = proven_keys(query_of(index), *next(iter(wanted.items())))
-    if proved != total:
+            found = proven_keys(query_of(index), *next(iter(wanted.items())))
+    if found != total:
         try:
-            proved = sum(map(_distinct, index.select(*wanted).lookup(wanted).columns))
+            found = sum(map(_count_distinct, index.select(*wanted).lookup(wanted).columns))
         except SparkUnavailableError:
-            if proved is None:
+            if found is None:
                 raise InvalidArgumentError(
                     f"Only Spark can read {', '.join(wanted)} from the files of index {index.name!r}, and a sensor "
                     "doesn't start it. Wait on one column that has an exact index."
                 ) from None
             log.info("Only Spark can read these files, so a key counts once an update has indexed it.")
-    return KeysPresentResult(proved == total, proved or 0)
+    return KeysPresentResult(found == total, found or 0)
 
 
 def age_seconds(summary: IndexSummary) -> int | None:
-    """Since the index's files last changed."""
+    """Return the seconds since the index's set of files last changed, or None if it never has."""
     return round((datetime.now(UTC) - summary.last_update).total_seconds()) if summary.last_update else None
 
 
-def _distinct(values: pa.Array | pa.ChunkedArray) -> int:
+def _count_distinct(values: pa.Array | pa.ChunkedArray) -> int:
     return pc.count_distinct(to_ordinals(values)).as_py()
 
 
-def _mark(*parts: str) -> str:
+def _fingerprint(*parts: str) -> str:
+    """Return a short hash that identifies one version of one file in one index."""
     return base64.b64encode(xxhash.xxh3_64_digest("\0".join(parts).encode(errors="surrogateescape"))[:6]).decode()
 
 
-def _backlog(done: bool, pending: Pending, summary: IndexSummary) -> FreshnessResult:
+def _freshness_result(done: bool, pending: Pending, summary: IndexSummary) -> FreshnessResult:
     warn_of_missing(summary.name, pending.missing_sources)
     files = len(pending.added) + len(pending.changed) + len(pending.removed) + pending.backfill
     return FreshnessResult(

@@ -1,4 +1,4 @@
-"""Every job, as a value. DAG files import this, so nothing heavy is imported here."""
+"""The arguments of every job. DAG files import this, so nothing heavy is imported here."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union, get_args
@@ -24,7 +24,7 @@ R = TypeVar("R", bound=results.Result)
 
 
 class Job(Struct, Generic[R], frozen=True, tag=True):
-    """Work that `runner.run` turns into an `R`."""
+    """A unit of work for `runner.run`, whose result has the type `R`."""
 
     @property
     def name(self) -> str:
@@ -44,9 +44,12 @@ class Job(Struct, Generic[R], frozen=True, tag=True):
 
 
 class NeedsSubmitError(SparkUnavailableError):
-    """A job needs Spark, which only spark-submit can give. One that has committed a part says what is `left`."""
+    """The job needs Spark, and the connection provides it only through spark-submit.
 
-    left: Job | None = None
+    If the job has already committed part of its work, `remaining` is the job that finishes it.
+    """
+
+    remaining: Job | None = None
 
 
 class IndexJob(Job[R], frozen=True):
@@ -90,7 +93,7 @@ class UpdateJob(IndexJob[results.UpdateResult], frozen=True):
     quiet_period: float = 0
     marker: str | None = None
     rebuild: bool = False
-    # What the task committed before it found that the rest needs spark-submit.
+    # Files that the task had already committed when it handed the rest to spark-submit.
     committed: FileCounts = FileCounts()
 
 
@@ -119,10 +122,10 @@ class DropJob(IndexJob[results.DropResult], frozen=True):
 
 
 class KeyFile(Struct, frozen=True, tag=True):
-    """A file, or a folder of Parquet, CSV or JSON."""
+    """Keys in a Parquet, CSV or JSON file, or in a folder of them."""
 
     path: str
-    # The key file's column for each of the index's.
+    # Maps each column of the index to a column of the key file.
     on: Mapping[str, str]
     format: str | None = None
 
@@ -135,7 +138,7 @@ Parameters = dict[str, Any] | list[Any] | None
 
 
 class KeyQuery(Struct, frozen=True, tag=True):
-    """The rows of a Spark SQL query. For a lookup, no `on` means all of its columns."""
+    """Keys from a Spark SQL query. For a lookup, an empty `on` means all of its columns."""
 
     sql: str
     on: Mapping[str, str] = {}
@@ -143,7 +146,7 @@ class KeyQuery(Struct, frozen=True, tag=True):
 
 
 class KeyValues(Struct, frozen=True, tag=True):
-    """Keys as `Scan.lookup` takes them. For a lookup, no `on` means all of their columns."""
+    """In-memory keys, as `Scan.lookup` takes them. For a lookup, an empty `on` means all of their columns."""
 
     values: Keys
     on: Mapping[str, str] = {}
@@ -153,7 +156,7 @@ KeySource = KeyFile | KeyQuery | KeyValues
 
 
 class Destination(Struct, frozen=True):
-    """The folder for a query's rows."""
+    """Where and how a query's rows are written."""
 
     path: str
     format: str = "parquet"
@@ -168,7 +171,7 @@ class Destination(Struct, frozen=True):
 
 
 class JoinJob(IndexJob[results.JoinResult], frozen=True):
-    """The keys are the left side."""
+    """Joins keys, as the left side, with an index's data, and writes the rows to `output`."""
 
     keys: KeySource
     output: Destination
@@ -187,7 +190,7 @@ class JoinJob(IndexJob[results.JoinResult], frozen=True):
 
 
 class LookupJob(IndexJob[results.LookupResult], frozen=True):
-    """With no `output`, the result holds the rows."""
+    """Fetches the rows of some keys. They are written to `output`, or else returned in the result."""
 
     keys: KeySource
     output: Destination | None = None
@@ -199,7 +202,7 @@ class LookupJob(IndexJob[results.LookupResult], frozen=True):
 
 
 class SqlJob(Job[results.SqlResult], frozen=True):
-    """A statement that writes needs no `output`."""
+    """Runs a Spark SQL statement. `output` is required unless the statement itself writes."""
 
     query: str
     parameters: Parameters = None
@@ -207,23 +210,23 @@ class SqlJob(Job[results.SqlResult], frozen=True):
 
 
 class ArrivalsJob(IndexJob[results.ArrivalsResult], frozen=True):
-    """Done once `min_files` complete files are pending."""
+    """Checks whether at least `min_files` complete files are waiting to be indexed."""
 
     min_files: int = 1
     quiet_period: float = 0
     marker: str | None = None
-    # A watcher's marks of the files that have had their event, which don't count.
+    # Fingerprints of the files for which an asset watcher has already fired. They are not counted.
     announced: Sequence[str] | None = None
 
 
 class FreshnessJob(IndexJob[results.FreshnessResult], frozen=True):
-    """Done once an update with these arguments would have nothing to do."""
+    """Checks whether an update with these arguments would have nothing to do."""
 
     quiet_period: float = 0
     marker: str | None = None
 
 
 class KeysPresentJob(IndexJob[results.KeysPresentResult], frozen=True):
-    """Done once each value is in some row that matches `keys`, as a lookup means it."""
+    """Checks whether every value in `keys` occurs in the rows that a lookup of `keys` returns."""
 
     keys: Keys

@@ -1,6 +1,6 @@
-"""An output folder: results are staged inside it, then swapped for the previous ones.
+"""Replaces the contents of an output folder: new files are staged inside it, then swapped for the previous ones.
 
-The marker names every file that we put there, before it appears. Nothing else is ever deleted.
+A marker file lists each file that we write before that file appears. Only listed files are ever deleted.
 """
 
 import os
@@ -34,23 +34,25 @@ class _Marker(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Output:
+    """A folder that a query writes to."""
+
     storage: Storage
     url: str
-    # Raises unless the folder may gain or lose files of these names.
+    # Raises if adding or deleting files of these names would affect an index or the query's input.
     guard: Callable[[Collection[str]], None]
 
     def check(self, typical_file: str) -> None:
-        """Refuse the folder before any work is done. Publishing checks again."""
+        """Validate the folder before any work is done. `publish` validates it again."""
         self.guard([typical_file])
         self._own_files()
 
     def _own_files(self) -> set[str]:
-        """The names of the data files here. Raises if any isn't ours."""
+        """Return the names of the folder's data files. Raise if we didn't write one of them."""
         if (found := self.storage.stat(self.url)) and (found[0] or is_local(self.url)):
             raise InvalidArgumentError(f"The output {self.url} is a file. Give a folder.")
-        # Listed before the marker is read, which therefore knows of all that a racing task has moved in.
+        # List first: a marker that is read afterwards covers every listed file that a concurrent task moved in.
         present = self.data_files(self.url).keys()
-        marker = self._marker()
+        marker = self._read_marker()
         if foreign := sorted(present - {*marker.files, *marker.replaces}):
             raise InvalidArgumentError(
                 f"The output {self.url} holds {len(foreign)} file(s) that Ariadne didn't write, such as {foreign[0]}. "
@@ -60,35 +62,35 @@ class Output:
 
     @contextmanager
     def staging(self) -> Iterator[str]:
-        """A new folder to write into. Earlier attempts, dead or running, lose theirs."""
+        """Yield a new staging folder. Those of earlier attempts are deleted, even if an attempt is still running."""
         self._own_files()
         attempt = f"{self.url}/{_STAGING}/{uuid.uuid4().hex}"
         self.storage.put(f"{attempt}/{_CLAIM}", b"")
         try:
             others = [url for url in self.storage.list(f"{self.url}/{_STAGING}") if not is_within(url, attempt)]
             self._delete(url for url in others if url.endswith(f"/{_CLAIM}"))
-            if (marker := self._marker()).staged_in:
+            if (marker := self._read_marker()).staged_in:
                 with suppress(CommitConflictError):
                     self._swap(marker)
             self._delete(others)
             yield f"{attempt}/data"
         finally:
-            # A swap that was cut short needs its files, for the retry to finish it.
-            if self._marker().staged_in != os.path.basename(attempt):
+            # Keep the staged files of an interrupted swap, so that a retry can finish it.
+            if self._read_marker().staged_in != os.path.basename(attempt):
                 self._delete(self.storage.list(attempt))
                 self.storage.tidy(f"{self.url}/{_STAGING}")
 
     def publish(self, staged: str, rows: int | None = None) -> int:
-        """Replace the output by the staged files, and return their `rows`, which Parquet files can tell themselves."""
+        """Replace the output with the staged files, and return the row count: `rows`, or else that of the footers."""
         attempt = os.path.dirname(staged)
         files = self.data_files(staged)
         try:
             rows = sum(in_parallel(self._count_rows, files.values(), workers(staged))) if rows is None else rows
         except FileNotFoundError:
-            raise self._taken_over() from None
-        # Claims go before files do, so a claim that still stands proves that the listing was whole.
+            raise self._conflict_error() from None
+        # A newer attempt deletes our claim file before our data, so if the claim exists, the listing was complete.
         if not self.storage.stat(f"{attempt}/{_CLAIM}"):
-            raise self._taken_over()
+            raise self._conflict_error()
         if not files:
             raise InvalidArgumentError(
                 f"Spark wrote no file that this task can see in {self.url}. "
@@ -97,11 +99,13 @@ class Output:
         replaced = self._own_files()
         self.guard({*files, *replaced})
         marker = _Marker(sorted(files), sorted(replaced), os.path.basename(attempt))
-        self._put_marker(marker)
+        self._write_marker(marker)
         self._swap(marker)
         return rows
 
     def _swap(self, marker: _Marker) -> None:
+        """Move the staged files in, then delete the previous ones. Safe to repeat after an interruption."""
+
         def move_in(name: str) -> None:
             with suppress(FileNotFoundError):
                 self.storage.move(f"{self.url}/{_STAGING}/{marker.staged_in}/data/{name}", f"{self.url}/{name}")
@@ -109,15 +113,15 @@ class Output:
         self.storage.delete(f"{self.url}/_SUCCESS")
         requests_in_parallel(move_in, marker.files, near=self.url)
         present = self.data_files(self.url).keys()
-        if not present >= set(marker.files) or self._marker() != marker:
-            raise self._taken_over()
+        if not present >= set(marker.files) or self._read_marker() != marker:
+            raise self._conflict_error()
         self._delete(f"{self.url}/{name}" for name in (present & set(marker.replaces)) - set(marker.files))
         for partition in {name.partition("/")[0] for name in marker.replaces if "/" in name}:
             self.storage.tidy(f"{self.url}/{partition}")
         self.storage.put(f"{self.url}/_SUCCESS", b"")
-        self._put_marker(_Marker(marker.files, [], None))
+        self._write_marker(_Marker(marker.files, [], None))
 
-    def _marker(self) -> _Marker:
+    def _read_marker(self) -> _Marker:
         try:
             return msgspec.json.decode(self.storage.read(f"{self.url}/{_MARKER}"), type=_Marker)
         except FileNotFoundError:
@@ -127,7 +131,7 @@ class Output:
                 f"{self.url}/{_MARKER} is damaged, so we can't tell which files are ours. Empty the folder."
             ) from None
 
-    def _put_marker(self, marker: _Marker) -> None:
+    def _write_marker(self, marker: _Marker) -> None:
         self.storage.put(f"{self.url}/{_MARKER}", msgspec.json.encode(marker))
 
     def data_files(self, folder: str) -> dict[str, DataFile]:
@@ -141,7 +145,7 @@ class Output:
     def _delete(self, urls: Iterable[str]) -> None:
         requests_in_parallel(self.storage.delete, urls, near=self.url)
 
-    def _taken_over(self) -> CommitConflictError:
+    def _conflict_error(self) -> CommitConflictError:
         return CommitConflictError(
             f"Another task began to write {self.url}, so this one published nothing. "
             "Give each run its own output_path, or set max_active_runs=1."

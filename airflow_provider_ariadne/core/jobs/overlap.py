@@ -1,4 +1,4 @@
-"""Keeps an output folder away from what its query reads, and from the indexes that its files would break."""
+"""Validates that an output folder overlaps neither the query's inputs nor an index that its files would break."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -24,25 +24,34 @@ def refuse_overlap(
     read: Collection[str],
     names: Iterable[str],
 ) -> None:
-    """`read` are the query's indexes. `names` are the files that would come or go, which a glob may take in."""
-    claims = [("the storage path", SourcePath(catalog.storage_path))]
-    claims += [("the keys", SourcePath(keys_url))] if keys_url else []
-    for found in requests_in_parallel(partial(_data_of, catalog, format, read), catalog.list(), catalog.storage_path):
-        claims += found
-    output = _resolved(catalog, output_url)
+    """Raise if the output overlaps the catalog, the key file or protected data of an index.
+
+    `read` names the indexes that the query reads. `names` are the output files to be added or deleted, which a source's
+    glob might match.
+    """
+    protected = [("the storage path", SourcePath(catalog.storage_path))]
+    protected += [("the keys", SourcePath(keys_url))] if keys_url else []
+    for found in requests_in_parallel(
+        partial(_protected_paths, catalog, format, read), catalog.list(), catalog.storage_path
+    ):
+        protected += found
+    output = _normalize(catalog, output_url)
     files = [f"{output}/{name}" for name in names]
-    for role, source in claims:
-        real = replace(source, root=_resolved(catalog, source.root))
+    for role, source in protected:
+        real = replace(source, root=_normalize(catalog, source.root))
         if is_within(real.root, output) or real.holds(output) or (real.glob and any(map(real.holds, files))):
             raise InvalidArgumentError(
                 f"The output {output_url} overlaps {role}, {source.url}. Choose a folder outside it."
             )
 
 
-def _data_of(catalog: IndexCatalog, format: str, read: Collection[str], name: str) -> list[tuple[str, SourcePath]]:
+def _protected_paths(
+    catalog: IndexCatalog, format: str, read: Collection[str], name: str
+) -> list[tuple[str, SourcePath]]:
+    """Return the paths of one index that the output must avoid, each with a description for the error."""
     try:
         stored = StoredIndex(IndexFolder(catalog.storage, catalog.get(name).url))
-        # From the second copy where there is one, so that one damaged index doesn't stop the queries of all others.
+        # Fall back to the manifest's backup, so that one damaged index doesn't block queries on all the others.
         snapshot = stored.snapshot_of(stored.log.recover())
         definition, role = snapshot.definition, f"a source of index {name!r}"
         if name.lower() in map(str.lower, read):
@@ -60,8 +69,8 @@ def _data_of(catalog: IndexCatalog, format: str, read: Collection[str], name: st
         raise CorruptIndexError(f"Can't tell whether the output overlaps the data of index {name!r}. {error}") from None
 
 
-def _resolved(catalog: IndexCatalog, url: str) -> str:
-    """One spelling for a place that a symbolic link, or Azure's other scheme, also reaches."""
+def _normalize(catalog: IndexCatalog, url: str) -> str:
+    """Normalize a URL, resolving symbolic links and Azure's two schemes."""
     if is_local(url):
         return os.path.realpath(url)
     bucket, key = split_bucket(url)

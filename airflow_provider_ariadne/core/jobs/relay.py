@@ -12,15 +12,15 @@ from airflow_provider_ariadne.core.jobs import wire
 
 
 @dataclass(frozen=True)
-class Relay:
-    """A credential provider that stands for the one in the task."""
+class CredentialRelay:
+    """A credential provider for the driver, which forwards each call to the task's provider."""
 
     path: str
 
     def __call__(self) -> Mapping[str, object]:
-        with socket.socket(socket.AF_UNIX) as line:
-            line.connect(self.path)
-            with line.makefile("rb") as stream:
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(self.path)
+            with client.makefile("rb") as stream:
                 reply = wire.loads(stream.read(), object)
         if not isinstance(reply, dict):
             raise StorageError(f"The task can't renew its credentials: {reply}")
@@ -28,7 +28,9 @@ class Relay:
 
 
 @contextmanager
-def relayed(provider: Callable[[], Mapping[str, object]], path: str) -> Iterator[Relay]:
+def serve_credentials(provider: Callable[[], Mapping[str, object]], path: str) -> Iterator[CredentialRelay]:
+    """Serve the provider's credentials on a Unix socket at `path`, and yield a client for it."""
+
     class Handler(StreamRequestHandler):
         def handle(self) -> None:
             try:
@@ -40,6 +42,6 @@ def relayed(provider: Callable[[], Mapping[str, object]], path: str) -> Iterator
     with UnixStreamServer(path, Handler) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         try:
-            yield Relay(path)
+            yield CredentialRelay(path)
         finally:
             server.shutdown()

@@ -1,4 +1,4 @@
-"""The function that runs each job."""
+"""Dispatches each job to the function that runs it."""
 
 from collections.abc import Callable
 
@@ -26,5 +26,5 @@ _HANDLERS: dict[type[jobs.Job], Callable] = {
 
 
 def run(catalog: IndexCatalog, job: jobs.Job[jobs.R]) -> jobs.R:
-    """Run the job as a submitted driver would get it, so that where it runs can't change what its values mean."""
+    """Run a job. It is serialized first, so that its values mean the same here as in a submitted driver."""
     return _HANDLERS[type(job)](catalog, jobs.Job.from_json(job.to_json()))

@@ -1,4 +1,4 @@
-"""The jobs that make, maintain and remove an index."""
+"""Runs the jobs that create, maintain and remove an index."""
 
 import logging
 from contextlib import suppress
@@ -29,8 +29,8 @@ from airflow_provider_ariadne.core.upkeep.define import stored_glob
 
 log = logging.getLogger(__name__)
 
-# More than one update makes.
-_COMMITS_SEARCHED = 1000
+# An upper bound on the commits that one update makes.
+_MAX_COMMITS = 1000
 
 
 def advise(catalog: IndexCatalog, job: jobs.AdviseJob) -> ReportResult[Advice]:
@@ -49,15 +49,15 @@ def create(catalog: IndexCatalog, job: jobs.CreateJob) -> CreateResult:
         exclude=job.exclude,
         sync=job.sync,
     )
-    summary, not_named = catalog.describe(index.name), _not_named(index, job)
-    # A call that only adds an exclusion or a schema is no definition.
+    summary, not_named = catalog.describe(index.name), _unmentioned_settings(index, job)
+    # A call with neither sources nor columns only amends the index, so it needn't list everything.
     if not_named and (job.sources or job.columns):
         log.warning(
             "Index %r also has what this definition doesn't name: %s. That stays, unless sync=True is given.",
             index.name,
             ", ".join(not_named),
         )
-    lineage = Lineage(_roots(index), [index.url])
+    lineage = Lineage(_source_roots(index), [index.url])
     return CreateResult(summary.format, sorted(index.indexes), summary.version, not_named, lineage=lineage)
 
 
@@ -68,7 +68,7 @@ def update(catalog: IndexCatalog, job: jobs.UpdateJob) -> UpdateResult:
     try:
         report = index.update(job.engine, quiet_period=job.quiet_period, marker=job.marker, rebuild=job.rebuild)
     except NeedsSubmitError as error:
-        error.left = _left_of(job, index, catalog.describe(index.name).version - start)
+        error.remaining = _remaining_update(job, index, catalog.describe(index.name).version - start)
         raise
     report = replace(
         report,
@@ -78,7 +78,9 @@ def update(catalog: IndexCatalog, job: jobs.UpdateJob) -> UpdateResult:
     )
     now = catalog.describe(index.name)
     totals = FileTotals(now.uid, now.data_version, now.total_added, now.total_changed, now.total_removed)
-    return UpdateResult(report, now.file_count, age_seconds(now), totals, lineage=Lineage(_roots(index), [index.url]))
+    return UpdateResult(
+        report, now.file_count, age_seconds(now), totals, lineage=Lineage(_source_roots(index), [index.url])
+    )
 
 
 def compact(catalog: IndexCatalog, job: jobs.CompactJob) -> ReportResult[CompactReport]:
@@ -96,7 +98,7 @@ def purge(catalog: IndexCatalog, job: jobs.PurgeJob) -> ReportResult[PurgeReport
     report = index.purge()
     dropped, hidden = report.dropped_files[:MAX_LISTED], report.files_with_deleted_rows[:MAX_LISTED]
     report = replace(report, dropped_files=dropped, files_with_deleted_rows=hidden)
-    return ReportResult(report, lineage=Lineage(_roots(index), [index.url]))
+    return ReportResult(report, lineage=Lineage(_source_roots(index), [index.url]))
 
 
 def verify(catalog: IndexCatalog, job: jobs.VerifyJob) -> VerifyResult:
@@ -107,7 +109,7 @@ def verify(catalog: IndexCatalog, job: jobs.VerifyJob) -> VerifyResult:
             f"Index {index.name!r} failed verification: {'; '.join(problems[:MAX_LISTED])}{more}. "
             "An update with rebuild=True restores it."
         )
-    return VerifyResult(True, lineage=Lineage([index.url, *_roots(index)]))
+    return VerifyResult(True, lineage=Lineage([index.url, *_source_roots(index)]))
 
 
 def delete_files(catalog: IndexCatalog, job: jobs.DeleteFilesJob) -> DeleteFilesResult:
@@ -124,8 +126,11 @@ def drop(catalog: IndexCatalog, job: jobs.DropJob) -> DropResult:
         raise
 
 
-def _not_named(index: Index, job: jobs.CreateJob) -> list[str]:
-    """Sources are named all together or not at all."""
+def _unmentioned_settings(index: Index, job: jobs.CreateJob) -> list[str]:
+    """List the stored sources, exclusions and columns that the job doesn't mention.
+
+    A job that gives any source gives all of them, so sources are listed only if it gives none.
+    """
     definition = query_of(index).stored.snapshot().definition
     named = [definition.column_named(spec.name) for spec in job.columns]
     return [
@@ -135,9 +140,9 @@ def _not_named(index: Index, job: jobs.CreateJob) -> list[str]:
     ]
 
 
-def _left_of(job: jobs.UpdateJob, index: Index, commits: int) -> jobs.UpdateJob:
-    """The update, less what its latest commits have done. Keys that were discarded once aren't discarded again."""
-    for commit in index.history(min(commits, _COMMITS_SEARCHED)) if commits else ():
+def _remaining_update(job: jobs.UpdateJob, index: Index, commits: int) -> jobs.UpdateJob:
+    """Return the job that finishes an update which has already made `commits` commits. A rebuild isn't repeated."""
+    for commit in index.history(min(commits, _MAX_COMMITS)) if commits else ():
         was = job.committed
         added, changed = was.added + commit.files_added, was.changed + commit.files_changed
         job = structs.replace(job, committed=FileCounts(added, changed, was.removed + commit.files_removed))
@@ -146,5 +151,5 @@ def _left_of(job: jobs.UpdateJob, index: Index, commits: int) -> jobs.UpdateJob:
     return job
 
 
-def _roots(index: Index) -> list[str]:
+def _source_roots(index: Index) -> list[str]:
     return [source.root for source in index.sources]

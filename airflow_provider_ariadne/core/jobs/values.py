@@ -1,4 +1,4 @@
-"""The values of rows in JSON's types, for XCom and the command line."""
+"""Converts row values to JSON types, for XCom and the command line."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def plain(value: Any) -> Any:
-    """No digit is lost: what JSON has no type for becomes text."""
+    """Convert a value to JSON types without losing precision. Types that JSON lacks become strings."""
     match value:
         case dict():
             return {name: plain(each) for name, each in value.items()}

@@ -1,4 +1,4 @@
-"""Writes a query's rows into a folder, as Parquet, CSV or JSON: by Spark, or with no JVM where they are here."""
+"""Writes a query's rows to a folder as Parquet, CSV or JSON: Arrow tables in this process, DataFrames in Spark."""
 
 import json
 import logging
@@ -37,9 +37,10 @@ _SPARK_OPTIONS: dict[str, dict[str, str]] = {
     "csv": _TIMES | _CSV | {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"},
     "json": _TIMES | {"ignoreNullFields": "false"},
 }
-_SPELLED_HERE = (*INTEGERS, "double", "decimal", "string", "boolean", "date", "timestamp", "timestamp_ntz")
-# Past this, Spark writes text sooner, its start included.
-_MOST_CELLS_SPELLED_HERE = 5_000_000
+# The types that this process can write as CSV or JSON.
+_TEXT_TYPES = (*INTEGERS, "double", "decimal", "string", "boolean", "date", "timestamp", "timestamp_ntz")
+# Above this, Spark writes CSV and JSON faster, even counting its start-up.
+_MAX_TEXT_CELLS = 5_000_000
 _ROWS_PER_FILE = 1_000_000
 _NEEDS_QUOTES = re.compile(r'^$|^[\s#]|\s$|[",\r\n]')
 
@@ -54,11 +55,11 @@ class Writer:
         self.cells_escaped = 0
 
     def write_table(self, table: pa.Table) -> int:
-        """Publish the rows, and count them."""
+        """Write and publish an Arrow table, and return its row count."""
         partitioning = self._partitioning(schema_of(table.schema))
         escaped, changed = escape_table(table, partitioning) if self.escapes_formulas else (table, 0)
-        arrangement = WriteSpec(schema_of(escaped.schema), partitioning, [], _ROWS_PER_FILE)
-        if (files := self._files(escaped, arrangement)) is None:
+        spec = WriteSpec(schema_of(escaped.schema), partitioning, [], _ROWS_PER_FILE)
+        if (files := self._serialize(escaped, spec)) is None:
             session = self.spark.session()
             from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 
@@ -71,7 +72,10 @@ class Writer:
             return self._publish(staged, len(table), changed)
 
     def write_frame(self, rows: "DataFrame", check: Callable[[bool], None] = lambda _: None) -> int:
-        """`check` is told whether Spark's write succeeded, and may raise before anything is published."""
+        """Write and publish a DataFrame, and return its row count.
+
+        `check` is called with whether Spark's write succeeded, and may raise to prevent publishing.
+        """
         from airflow_provider_ariadne.core.engines.spark.reader import escape_globs
         from airflow_provider_ariadne.core.engines.spark.writer import with_empty_partition_check
 
@@ -87,14 +91,14 @@ class Writer:
                 rows.write.options(**options).save(url, self.format, partitionBy=partitioning or None)
                 if partitioning and not self.output.data_files(staged) and rows.isEmpty():
                     rest = rows.limit(0).drop(*partitioning)
-                    rest.write.options(**options).save(f"{url}/{_no_partition(partitioning)}", self.format)
+                    rest.write.options(**options).save(f"{url}/{_null_partition(partitioning)}", self.format)
             except Exception:
                 check(False)
                 raise
             check(True)
             if self.format == "parquet" or not self.output.data_files(staged):
                 return self.output.publish(staged)
-            # Text has no footer that counts its rows.
+            # CSV and JSON have no footer with a row count, so read them back.
             reader = session.read.options(**_CSV, multiLine=self.format == "csv", recursiveFileLookup=True)
             written = reader.load(escape_globs(url), self.format, "_ STRING").count()
             return self._publish(staged, written, count_escaped(written))
@@ -106,7 +110,7 @@ class Writer:
         return rows
 
     def _partitioning(self, schema: Schema) -> list[str]:
-        """The partition columns as the rows spell them. Raises for rows that can't be written as asked."""
+        """Validate that the rows can be written as asked, and return the partition columns in the schema's case."""
         if len({name.lower() for name in schema.names}) < len(schema.names):
             raise InvalidArgumentError(f"A file can't hold a name twice. Rename one of: {', '.join(schema.names)}.")
         names = []
@@ -125,45 +129,51 @@ class Writer:
                 )
         return names
 
-    def _files(self, table: pa.Table, arrangement: WriteSpec) -> list[tuple[str, bytes]] | None:
-        """Each file's folder and contents. None where Spark should write them."""
-        is_spelled_here = len(table) * table.num_columns <= _MOST_CELLS_SPELLED_HERE and all(
-            kind(each.type) in _SPELLED_HERE for each in arrangement.schema.fields
+    def _serialize(self, table: pa.Table, spec: WriteSpec) -> list[tuple[str, bytes]] | None:
+        """Serialize the table, and return each file's folder and bytes. Return None if Spark must write it."""
+        can_format = len(table) * table.num_columns <= _MAX_TEXT_CELLS and all(
+            kind(each.type) in _TEXT_TYPES for each in spec.schema.fields
         )
-        if not arrangement.is_writable_by_arrow or not (self.format == "parquet" or is_spelled_here):
+        if not spec.is_writable_by_arrow or not (self.format == "parquet" or can_format):
             return None
-        empty = (_no_partition(arrangement.partitioning), table.drop_columns(arrangement.partitioning))
-        encode = {"parquet": _parquet, "csv": _csv, "json": _json}[self.format]
+        empty = (_null_partition(spec.partitioning), table.drop_columns(spec.partitioning))
+        encode = {"parquet": _to_parquet, "csv": _to_csv, "json": _to_json}[self.format]
         try:
-            return [(folder, encode(rows)) for folder, rows in [*partitioned(table, arrangement)] or [empty]]
+            return [(folder, encode(rows)) for folder, rows in [*partitioned(table, spec)] or [empty]]
         except (UnicodeError, OverflowError):  # Invalid UTF-8, or a year that Python lacks.
             return None
 
 
-def _no_partition(partitioning: Sequence[str]) -> str:
-    """Where no rows go, so that readers still find a file, and at the usual depth."""
+def _null_partition(partitioning: Sequence[str]) -> str:
+    """Return the NULL partition's folder. An empty result goes there, so readers find a file at the usual depth."""
     return "".join(folder_name(name, None) for name in partitioning)
 
 
-def _parquet(table: pa.Table) -> bytes:
+def _to_parquet(table: pa.Table) -> bytes:
     pq.write_table(table, sink := pa.BufferOutputStream())
     return sink.getvalue().to_pybytes()
 
 
-def _csv(table: pa.Table) -> bytes:
+def _to_csv(table: pa.Table) -> bytes:
     def cell(value: object) -> str:
-        text = "" if value is None else _text(value)
+        text = "" if value is None else _format_value(value)
         # A lone NULL would be a blank line, which readers skip.
-        is_bare = table.num_columns > 1 and (value is None or not _NEEDS_QUOTES.search(text))
-        return text if is_bare else '"{}"'.format(text.replace('"', '""'))
+        is_unquoted = table.num_columns > 1 and (value is None or not _NEEDS_QUOTES.search(text))
+        return text if is_unquoted else '"{}"'.format(text.replace('"', '""'))
 
     return "".join(",".join(map(cell, row)) + "\n" for row in (table.column_names, *_rows(table))).encode()
 
 
-def _json(table: pa.Table) -> bytes:
+def _to_json(table: pa.Table) -> bytes:
     def member(name: str, value: object) -> str:
-        is_bare = isinstance(value, int | Decimal) or (isinstance(value, float) and math.isfinite(value))
-        text = "null" if value is None else _text(value) if is_bare else json.dumps(_text(value), ensure_ascii=False)
+        is_unquoted = isinstance(value, int | Decimal) or (isinstance(value, float) and math.isfinite(value))
+        text = (
+            "null"
+            if value is None
+            else _format_value(value)
+            if is_unquoted
+            else json.dumps(_format_value(value), ensure_ascii=False)
+        )
         return f"{name}:{text}"
 
     names = [json.dumps(name, ensure_ascii=False) for name in table.column_names]
@@ -174,8 +184,8 @@ def _rows(table: pa.Table) -> Iterator[tuple[object, ...]]:
     return zip(*(column.to_pylist() for column in table.columns), strict=True)
 
 
-def _text(value: object) -> str:
-    """As Spark writes it, or in a spelling that reads back the same."""
+def _format_value(value: object) -> str:
+    """Format a value as Spark does, or in a form that Spark reads back as the same value."""
     match value:
         case bool() | float():
             return json.dumps(value)

@@ -1,6 +1,7 @@
-"""Ends a submitted driver once its task is gone, even a task that was killed outright.
+"""Lets a submitted driver detect that its Airflow task has ended, even if the task was killed outright.
 
-On a disk the task holds a lock, which the kernel frees with the process. On an object store it keeps rewriting a file.
+On a disk the task holds a file lock, which the kernel releases with the process. On an object store it writes a
+heartbeat.
 """
 
 import fcntl
@@ -13,14 +14,16 @@ from airflow_provider_ariadne.core.errors import StorageError
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local
 
-BEAT_SECONDS = 5.0
-_MISSED_BEATS = 12
+HEARTBEAT_SECONDS = 5.0
+_MAX_MISSED_HEARTBEATS = 12
 
 
 @contextmanager
-def held(storage: Storage, url: str) -> Iterator[None]:
+def signal_alive(storage: Storage, url: str) -> Iterator[None]:
+    """Signal at `url` that this process is alive, until the context exits."""
+
     def beat() -> None:
-        while not released.wait(BEAT_SECONDS):
+        while not released.wait(HEARTBEAT_SECONDS):
             with suppress(StorageError):
                 storage.put(url, str(time.time()).encode())
 
@@ -31,24 +34,25 @@ def held(storage: Storage, url: str) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
         return
-    heart = Thread(target=beat, daemon=True)
-    heart.start()
+    thread = Thread(target=beat, daemon=True)
+    thread.start()
     try:
         yield
     finally:
         released.set()
-        heart.join()
+        thread.join()
 
 
-def wait_for_release(storage: Storage, url: str) -> None:
+def wait_for_task_end(storage: Storage, url: str) -> None:
+    """Block until the task releases its lock, deletes its file or stops its heartbeat."""
     with suppress(FileNotFoundError):
         if is_local(url):
             with open(url, "rb") as file:
                 return fcntl.flock(file, fcntl.LOCK_SH)
         last, missed = None, 0
-        while missed < _MISSED_BEATS:
+        while missed < _MAX_MISSED_HEARTBEATS:
             missed += 1
             with suppress(StorageError):
                 if (beat := storage.read(url)) != last:
                     last, missed = beat, 0
-            time.sleep(BEAT_SECONDS)
+            time.sleep(HEARTBEAT_SECONDS)
