@@ -59,6 +59,7 @@ def test_a_join_gives_plain_sparks_rows(join, spark, lake, keys, out, how, engin
         "bytes_read": (lake / "1.parquet").stat().st_size,
         "bytes_total": sum(file.stat().st_size for file in lake.iterdir()),
         "output_path": str(out),
+        "cells_escaped": 0,
         "engine": engine,
     }
 
