@@ -49,6 +49,13 @@ class _SubmitHook(SparkSubmitHook):
 
     missing_setting: str | None = None
 
+    def close(self) -> None:
+        """Kill spark-submit if it still runs, and release its pipe and process, which the base class never does."""
+        self.on_kill()
+        if process := self._submit_sp:
+            process.stdout.close()
+            process.wait()
+
     def _process_spark_submit_log(self, itr: Iterator[str]) -> None:
         super()._process_spark_submit_log(self._watch(itr))
 
@@ -100,7 +107,7 @@ def submit(job: Job[R], connection: Connection, storage_path: str, storage: Stor
             if not storage.stat(f"{exchange}/result.json"):
                 raise
         finally:
-            hook.on_kill()
+            hook.close()
         reply_type: Any = _Reply[job.result_type()]  # type: ignore[misc]
         return _result_or_raise(wire.loads(storage.read(f"{exchange}/result.json"), reply_type))
 

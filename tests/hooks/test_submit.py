@@ -1,5 +1,6 @@
 """A real spark-submit with a local master. The integration tests run it against a cluster."""
 
+import gc
 import venv
 
 import pytest
@@ -35,10 +36,12 @@ def test_an_error_on_the_driver_keeps_its_type(join):
         join(select="typo")
 
 
-def test_what_the_drivers_python_lacks_is_named(join, tmp_path):
+def test_what_the_drivers_python_lacks_is_named_and_no_pipe_stays_open(join, tmp_path, recwarn):
     venv.create(tmp_path / "bare")
     with pytest.raises(SparkUnavailableError, match="pip install msgspec numpy obstore pandas polars pyarrow"):
         join(conf=CONF | {"spark.pyspark.driver.python": tmp_path / "bare/bin/python"})
+    gc.collect()
+    assert [str(it.message) for it in recwarn if "unclosed file <_io.TextIOWrapper name=" in str(it.message)] == []
 
 
 def test_standalone_has_no_cluster_mode(join, connect):
