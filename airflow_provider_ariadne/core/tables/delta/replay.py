@@ -26,46 +26,53 @@ _CHECKPOINT_COLUMNS = [
     *(f"add.{name}" for name in ("path", "size", "modificationTime", "partitionValues", "deletionVector")),
     *("remove.path", "remove.deletionVector", "metaData", "protocol", "sidecar"),
 ]
+_BATCH_ROWS = 4096
+# A map is an object in JSON, and pairs in Parquet. Having pyarrow make dicts takes four times as long.
+_TextMap = dict[str, str | None] | tuple[tuple[str, str | None], ...]
 
 
-class DeletionVector(msgspec.Struct, frozen=True, rename="camel"):
+class _LogRecord(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    """An action, or a part of one. Unknown fields are ignored."""
+
+
+class DeletionVector(_LogRecord, frozen=True):
     storage_type: str
     path_or_inline_dv: str
     size_in_bytes: int
     offset: int | None = None
 
 
-class RemoveAction(msgspec.Struct, frozen=True, rename="camel"):
+class RemoveAction(_LogRecord, frozen=True):
     path: str
     deletion_vector: DeletionVector | None = None
 
 
-class AddAction(msgspec.Struct, frozen=True, rename="camel"):
+class AddAction(_LogRecord, frozen=True):
     path: str
     size: int
     modification_time: int
-    partition_values: dict[str, str | None] | None = None
+    partition_values: _TextMap | None = None
     deletion_vector: DeletionVector | None = None
 
 
-class MetadataAction(msgspec.Struct, frozen=True, rename="camel"):
+class MetadataAction(_LogRecord, frozen=True):
     id: str
     schema_string: str
     partition_columns: list[str] | None = None
-    configuration: dict[str, str | None] | None = None
+    configuration: _TextMap | None = None
 
 
-class ProtocolAction(msgspec.Struct, frozen=True, rename="camel"):
+class ProtocolAction(_LogRecord, frozen=True):
     min_reader_version: int
     reader_features: list[str] | None = None
 
 
-class _SidecarAction(msgspec.Struct, frozen=True, rename="camel"):
+class _SidecarAction(_LogRecord, frozen=True):
     path: str
     size_in_bytes: int
 
 
-class _Action(msgspec.Struct, frozen=True, rename="camel"):
+class _Action(_LogRecord, frozen=True):
     add: AddAction | None = None
     remove: RemoveAction | None = None
     meta_data: MetadataAction | None = None
@@ -152,8 +159,8 @@ def _read(storage: Storage, file: DataFile) -> list[_Action]:
         if file.url.endswith(".json"):
             return msgspec.json.Decoder(_Action).decode_lines(storage.read(file.url))
         with opened(storage, file) as parquet:
-            rows = parquet.read(_CHECKPOINT_COLUMNS, use_threads=False).to_pylist(maps_as_pydicts="lossy")
-        return msgspec.convert(rows, list[_Action])
+            batches = parquet.iter_batches(_BATCH_ROWS, columns=_CHECKPOINT_COLUMNS, use_threads=False)
+            return [each for batch in batches for each in msgspec.convert(batch.to_pylist(), list[_Action])]
     except (BadFileError, msgspec.DecodeError) as error:
         raise BadFileError(f"{file.url} is damaged: {error}") from None
 

@@ -5,7 +5,7 @@ import json
 import re
 import uuid
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -67,7 +67,7 @@ def _schema(url: str, state: LogState) -> TableSchema:
     for each in struct["fields"]:
         if re.search(r"<.*\bchar\(", each.get("metadata", {}).get(DECLARED_TYPE, "")):
             raise unsupported(url, f"CHAR inside the nested column {each['name']!r}")
-    mode = ((state.metadata.configuration or {}).get("delta.columnMapping.mode") or "none").lower()
+    mode = (dict(state.metadata.configuration or {}).get("delta.columnMapping.mode") or "none").lower()
     return TableSchema(state.metadata.id, Schema.from_json(struct), _column({"name": "", "type": struct}, mode).members)
 
 
@@ -89,18 +89,24 @@ def _column(field: Mapping[str, Any], mode: str) -> Column:
 
 def _files(url: str, schema: TableSchema, state: LogState) -> Iterator[TableFile]:
     names = {name.lower() for name in state.metadata.partition_columns or ()}
-    columns, parse = [each for each in schema.columns if each.name.lower() in names], cache(_partition_value)
+    columns = [each for each in schema.columns if each.name.lower() in names]
+
+    @cache
+    def partition(logged: tuple[tuple[str, str | None], ...]) -> tuple[dict[str, pa.Scalar], frozenset[str]]:
+        texts = {name.lower(): text for name, text in logged}
+        values = {each.identity: _partition_value(texts.get(each.identity), each.type) for each in columns}
+        return values, frozenset(it.identity for it in columns if _is_local_time(texts.get(it.identity), it.type))
+
     for add in state.files:
         file = DataFile(resolve(url, add.path), add.size, f"{IMMUTABLE}{schema.table_id}/{add.modification_time}")
-        texts = {name.lower(): text for name, text in (add.partition_values or {}).items()}
         try:
-            values = {each.identity: parse(texts.get(each.identity), each.type) for each in columns}
+            values, local_times = partition((*dict(add.partition_values or {}).items(),))
         except pa.ArrowException as error:
             raise unsupported(url, f"a partition value of {file.url} ({error})") from None
-        local_times = (each.identity for each in columns if _is_local_time(texts.get(each.identity), each.type))
-        yield TableFile(file, values, _deletes(url, add.deletion_vector), frozenset(local_times))
+        yield TableFile(file, values, _deletes(url, add.deletion_vector), local_times)
 
 
+@lru_cache(2**16)
 def _partition_value(text: str | None, type_: SparkType) -> pa.Scalar:
     """Cast a value's text to the column's current type, which may be wider than the one it was written under."""
     if text is None or (not text and type_ not in ("string", "binary")):
