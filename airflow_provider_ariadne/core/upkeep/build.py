@@ -132,6 +132,7 @@ class Builder:
         tasks = [
             ExtractionTask(some, {row.file: files[row.file] for row in some if row.file in files})
             for some in pool.split(rows, weights)
+            if some or for_spark
         ]
         threads = pool.threads(rows[0].file.url if rows else "/")
         extractor = Extractor(stored.folder, definition, zone, columns, addressed, threads, len(tasks) == 1)
@@ -151,7 +152,8 @@ class Builder:
                     extractor.staged_ids.update({row.file.url: row.id for row in rows if row.file in for_spark})
                     parts = replace(pool, tasks=len(tasks)).split(staged.parts, _read_seconds(staged.parts))
                     tasks = [replace(task, staged=[*task.staged, *own]) for task, own in zip(tasks, parts, strict=True)]
-                running, tasks, causes = [task for task in tasks if task.rows or task.staged], [], {}
+                running, tasks = [task for task in tasks if task.rows or task.staged], []
+                causes: dict[DataFile, str] = {}
                 for task, result in zip(
                     running, pool.map(partial(_run, extractor, then, on_file), running), strict=True
                 ):
