@@ -67,7 +67,7 @@ class TextFormat:
 
 
 def options_in_force(settings: ReadSettings) -> dict[str, str]:
-    """The user's options, and those that an index of format version 1 fixed for all of its files."""
+    """Return the user's read options over the defaults and the dataset's whitespace conventions."""
     kept = ("ignoreLeadingWhiteSpace", "ignoreTrailingWhiteSpace")
     fixed = {name: value for name, value in settings.conventions if name in kept}
     return {"mode": "FAILFAST"} | fixed | dict(settings.options)

@@ -10,6 +10,7 @@ from airflow_provider_ariadne.core.kinds.registry import column_from_json, colum
 from airflow_provider_ariadne.core.kinds.transforms.computed import ComputedIndex
 from airflow_provider_ariadne.core.kinds.transforms.exploded import ExplodedIndex
 from airflow_provider_ariadne.core.kinds.transforms.temporal import TemporalIndex
+from airflow_provider_ariadne.core.log import version1
 from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.log.source import SourcePath
@@ -148,7 +149,8 @@ class Definition:
             cls,
             stored,
             **schemas,
-            **{name: tuple(stored[name].items()) for name in _OPTION_FIELDS},
+            options=tuple(stored["options"].items()),
+            conventions=tuple(version1.conventions(stored["conventions"]).items()),
             columns=tuple(map(column_from_json, stored["columns"])),
             table=stored.get("table") and TableSchema.from_json(stored["table"], schemas["schema"]),
         )

@@ -22,6 +22,14 @@ def state(old: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def conventions(stored: Mapping[str, str]) -> dict[str, str]:
+    """Add what version 1 assumed of all CSV files: decimal points, and that an ambiguous value is text.
+
+    Only version 1 stored a `header`. Later manifests of such an index carry it on, so this applies to them too.
+    """
+    return {"locale": "en-US", "text": "true", **stored} if "header" in stored else dict(stored)
+
+
 def file_rows(old: pa.Table) -> pa.Table:
     """Its layouts don't give a file's own columns, and its errors include types that now widen."""
     return old.drop_columns(["layout", "error"])

@@ -9,6 +9,7 @@ import pytest
 
 from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentError
 from airflow_provider_ariadne.core.formats.base import AmbiguousFileError
+from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.layout import Layout
 
 CLEAN = 'id,zip,name\n1,00123,"Smith, Zoë"\n2,04567,Bob\n'
@@ -167,12 +168,17 @@ def test_given_options_steer_inference(csv_source):
     ]
 
 
+def opened(conventions):
+    """Return stored conventions as they are once the index is opened."""
+    return dict(Definition.from_json(Definition("csv", conventions=(*conventions.items(),)).to_json()).conventions)
+
+
 def test_files_of_format_version_1_keep_their_rows(csv_source):
     stored = {"locale": "de-DE", "dateFormat": "d/M/yyyy", "ignoreLeadingWhiteSpace": "true"}
-    csv_source.given("n DECIMAL(38,18), day DATE, at TIMESTAMP, t STRING", VERSION_1 | stored)
+    csv_source.given("n DECIMAL(38,18), day DATE, at TIMESTAMP, t STRING", opened(VERSION_1 | stored))
     row = (Decimal(1200), date(2024, 2, 1), datetime(2024, 1, 1, 22, tzinfo=UTC), "a\\\\b")
     assert csv_source.rows('n;day;at;t\n1.200; 01/02/2024;2024-01-01 22:00:00; "a\\\\b"\n') == [row]
-    csv_source.given(conventions=VERSION_1)
+    csv_source.given(conventions=opened(VERSION_1))
     assert str(csv_source.schema("n;2024\n1.200;5\n", "tags\na|b\n")) == "n: double, 2024: integer, tags: string"
 
 

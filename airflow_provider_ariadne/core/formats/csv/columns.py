@@ -98,11 +98,10 @@ def settle(
     columns: Sequence[Column], separator: str, options: Mapping[str, str], conventions: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The spellings that aren't Spark's, by column, and the conventions that the file proves."""
-    is_version_1 = "header" in conventions
     proved = {f"text:{each.name.lower()}": "true" for each in columns if not each.types}
 
     def agreed(topic: str, shown_here: set[str], ways: Sequence[str], stored: str) -> str:
-        """The one way that this file shows, or else that format version 1 stored, or else that other files show."""
+        """Return the one way that this file shows, or else the stored default, or else that other files show."""
         proved.update({f"{topic}:{way}": "true" for way in shown_here})
         found = shown_here or {stored} - {""} or {way for way in ways if f"{topic}:{way}" in conventions}
         return min(found) if len(found) == 1 else ""
@@ -110,14 +109,14 @@ def settle(
     marks = {name for each in columns for name in (POINT, COMMA) if _alone(each, name, (POINT, COMMA))}
     days = {name[0] for each in columns for name in TWO_WAY_DAYS if _alone(each, name, TWO_WAY_DAYS)}
     # Files with another separator come from another program, so they say nothing about this one's numbers.
-    stored = conventions.get("locale", POINT) if is_version_1 and conventions.get("sep") == separator else ""
+    stored = conventions.get("locale", "") if conventions.get("sep") == separator else ""
     locale = options.get("locale") or agreed(f"numbers{separator}", marks, (POINT, COMMA), stored)
     order = day_order(options) or agreed("first", days, "dM", day_order(conventions))
 
     def choose(column: Column) -> str:
         names = list(column.types) or [SPARK]
-        # Where other files have text, or where version 1 read it so, a value stays as it stands.
-        is_text = not column.pinned and (is_version_1 or f"text:{column.name.lower()}" in conventions)
+        # In a column that is text in other files, an ambiguous value stays text.
+        is_text = not column.pinned and ("text" in conventions or f"text:{column.name.lower()}" in conventions)
         if {POINT, COMMA} <= set(names) and "double" in (column.types[POINT], column.types[COMMA]):
             if marks_of(locale):
                 return COMMA if marks_of(locale)[0] == "," else names[0]

@@ -114,7 +114,6 @@ def find_top(
     try:
         return _find_top(head, options, quoting, conventions.get("sep", ""), known)
     except AmbiguousFileError:
-        # An index of format version 1 has stored both.
         if not {"header", "sep"} <= conventions.keys():
             raise
         return _find_top(
