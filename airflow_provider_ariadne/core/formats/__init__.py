@@ -1,4 +1,4 @@
-"""The file formats. A new one is a module with a `FORMAT`, and its name here."""
+"""The registry of file formats. To add one, write a module with a `FORMAT` and list its name here."""
 
 from importlib import import_module
 

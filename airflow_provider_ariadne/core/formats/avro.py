@@ -1,4 +1,4 @@
-"""Avro as a format: a file's columns as Spark infers them from its header. Spark reads the rows."""
+"""The Avro format: infers a file's schema from its header, as Spark does. Spark reads the rows."""
 
 import io
 import json
@@ -11,10 +11,10 @@ from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadS
 from airflow_provider_ariadne.core.formats.typed import (
     SPARK_TYPE,
     TypedFormat,
+    annotated_type,
     check_columns,
-    columns_of,
-    noted_type,
-    unreadable,
+    convert_columns,
+    parse_error,
 )
 from airflow_provider_ariadne.core.log.layout import Layout, Pairs
 from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema, SparkType, leaves
@@ -43,7 +43,7 @@ _LOGICAL = {
     ("long", "local-timestamp-millis"): "timestamp_ntz",
     ("long", "local-timestamp-micros"): "timestamp_ntz",
 }
-_WIDER = {("int", "long"): "long", ("double", "float"): "double"}
+_NUMERIC_UNIONS = {("int", "long"): "long", ("double", "float"): "double"}
 
 
 class Avro(TypedFormat):
@@ -61,62 +61,61 @@ class Avro(TypedFormat):
         with storage.open(file) as source:
             try:
                 header = io.BufferedReader(source, _HEADER_READ_BYTES)
-                notes, sync = _read_header(header, file.size)
+                metadata, sync = _read_header(header, file.size)
                 is_empty = header.tell() == file.size
                 source.seek(file.size - _SYNC_BYTES)
-                # Every block ends so. Spark would drop a last block that is cut short, with no error.
+                # Spark would silently drop a truncated last block.
                 if source.read(_SYNC_BYTES) != sync:
                     raise ValueError("it ends in the middle of a block")
-                schema, problems = _columns(notes.get(b"avro.schema", b""))
+                schema, problems = _convert_schema(metadata.get(b"avro.schema", b""))
             except ValueError as error:
-                raise unreadable(file.url, self.title, error) from None
+                raise parse_error(file.url, self.title, error) from None
         check_columns(schema, problems, settings.pinned)
         return Inspection(Layout(schema), 0 if is_empty else None)
 
 
 def _read_header(source: io.BufferedIOBase, size: int) -> tuple[dict[bytes, bytes], bytes]:
-    """The file's metadata, and the marker that follows it and every block."""
+    """Parse the header into its metadata and the sync marker, which also ends every block."""
 
-    def take(count: int) -> bytes:
+    def read_bytes(count: int) -> bytes:
         if not 0 <= count <= size or len(data := source.read(count)) < count:
             raise ValueError("its header is cut short")
         return data
 
-    def number() -> int:
+    def read_long() -> int:
         zigzag = 0
         for shift in range(0, 70, 7):
-            zigzag |= ((byte := take(1)[0]) & 0x7F) << shift
+            zigzag |= ((byte := read_bytes(1)[0]) & 0x7F) << shift
             if byte < 0x80:
                 break
         return (zigzag >> 1) ^ -(zigzag & 1)
 
     if source.read(len(_MAGIC)) != _MAGIC:
         raise ValueError("it doesn't start as a container file does")
-    notes: dict[bytes, bytes] = {}
-    while count := number():
+    metadata: dict[bytes, bytes] = {}
+    while count := read_long():
         if count < 0:
-            number()  # The entries' size in bytes.
-        notes |= {take(number()): take(number()) for _ in range(abs(count))}
-    return notes, take(_SYNC_BYTES)
+            read_long()  # The entries' size in bytes.
+        metadata |= {read_bytes(read_long()): read_bytes(read_long()) for _ in range(abs(count))}
+    return metadata, read_bytes(_SYNC_BYTES)
 
 
 @lru_cache(256)
-def _columns(text: bytes) -> tuple[Schema, Pairs]:
-    """Thousands of like files share the answer."""
+def _convert_schema(text: bytes) -> tuple[Schema, Pairs]:
+    """Convert an Avro schema to Spark's, and list the unsupported columns. Cached, as many files share one."""
     try:
-        record, named = json.loads(text), dict[str, Any]()
-        record = _resolved(record, "", named)
+        record = _resolve_names(json.loads(text), "", {})
         if record["type"] != "record":
             raise ValueError("Spark reads only files of records")
-        return columns_of(((each["name"], each["type"]) for each in record["fields"]), lambda node: _type(node, []))
+        return convert_columns(((each["name"], each["type"]) for each in record["fields"]), _spark_type)
     except (LookupError, TypeError, AttributeError, json.JSONDecodeError):
         raise ValueError("its schema is malformed") from None
 
 
-def _resolved(node: Any, namespace: str, named: dict[str, Any]) -> dict[str, Any]:
-    """The type as an object, in which a name has given way to the very object that defines it."""
+def _resolve_names(node: Any, namespace: str, named: dict[str, Any]) -> dict[str, Any]:
+    """Normalize a type to a dict, replacing each reference to a named type with its definition."""
     if isinstance(node, list):
-        return {"type": "union", "members": [_resolved(each, namespace, named) for each in node]}
+        return {"type": "union", "members": [_resolve_names(each, namespace, named) for each in node]}
     node = {"type": node} if isinstance(node, str) else node
     name = node["type"]
     if name not in (*_SCALARS, "record", "error", "array", "map"):
@@ -125,33 +124,34 @@ def _resolved(node: Any, namespace: str, named: dict[str, Any]) -> dict[str, Any
         namespace = node["name"].rpartition(".")[0] or node.get("namespace", namespace) or ""
         named[f"{namespace}.{node['name'].rpartition('.')[2]}".lstrip(".")] = node
     for each in node["fields"] if name in ("record", "error") else ():
-        each["type"] = _resolved(each["type"], namespace, named)
+        each["type"] = _resolve_names(each["type"], namespace, named)
     for inner in {"array": ["items"], "map": ["values"]}.get(name, ()):
-        node[inner] = _resolved(node[inner], namespace, named)
+        node[inner] = _resolve_names(node[inner], namespace, named)
     return node
 
 
-def _type(node: dict[str, Any], around: list[dict[str, Any]]) -> SparkType:
+def _spark_type(node: dict[str, Any], *parents: dict[str, Any]) -> SparkType:
     name, logical = node["type"], node.get("logicalType")
     match name:
         case "record" | "error":
-            if any(node is each for each in around):
+            if any(node is each for each in parents):
                 raise UnsupportedTypeError(f"Spark has no type for the record {node['name']}, which holds itself")
-            return Schema.of(Field(each["name"], _type(each["type"], [*around, node])) for each in node["fields"])
+            return Schema.of(Field(each["name"], _spark_type(each["type"], *parents, node)) for each in node["fields"])
         case "array":
-            return Array(_type(node["items"], around))
+            return Array(_spark_type(node["items"], *parents))
         case "map":
-            return Map("string", _type(node["values"], around))
+            return Map("string", _spark_type(node["values"], *parents))
         case "union":
             members = [each for each in node["members"] if each["type"] != "null"]
-            types = [_type(each, around) for each in members] or ["void"]
+            types = [_spark_type(each, *parents) for each in members] or ["void"]
             struct = Schema.of(Field(f"member{place}", each) for place, each in enumerate(types))
-            return types[0] if len(types) == 1 else _WIDER.get((*sorted(each["type"] for each in members),), struct)
+            names = tuple(sorted(each["type"] for each in members))
+            return types[0] if len(types) == 1 else _NUMERIC_UNIONS.get(names, struct)
         case "bytes" | "fixed" if logical == "decimal" and 0 <= node.get("scale", 0) <= node.get("precision", -1):
             if node["precision"] > 38:
                 raise UnsupportedTypeError("Spark's decimals have at most 38 digits")
             return f"decimal({node['precision']},{node.get('scale', 0)})"
-    return _LOGICAL.get((name, str(logical))) or noted_type(node.get(SPARK_TYPE, "")) or _SCALARS[name]
+    return _LOGICAL.get((name, str(logical))) or annotated_type(node.get(SPARK_TYPE, "")) or _SCALARS[name]
 
 
 FORMAT: Format = Avro()

@@ -1,4 +1,4 @@
-"""What a file format must do. Nothing outside this package asks which format it is."""
+"""The protocol that every file format implements, so that no other package branches on the format."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from airflow_provider_ariadne.core.storage.storage import Storage
 
 @dataclass(frozen=True)
 class ReadSettings:
-    """What holds for all of a dataset's files."""
+    """The settings that apply to all of a dataset's files."""
 
-    # The user's read options, as `check_options` spells them. They override whatever a file shows.
+    # The user's read options, normalized by `check_options`. They override whatever is detected in a file.
     options: Pairs = ()
-    # Reader options that other files have proved, such as a `dateFormat`. They settle only what a file leaves open.
+    # Defaults learned from other files, such as the separator. They apply only where a file is ambiguous.
     conventions: Pairs = ()
-    # The user's schema, without the file's partition columns. None where the schema follows the data.
+    # The user's schema, without the file's partition columns. None if the schema is inferred.
     pinned: Schema | None = None
     # Whether the session's Parquet reader widens types, as in reading an int as a long.
     spark_widens: bool = True
@@ -28,21 +28,21 @@ class ReadSettings:
 @dataclass(frozen=True)
 class Inspection:
     layout: Layout
-    # None where the file doesn't state it.
+    # The row count, if the file's metadata has one.
     rows: int | None = None
-    # The conventions that this file proves by itself, as `31/01/2024` proves that the day comes first.
+    # The conventions learned from this file: `31/01/2024` shows that the day comes first.
     conventions: Pairs = ()
     # Malformed records that `mode=DROPMALFORMED` leaves out.
     dropped_records: int = 0
 
 
 class AmbiguousFileError(BadFileError):
-    """The file reads in two ways. It is inspected again once other files have proved their conventions."""
+    """The file can be parsed in two ways. It is inspected again once other files have shown their conventions."""
 
 
 @dataclass(frozen=True)
 class SparkScan:
-    """How Spark reads some files. Files with equal scans share one read.
+    """The schema, options and SQL with which Spark reads some files. Files with equal scans share one read.
 
     Each wanted column is its entry in `columns`, or else the reader's column of that name, or else NULL, and is then
     cast to the wanted type. Spark casts structs by position, so they must have the wanted fields in the wanted order.
@@ -57,39 +57,39 @@ class SparkScan:
 
 
 class Format(Protocol):
-    # As Spark's reader knows it.
+    # The name of Spark's data source.
     name: str
     # Whether a file states its types. If not, an inspection reads all of it, and a file may grow as it is read.
     is_typed: bool
     # Whether Spark gives `_metadata.row_index`, so that the index can address blocks of rows.
     has_row_numbers: bool
     is_read_by_arrow: bool
-    # Whether Spark puts inferred fields in order of name, and not in the order met.
+    # Whether Spark sorts inferred fields by name.
     sorts_fields: bool
     # The type that Spark gives a column in which no file has a value.
     empty_type: str
 
     def check_options(self, given: Mapping[str, str]) -> dict[str, str]:
-        """The user's read options in one spelling. Raises `InvalidArgumentError` for one that could misread rows."""
+        """Validate and normalize the user's read options. Raise `InvalidArgumentError` for an unsafe one."""
 
     def check_schema(self, pinned: Schema) -> None:
         """Raise `InvalidArgumentError` for a user's schema that the format can't hold."""
 
     def inspect(self, storage: Storage, file: DataFile, settings: ReadSettings) -> Inspection:
-        """Look at one file with no JVM, or raise `BadFileError`. Bytes past `file.size` are not looked at.
+        """Infer one file's layout with no JVM, or raise `BadFileError`. Bytes past `file.size` are ignored.
 
         The layout has all of the file's columns, even those that a pinned schema leaves out. Under a pinned schema,
-        a value that doesn't fit is an error. A file with no records is none, and its columns are `void`.
+        a value that doesn't fit is an error. A file with no records is valid, and its columns are `void`.
         """
 
     def widen(self, first: SparkType, second: SparkType) -> SparkType | None:
-        """The observed type that holds two others, or None if they conflict. Their order makes no difference.
+        """Return the observed type that holds the values of both, in either order, or None if they conflict.
 
         They differ, neither is `void`, and they are not both structs, both arrays or both maps.
         """
 
     def spark_scan(self, layout: Layout, wanted: Schema, settings: ReadSettings) -> SparkScan:
-        """How to get the dataset's columns, without partition columns, from files of this layout."""
+        """Return the scan that gives the wanted columns, less partition columns, from files of this layout."""
 
     def write_options(self, settings: ReadSettings) -> dict[str, str]:
-        """The options with which Spark writes files that `inspect` and `spark_scan` read back as the same rows."""
+        """Return the Spark writer options under which a file reads back as the same rows."""

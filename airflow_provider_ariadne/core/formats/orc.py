@@ -1,4 +1,4 @@
-"""ORC as a format: a file's columns as Spark infers them from its footer. Spark reads the rows."""
+"""The ORC format: infers a file's schema from its footer, as Spark does. Spark reads the rows."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,11 +15,11 @@ from airflow_provider_ariadne.core.formats.parquet.thrift import read_varint
 from airflow_provider_ariadne.core.formats.typed import (
     SPARK_TYPE,
     TypedFormat,
+    annotated_type,
     check_columns,
-    columns_of,
-    hive_transactional,
-    noted_type,
-    unreadable,
+    convert_columns,
+    hive_acid_error,
+    parse_error,
 )
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.schema.arrow import to_spark
@@ -40,9 +40,9 @@ class Orc(TypedFormat):
     def inspect(self, storage: Storage, file: DataFile, settings: ReadSettings) -> Inspection:
         columns, rows, tail = _read_footer(storage, file)
         if columns.names == _ACID_COLUMNS:
-            raise hive_transactional(file.url)
+            raise hive_acid_error(file.url)
         declared = _declared_types(tail)
-        schema, problems = columns_of(
+        schema, problems = convert_columns(
             ((column.name, (column, iter(types))) for column, types in zip(columns, declared, strict=True)),
             lambda pair: _spark_type(*pair),
         )
@@ -50,7 +50,7 @@ class Orc(TypedFormat):
         problems += tuple((each.name, "it has a CHAR inside") for each, (_, *inner) in widths if any(inner))
         schema = Schema.of(replace(each, width=own) for each, (own, *_) in widths)
         check_columns(schema, problems, settings.pinned)
-        if settings.pinned and _is_unnamed(schema) and not settings.pinned.only(schema.names).fields:
+        if settings.pinned and _has_positional_names(schema) and not settings.pinned.only(schema.names).fields:
             raise BadFileError(
                 "its columns are only numbered, as _col0, and the schema's names would match none. "
                 "Call create() with schema='infer', and use those names"
@@ -59,7 +59,7 @@ class Orc(TypedFormat):
 
     def spark_scan(self, layout: Layout, wanted: Schema, settings: ReadSettings) -> SparkScan:
         scan = super().spark_scan(layout, wanted, settings)
-        return replace(scan, schema=layout.schema) if _is_unnamed(layout.schema) else scan
+        return replace(scan, schema=layout.schema) if _has_positional_names(layout.schema) else scan
 
 
 def _read_footer(storage: Storage, file: DataFile) -> tuple[pa.Schema, int, bytes]:
@@ -78,7 +78,7 @@ def _read_footer(storage: Storage, file: DataFile) -> tuple[pa.Schema, int, byte
             footer = orc.ORCFile(pa.PythonFile(RangeReader(fetch, file.size), mode="r"))
             return footer.schema, footer.nrows, footer.reader.serialized_file_tail()
         except (pa.ArrowException, OSError) as error:
-            raise failures[0] if failures else unreadable(file.url, Orc.title, error) from None
+            raise failures[0] if failures else parse_error(file.url, Orc.title, error) from None
 
 
 def _declared_types(tail: bytes) -> list[list[_Message]]:
@@ -106,8 +106,8 @@ def _protobuf(message: bytes) -> _Message:
     return fields
 
 
-def _is_unnamed(schema: Schema) -> bool:
-    """As old Hive writes them. Spark matches such columns by position, whatever names it is asked for."""
+def _has_positional_names(schema: Schema) -> bool:
+    """Tell whether the columns are `_col0`, `_col1`..., as in old Hive files. Spark matches those by position."""
     return bool(schema.fields) and all(name.startswith("_col") for name in schema.names)
 
 
@@ -122,7 +122,7 @@ def _spark_type(column: pa.Field, declared: Iterator[_Message]) -> SparkType:
     if pa.types.is_decimal(type_):
         # Old Hive wrote neither number, and Spark then takes those of ORC's Java library.
         return f"decimal({own.get(_PRECISION, [38])[0]},{own.get(_SCALE, [10])[0]})"
-    if noted := noted_type((column.metadata or {}).get(SPARK_TYPE.encode(), b"").decode()):
+    if noted := annotated_type((column.metadata or {}).get(SPARK_TYPE.encode(), b"").decode()):
         return noted
     return "timestamp" if pa.types.is_timestamp(type_) else to_spark(type_)
 

@@ -1,4 +1,4 @@
-"""A text file as a stream, decompressed by its extension as Spark does."""
+"""Streams a text file, decompressing it by its extension as Spark does."""
 
 import codecs
 import io
@@ -24,19 +24,19 @@ _SIGNATURES = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\x28\xb5\x2f\xfd": ".zst"}
 
 
 def extension(url: str) -> str:
-    """The extension that names the format: `.csv` for `a.CSV.gz`."""
+    """Return the extension without any compression suffix: `.csv` for `a.CSV.gz`."""
     stem, last = posixpath.splitext(url.lower())
     return posixpath.splitext(stem)[1] if last in _STREAM_CODECS | _BLOCK_CODECS else last
 
 
 def splits_into_lines(encoding: str) -> bool:
-    """Whether Spark can find the line ends, which it looks for before it decodes."""
+    """Tell whether Spark can split this encoding into lines, which it does before decoding."""
     return "\r\n".encode(encoding) == b"\r\n"
 
 
 @contextmanager
 def open_text(storage: Storage, file: DataFile, options: Mapping[str, str] | None = None) -> Iterator[TextIO]:
-    """Line ends come through as they are. Bytes that aren't text raise `BadFileError`. A key file has no options."""
+    """Open a file as text with untranslated line ends. Undecodable bytes raise `BadFileError`."""
     encoding = (options or {}).get("encoding", "UTF-8")
     suffix = posixpath.splitext(file.url.lower())[1]
     codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
@@ -50,6 +50,7 @@ def open_text(storage: Storage, file: DataFile, options: Mapping[str, str] | Non
             for signature, needed in _SIGNATURES.items():
                 if suffix != needed and raw.read_at(len(signature), 0) == signature:
                     raise BadFileError(f"it is compressed, and Spark needs its name to end in {needed}") from None
+            # A key file has no read options.
             other = "" if options is None else ". Only if all the files share another, set the read option encoding"
             raise BadFileError(f"it isn't {encoding} text ({error}). Save it as {encoding}{other}") from None
         except (OSError, pa.ArrowInvalid) as error:
@@ -59,7 +60,7 @@ def open_text(storage: Storage, file: DataFile, options: Mapping[str, str] | Non
 
 
 def read_block(text: TextIO, chars: int) -> str:
-    """Whole lines. Empty at the end of the file."""
+    """Read about this many characters, up to the end of a line. Return "" at the end of the file."""
     block, end = text.read(chars), text.readline(MAX_RECORD_CHARS)
     if len(end) == MAX_RECORD_CHARS:
         raise BadFileError(f"a line is longer than the limit of {MAX_RECORD_CHARS:,} characters")
@@ -71,13 +72,13 @@ def count_lines(block: str) -> int:
 
 
 def shown(value: object) -> str:
-    """A value from a file, short enough for a message."""
+    """Return a value's repr, truncated for an error message."""
     text = repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
 
 
 class _HadoopBlocks(io.RawIOBase):
-    """Hadoop's framing of Snappy and LZ4: a block's plain size, its packed size, and its bytes."""
+    """Decompresses Hadoop's Snappy and LZ4 framing: each block's two sizes, then its bytes."""
 
     def __init__(self, source: pa.NativeFile, codec: str) -> None:
         self._source, self._codec, self._block = source, codec, io.BytesIO()

@@ -1,4 +1,4 @@
-"""What the CSV and JSON formats share: their read options, and how their types widen."""
+"""The base of the CSV and JSON formats: their read options, and how their types widen."""
 
 import codecs
 from collections.abc import Mapping
@@ -22,12 +22,12 @@ _DIGITS = {"integer": 10, "long": 20}
 
 
 class TextFormat:
-    """The part of a `Format` that doesn't depend on the syntax."""
+    """Implements the parts of `Format` that don't depend on the syntax."""
 
     name: str
     is_typed = has_row_numbers = is_read_by_arrow = False
     empty_type = "string"
-    # Each read option, with its values if they are few. Spark would pass over a misspelt one.
+    # Each read option with its allowed values, or () for any. Spark would ignore a misspelt name.
     options: Mapping[str, tuple[str, ...]] = {
         **dict.fromkeys(("encoding", "timeZone", "locale", "dateFormat", "timestampFormat", "timestampNTZFormat"), ()),
         **dict.fromkeys(("multiLine", "enableDateTimeParsingFallback"), FLAG),
@@ -53,11 +53,11 @@ class TextFormat:
                 options["encoding"] = _SPARK_ENCODINGS.get(codecs.lookup(encoding).name, encoding)
             except LookupError:
                 raise InvalidArgumentError(f"Unknown encoding {encoding!r} in the read options.") from None
-        # Each file shows these, and naming one way would misread the files that use another.
+        # These are detected for each file. One value for all would misread the files that differ.
         return {name: value for name, value in options.items() if name not in ("lineSep", "multiLine")}
 
     def check_schema(self, pinned: Schema) -> None:
-        """Any type will do."""
+        """Accept any schema."""
 
     def widen(self, first: SparkType, second: SparkType) -> SparkType:
         return wider(first, second)
@@ -74,7 +74,7 @@ def options_in_force(settings: ReadSettings) -> dict[str, str]:
 
 
 def wider(first: SparkType, second: SparkType) -> SparkType:
-    """The type that Spark's inference gives to values of both types."""
+    """Return the type that Spark infers for a mix of both types."""
     if first == second or "void" in (first, second):
         return second if first == "void" else first
     kinds = {kind(first), kind(second)}
@@ -92,5 +92,5 @@ def whole_decimal(digits: int) -> str:
 
 
 def parsing_all(schema: Schema) -> str:
-    """A condition that is always true. Spark can't tell, so it parses every column, whichever a query selects."""
+    """Return an always-true SQL condition that makes Spark parse every column, even unselected ones."""
     return f"(hash({', '.join(f'isnull({quoted([name])})' for name in schema.names)}) & 1) < 2"

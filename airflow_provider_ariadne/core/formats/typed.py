@@ -1,4 +1,4 @@
-"""What the formats share whose files state their own types: Parquet, ORC and Avro."""
+"""The base of the formats whose files store their own schema: Parquet, ORC and Avro."""
 
 import re
 from collections import Counter
@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.errors import (
     UnsupportedTypeError,
 )
 from airflow_provider_ariadne.core.formats.base import ReadSettings, SparkScan
-from airflow_provider_ariadne.core.formats.widening import converted, misfit, widen
+from airflow_provider_ariadne.core.formats.widening import conversion_sql, misfit, widen
 from airflow_provider_ariadne.core.log.layout import Layout, Pairs
 from airflow_provider_ariadne.core.schema.merging import settled, without_notes
 from airflow_provider_ariadne.core.schema.model import Field, Schema, SparkType, kind, quoted
@@ -25,10 +25,10 @@ _FORMAT_OF = {"tsv": "csv", "jsonl": "json", "ndjson": "json"}
 
 
 class TypedFormat:
-    """All of a `Format` but `name` and `inspect`."""
+    """Implements `Format`, except for `name` and `inspect`."""
 
     title: ClassVar[str]
-    # The read options that a user may give, and those that are set so that a session's own can't change the rows.
+    # The read options that a user may give, and defaults that keep session settings from changing the rows.
     option_names: ClassVar[tuple[str, ...]] = ("timeZone", "mergeSchema")
     default_options: ClassVar[Mapping[str, str]] = {}
     is_typed = True
@@ -44,10 +44,10 @@ class TypedFormat:
         return {known[name.lower()]: value for name, value in given.items()}
 
     def check_schema(self, pinned: Schema) -> None:
-        """It holds every type."""
+        """Accept any schema."""
 
     def reads_as(self, stored: SparkType, wanted: SparkType, settings: ReadSettings) -> bool:
-        """Whether Spark's reader can be asked for the wanted type. If not, the stored one is read and converted."""
+        """Tell whether Spark's reader gives the wanted type directly. If not, SQL converts the stored one."""
         return without_notes(stored) == wanted
 
     def spark_scan(self, layout: Layout, wanted: Schema, settings: ReadSettings) -> SparkScan:
@@ -58,20 +58,20 @@ class TypedFormat:
                 read.append(each)
             elif kind(stored.type) != "void":
                 read.append(settled(Schema.of([Field(each.name, stored.type)]), self.empty_type).fields[0])
-                columns.append((each.name, converted(quoted([each.name]), stored.type, each.type)))
+                columns.append((each.name, conversion_sql(quoted([each.name]), stored.type, each.type)))
         return SparkScan(Schema.of(read), (*self.write_options(settings).items(),), tuple(columns))
 
     def write_options(self, settings: ReadSettings) -> dict[str, str]:
         return {**self.default_options, **dict(settings.options)}
 
 
-def noted_type(text: str) -> str | None:
-    """The type that a `SPARK_TYPE` attribute names, where the stored type doesn't show it."""
+def annotated_type(text: str) -> str | None:
+    """Return the type in a `SPARK_TYPE` attribute, if it is one that ORC and Avro can't express."""
     return text if text == "timestamp_ntz" or text.startswith(("interval ", "time(")) else None
 
 
-def columns_of(stored: Iterable[tuple[str, T]], type_of: Callable[[T], SparkType]) -> tuple[Schema, Pairs]:
-    """A file's columns, and why Spark can't read some of them. Those are `void`."""
+def convert_columns(stored: Iterable[tuple[str, T]], type_of: Callable[[T], SparkType]) -> tuple[Schema, Pairs]:
+    """Convert stored columns to a schema, and list the unsupported ones with the reason. Those become `void`."""
     fields, problems = [], []
     for name, column in stored:
         try:
@@ -96,18 +96,17 @@ def check_columns(schema: Schema, problems: Pairs, pinned: Schema | None) -> Non
         raise BadFileError(f"{problem_}. Rewrite the file, or call create() with schema='infer' or a schema that fits")
 
 
-def hive_transactional(url: str) -> UnsupportedSourceError:
+def hive_acid_error(url: str) -> UnsupportedSourceError:
     return UnsupportedSourceError(
         f"Can't index {url}: it belongs to a Hive transactional (ACID) table, whose raw files hold dead rows. "
         "Read it with Hive, or export it to plain files."
     )
 
 
-def unreadable(url: str, title: str, cause: object) -> BadFileError:
-    """For a file whose bytes aren't of the format. Its extension may show that the index has the wrong one."""
+def parse_error(url: str, title: str, cause: object) -> BadFileError:
+    """Return the error for a file that can't be parsed. If its extension is another format's, say so."""
     extension = found[1].lower() if (found := _EXTENSION.search(url)) else title.lower()
     if (other := _FORMAT_OF.get(extension, extension)) != title.lower():
-        return BadFileError(
-            f"it is not {title}. If all are {other}, remove the index and create it with format {other}"
-        )
+        way_out = f"If all are {other}, remove the index and create it with format {other}"
+        return BadFileError(f"it is not {title}. {way_out}")
     return BadFileError(f"it can't be read as {title} ({str(cause).strip().splitlines()[0]})")

@@ -1,4 +1,4 @@
-"""Which types hold every value of another, and which of those Spark's Parquet reader widens by itself."""
+"""Lossless type widening for Parquet, ORC and Avro, and the SQL for it where Spark's reader doesn't widen."""
 
 from collections.abc import Iterator
 
@@ -18,17 +18,17 @@ from airflow_provider_ariadne.core.schema.model import (
 
 _INTEGER_DIGITS = {"byte": 10, "short": 10, "integer": 10, "long": 20}
 _EXACT_AS_DOUBLE = ("byte", "short", "integer", SMALL_LONG, "float", "double")
-# The same bytes, which Spark reads as either type. A merge gives the second.
+# Pairs of types with the same physical form, which Spark reads as either. A merge gives the second.
 _SAME_BYTES = (("binary", "string"), ("timestamp_ntz", "timestamp"))
-# Some files have dates, which have no instant.
+# A `timestamp_ntz` widened from dates. Unlike a stored one, it can't widen further to `timestamp`.
 _DATES_AND_TIMES = "timestamp_ntz(date)"
-_MOST_DIGITS = 38
-# Spark's reader makes no double of a long, and these may be unsigned integers, which it doesn't widen.
+_MAX_PRECISION = 38
+# Spark's reader widens neither a long to a double nor an unsigned integer, which these types may be.
 _NEVER_WIDENED = ("long", SMALL_LONG, "decimal(20,0)")
 
 
 def widen(first: SparkType, second: SparkType) -> SparkType | None:
-    """The type that holds the values of both, with none changed."""
+    """Return the type that holds the values of both without loss, or None if there is none."""
     if not isinstance(first, str) or not isinstance(second, str):
         return None
     pair = {first, second}
@@ -39,7 +39,7 @@ def widen(first: SparkType, second: SparkType) -> SparkType | None:
             decimal_digits(each) if kind(each) == "decimal" else (_INTEGER_DIGITS[kind(each)], 0) for each in pair
         ]
         whole, scale = max(precision - scale for precision, scale in digits), max(scale for _, scale in digits)
-        return f"decimal({whole + scale},{scale})" if whole + scale <= _MOST_DIGITS else None
+        return f"decimal({whole + scale},{scale})" if whole + scale <= _MAX_PRECISION else None
     if pair <= {"date", "timestamp_ntz", _DATES_AND_TIMES}:
         return _DATES_AND_TIMES
     if pair.issubset(_EXACT_AS_DOUBLE):
@@ -48,11 +48,11 @@ def widen(first: SparkType, second: SparkType) -> SparkType | None:
 
 
 def misfit(stored: SparkType, wanted: SparkType, exactly: bool = False) -> str | None:
-    """Why values of the first type can't all be had unchanged as the second. Fields may come and go.
+    """Return the reason why stored values can't be read losslessly as the wanted type, or None if they can.
 
-    `exactly` refuses even the types that Spark would read from the same bytes.
+    Fields that only one side has are ignored. `exactly` also refuses the pairs in `_SAME_BYTES`.
     """
-    for path, one, other in _pairs(stored, wanted, ()):
+    for path, one, other in _paired_leaves(stored, wanted, ()):
         fits = kind(one) == "void" or _is_same(one, other) or without_notes(widen(one, other) or "void") == other
         if not fits or (exactly and any({one, other} == set(pair) for pair in _SAME_BYTES)):
             return f"column {'.'.join(path)!r} is {described(one)}, but the index's schema has {describe(other)}"
@@ -62,17 +62,17 @@ def misfit(stored: SparkType, wanted: SparkType, exactly: bool = False) -> str |
 def reads_natively(stored: SparkType, wanted: SparkType) -> bool:
     return all(
         _is_same(one, other) or (without_notes(widen(one, other) or "void") == other and one not in _NEVER_WIDENED)
-        for one, other in ((declared(one), other) for _, one, other in _pairs(stored, wanted, ()))
+        for one, other in ((declared(one), other) for _, one, other in _paired_leaves(stored, wanted, ()))
     )
 
 
-def converted(sql: str, stored: SparkType | None, wanted: SparkType, depth: int = 0) -> str:
-    """SQL that gives a stored value the wanted shape, so that a cast can do the rest."""
+def conversion_sql(sql: str, stored: SparkType | None, wanted: SparkType, depth: int = 0) -> str:
+    """Return SQL that reshapes a stored value's structs, arrays and maps, so that a cast can finish the conversion."""
     inner = f"x{depth}"
     match stored, wanted:
         case Schema(), Schema():
             members = (
-                converted(f"{sql}.{quoted([each.name])}", found.type if found else None, each.type, depth)
+                conversion_sql(f"{sql}.{quoted([each.name])}", found.type if found else None, each.type, depth)
                 for each, found in ((each, stored.find(each.name)) for each in wanted.fields)
             )
             return f"IF({sql} IS NULL, NULL, struct({', '.join(members)}))"
@@ -80,9 +80,10 @@ def converted(sql: str, stored: SparkType | None, wanted: SparkType, depth: int 
             # Spark fails on reading such elements.
             return f"IF({sql} IS NULL, NULL, array_repeat(NULL, size({sql})))"
         case Array(), Array():
-            return f"transform({sql}, {inner} -> {converted(inner, stored.element, wanted.element, depth + 1)})"
+            return f"transform({sql}, {inner} -> {conversion_sql(inner, stored.element, wanted.element, depth + 1)})"
         case Map(), Map():
-            return f"transform_values({sql}, (_, {inner}) -> {converted(inner, stored.value, wanted.value, depth + 1)})"
+            value = conversion_sql(inner, stored.value, wanted.value, depth + 1)
+            return f"transform_values({sql}, (_, {inner}) -> {value})"
         # A cast would bring in the session's time zone, where Parquet's reader takes the same number.
         case "timestamp_ntz", "timestamp":
             return f"CAST(CAST({sql} AS STRING) || 'Z' AS TIMESTAMP)"
@@ -95,17 +96,17 @@ def _is_same(one: SparkType, other: SparkType) -> bool:
     return without_notes(one) == other or (one, other) in _SAME_BYTES or (other, one) in _SAME_BYTES
 
 
-def _pairs(stored: SparkType, wanted: SparkType, path: Path) -> Iterator[tuple[Path, SparkType, SparkType]]:
-    """The places that both types have, down to where they stop being of one shape."""
+def _paired_leaves(stored: SparkType, wanted: SparkType, path: Path) -> Iterator[tuple[Path, SparkType, SparkType]]:
+    """Walk both types together, and yield the path and the two types wherever they stop nesting alike."""
     match stored, wanted:
         case Schema(), Schema():
             for each in stored.fields:
                 if other := wanted.find(each.name):
-                    yield from _pairs(each.type, other.type, (*path, each.name))
+                    yield from _paired_leaves(each.type, other.type, (*path, each.name))
         case Array(), Array():
-            yield from _pairs(stored.element, wanted.element, path)
+            yield from _paired_leaves(stored.element, wanted.element, path)
         case Map(), Map():
-            yield from _pairs(stored.key, wanted.key, path)
-            yield from _pairs(stored.value, wanted.value, path)
+            yield from _paired_leaves(stored.key, wanted.key, path)
+            yield from _paired_leaves(stored.value, wanted.value, path)
         case _:
             yield path, stored, wanted

@@ -1,4 +1,4 @@
-"""Tells a rewrite from a change that leaves a file's rows as they were: a new owner or mode, or more lines in a log."""
+"""Tells a rewritten file from one whose rows are intact, as after `chmod` or an append to a log."""
 
 import time
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ _CHUNK_BYTES = 2**20
 
 
 def digest_of(storage: Storage, file: DataFile) -> str | None:
-    """Of a local file's first `size` bytes. An object's token already changes only with its contents."""
+    """Hash a local file's first `size` bytes. Return None for an object, whose ETag already tracks its contents."""
     if not is_local(file.url) or file.is_immutable:
         return None
     digest, left = xxhash.xxh3_128(), file.size
@@ -31,21 +31,21 @@ def digest_of(storage: Storage, file: DataFile) -> str | None:
 
 
 def has_same_contents(storage: Storage, before: DataFile, now: DataFile, digest: str | None) -> bool:
-    """Only a file that kept its size and its time of writing is read to find out."""
+    """Tell whether a file's contents are unchanged. It is hashed only if its size and mtime are the same."""
     if before == now:
         return True
     is_alike = before.size == now.size and before.token.rpartition("-")[0] == now.token.rpartition("-")[0]
-    return bool(digest) and is_alike and _settled_digest(storage, now) == digest
+    return bool(digest) and is_alike and _cached_digest(storage, now) == digest
 
 
 @lru_cache(2**16)
-def _settled_digest(storage: Storage, file: DataFile) -> str | None:
+def _cached_digest(storage: Storage, file: DataFile) -> str | None:
     wait_out_clock_tick(filter(None, [storage.stat(file.url)]))
     return digest_of(storage, file)
 
 
 def require_unchanged(storage: Storage, files: Iterable[LakeFile], may_grow: bool = True) -> None:
-    """After reading the files. Rows that were added at the end of one may be in the answer or not, as in Spark's."""
+    """Raise `FilesChangedError` if a file changed while it was read. With `may_grow`, appends are allowed."""
 
     def is_intact(each: LakeFile) -> bool:
         return storage.is_unchanged(each.file) or (
@@ -59,6 +59,6 @@ def require_unchanged(storage: Storage, files: Iterable[LakeFile], may_grow: boo
 
 
 def wait_out_clock_tick(stats: Iterable[Stat]) -> None:
-    """A rewrite within the same tick of the file clock keeps the token, so reading must start after that tick."""
+    """Sleep past the file clock's tick of the newest change. A rewrite within a tick keeps the token."""
     newest = max((stat.changed_at for stat in stats), default=0)
     time.sleep(min(max(newest + _CLOCK_TICK_SECONDS - time.time(), 0), _CLOCK_TICK_SECONDS))

@@ -1,4 +1,4 @@
-"""The dataset's schema as its files have it now."""
+"""Merges the layouts of a dataset's files into its current schema, and finds the files that conflict."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -39,33 +39,33 @@ from airflow_provider_ariadne.core.schema.model import (
 
 
 @dataclass(frozen=True)
-class Followed:
+class SchemaMerge:
     definition: Definition
-    # Why files of a layout can't be read beside the others.
+    # For each layout that conflicts with the merged schema, the cause.
     conflicts: dict[Layout, str]
 
 
 @dataclass(frozen=True)
-class _Merged:
+class _MergedSchema:
     # In observed types.
     stored: Schema = NO_SCHEMA
     partition: Schema = NO_SCHEMA
 
-    def plus(self, layout: Layout, widen: Widen) -> "_Merged":
+    def plus(self, layout: Layout, widen: Widen) -> "_MergedSchema":
         # A folder's value overrides a file's column of the same name, which only keeps its place.
         own = Schema.of(
             Field(each.name, "void") if layout.partition.find(each.name) else each for each in layout.schema.fields
         )
-        return _Merged(merge(self.stored, own, widen), merge(self.partition, layout.partition, widen_partition))
+        return _MergedSchema(merge(self.stored, own, widen), merge(self.partition, layout.partition, widen_partition))
 
     def schema(self, widen: Widen) -> Schema:
         return merge(self.stored, self.partition, widen)
 
 
-def follow_files(definition: Definition, table: FileTable, live: np.ndarray, found: Iterable[FileRow]) -> Followed:
-    """For the table's rows that are `live`, and for files that were just inspected.
+def follow_files(definition: Definition, table: FileTable, live: np.ndarray, found: Iterable[FileRow]) -> SchemaMerge:
+    """Return the definition with the merged schema of the `live` rows and the newly inspected files.
 
-    Where types conflict, the files that were indexed first are right, and after them the most common.
+    Where types conflict, already indexed files win, and after them the most common layout.
     """
     by_layout: dict[Layout, list[str]] = {}
     for row in found:
@@ -77,27 +77,25 @@ def follow_files(definition: Definition, table: FileTable, live: np.ndarray, fou
     groups = (table.layouts_of(live & ~table.is_bad), later)
     uses = [use for group in groups for use in sorted(group, key=lambda use: (-use.files, use.first_url))]
     if not uses or definition.is_table:
-        return Followed(definition, {})
+        return SchemaMerge(definition, {})
     try:
-        return _followed(definition, uses)
+        return _merge_into(definition, uses)
     except (ColumnNotFoundError, InvalidArgumentError):
         if not definition.schema.fields:
             raise
-    unfit = {use.layout: cause for use in later if (cause := _why_unindexable(definition, [*groups[0], use]))}
+    unfit = {}
+    for use in later:
+        try:
+            _merge_into(definition, [*groups[0], use])
+        except (ColumnNotFoundError, InvalidArgumentError) as error:
+            cause = f"its columns don't suit an indexed column, which drop_column_index() can remove. {error}"
+            unfit[use.layout] = cause.rstrip(".")
     uses = [use for use in uses if use.layout not in unfit]
-    followed = _followed(definition, uses) if uses else Followed(definition, {})
-    return Followed(followed.definition, followed.conflicts | unfit)
+    result = _merge_into(definition, uses) if uses else SchemaMerge(definition, {})
+    return SchemaMerge(result.definition, result.conflicts | unfit)
 
 
-def _why_unindexable(definition: Definition, uses: Sequence[LayoutUse]) -> str | None:
-    try:
-        _followed(definition, uses)
-    except (ColumnNotFoundError, InvalidArgumentError) as error:
-        return f"its columns don't suit an indexed column, which drop_column_index() can remove. {error}".rstrip(".")
-    return None
-
-
-def _followed(definition: Definition, uses: Sequence[LayoutUse]) -> Followed:
+def _merge_into(definition: Definition, uses: Sequence[LayoutUse]) -> SchemaMerge:
     format_ = format_named(definition.format)
     named = tuple((use.layout, use.first_url) for use in uses)
     observed, partition, conflicts = _merge_layouts(definition.format, definition.pinned is not None, named)
@@ -112,14 +110,14 @@ def _followed(definition: Definition, uses: Sequence[LayoutUse]) -> Followed:
         if schema != definition.schema and definition.schema.fields:
             # An indexed column stays when the last file that had it goes.
             needed = (column.inputs(definition.schema) for column in definition.columns)
-            schema = reduce(lambda so_far, inputs: _with_missing(so_far, inputs, definition), needed, schema)
+            schema = reduce(lambda so_far, inputs: _with_indexed_columns(so_far, inputs, definition), needed, schema)
     names = tuple(name.lower() for name in partition.names)
     if (schema, observed, names) != (definition.schema, definition.observed, definition.partition_columns):
         definition = replace(definition.with_schema(schema), observed=observed, partition_columns=names)
-    return Followed(definition, conflicts)
+    return SchemaMerge(definition, conflicts)
 
 
-def _with_missing(schema: Schema, inputs: Schema, definition: Definition) -> Schema:
+def _with_indexed_columns(schema: Schema, inputs: Schema, definition: Definition) -> Schema:
     widened = merge(schema, inputs, _keep_first)
     is_whole = all(find_path(schema, quoted(path)) for each in definition.extractions.values() for path in each.paths)
     return schema + inputs if is_whole else widened
@@ -133,20 +131,20 @@ def _keep_first(first: SparkType, second: SparkType) -> SparkType:
 def _merge_layouts(
     format_name: str, is_pinned: bool, uses: tuple[tuple[Layout, str], ...]
 ) -> tuple[Schema, Schema, dict[Layout, str]]:
-    """All observed columns, the partition columns among them, and the conflicts."""
+    """Return the merged observed schema, its partition columns, and the cause of each conflicting layout."""
     format_ = format_named(format_name)
 
     def widen(first: SparkType, second: SparkType) -> SparkType | None:
         # Under a pinned schema each file has been checked by itself, and only the names matter here.
         return format_.widen(first, second) or (first if is_pinned else None)
 
-    merged, accepted, conflicts = _Merged(), list[tuple[Layout, str]](), {}
+    merged, accepted, conflicts = _MergedSchema(), list[tuple[Layout, str]](), {}
     for layout, url in uses:
         try:
             wider = merged.plus(layout, widen)
             schema = wider.schema(widen)
         except TypeConflictError as conflict:
-            conflicts[layout] = _conflict(conflict, accepted)
+            conflicts[layout] = _conflict_message(conflict, accepted)
             continue
         if wider == merged or sum(1 for _ in leaves(schema)) <= MOST_FIELDS:
             merged = wider
@@ -159,20 +157,22 @@ def _merge_layouts(
     if len(accepted) > 1:
         # Spark takes the order of the columns from the files in order of path.
         ordered = (layout for layout, _ in sorted(accepted, key=lambda use: use[1]))
-        names = reduce(lambda so_far, layout: so_far.plus(layout, _keep_first), ordered, _Merged())
-        merged = _Merged(_in_order(merged.stored, names.stored), _in_order(merged.partition, names.partition))
+        names = reduce(lambda so_far, layout: so_far.plus(layout, _keep_first), ordered, _MergedSchema())
+        merged = _MergedSchema(
+            _ordered_like(merged.stored, names.stored), _ordered_like(merged.partition, names.partition)
+        )
     if format_.sorts_fields:
         merged = replace(merged, stored=cast(Schema, in_name_order(merged.stored)))
     return merged.schema(widen), merged.partition, conflicts
 
 
-def _in_order(schema: Schema, model: Schema) -> Schema:
+def _ordered_like(schema: Schema, model: Schema) -> Schema:
     """Return the schema with the model's field order, spelling and defaults, at every depth."""
 
     def ordered(type_: SparkType, like: SparkType) -> SparkType:
         match type_, like:
             case Schema(), Schema():
-                return _in_order(type_, like)
+                return _ordered_like(type_, like)
             case Array(), Array():
                 return Array(ordered(type_.element, like.element))
             case Map(), Map():
@@ -190,7 +190,7 @@ def _in_order(schema: Schema, model: Schema) -> Schema:
     )
 
 
-def _conflict(conflict: TypeConflictError, accepted: Sequence[tuple[Layout, str]]) -> str:
+def _conflict_message(conflict: TypeConflictError, accepted: Sequence[tuple[Layout, str]]) -> str:
     name = quoted(conflict.path)
     holders = (
         url for layout, url in accepted if (found := find_path(layout.schema, name)) and kind(found[1]) != "void"

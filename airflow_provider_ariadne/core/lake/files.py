@@ -1,4 +1,4 @@
-"""The dataset's files: the file table's rows, then the listed files that it doesn't describe."""
+"""A dataset's files, by position: first the file table's rows, then the new or changed files."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ LEAST_ADDRESSED_BYTES = 2 * 2**20
 
 
 def is_addressed(definition: Definition, size: int) -> bool:
-    """Whether the entries of such a file point at blocks of its rows."""
+    """Tell whether the index entries of a file of this size point at blocks of rows, not the whole file."""
     return size > LEAST_ADDRESSED_BYTES and format_named(definition.format).has_row_numbers
 
 
@@ -47,7 +47,7 @@ class LakeFile:
     mapping: FileMapping | None = None
 
     def stored_names(self, names: Sequence[str]) -> Sequence[str]:
-        """What the file calls these top-level columns of the dataset."""
+        """Return the file's own names for these top-level columns of the dataset."""
         return self.mapping.stored_names(names) if self.mapping else names
 
     def why_only_spark(self, columns: Schema) -> str | None:
@@ -59,6 +59,10 @@ class LakeFile:
             if not self.layout.schema.find(name):
                 return f"only Spark evaluates the default of {name!r}, which {self.url} lacks"
         return None
+
+    @property
+    def has_deletes(self) -> bool:
+        return bool(self.mapping and self.mapping.deletes)
 
     @property
     def url(self) -> str:
@@ -83,7 +87,7 @@ class Files:
     def as_listed(
         cls, table: FileTable, listing: Mapping[str, Stat], unlisted: frozenset[str] = frozenset()
     ) -> "Files":
-        """The files of folders that weren't listed are taken to be as the table has them."""
+        """Compare the file table with a listing. Files in `unlisted` folders count as unchanged."""
         listed = table.among(listing)
         position_of, tokens, sizes = listed.position_of, listed.tokens, listed.sizes.tolist()
         places = table.positions(listed.ids)
@@ -126,7 +130,7 @@ class Files:
         return np.append(self.current & self.table.covered(column_id), np.zeros(len(self.fresh), bool))
 
     def at(self, positions: np.ndarray) -> list[FileRow]:
-        """For ascending positions."""
+        """Return the file rows at these ascending positions."""
         known = len(self.table)
         fresh = [FileRow(-1, self.fresh[position - known]) for position in positions[positions >= known].tolist()]
         return self.table.at(positions[positions < known]) + fresh

@@ -1,4 +1,4 @@
-"""Looks at each data file once, for its own columns and for what an engine must know to read it."""
+"""Inspects each data file once, for its schema and the options that an engine needs to read it."""
 
 import re
 import time
@@ -10,7 +10,7 @@ from functools import cache, lru_cache, partial
 from airflow_provider_ariadne.core.errors import BadFileError, FilesChangedError, UnreadableFileError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.base import AmbiguousFileError, ReadSettings
-from airflow_provider_ariadne.core.formats.typed import hive_transactional
+from airflow_provider_ariadne.core.formats.typed import hive_acid_error
 from airflow_provider_ariadne.core.lake.changes import digest_of
 from airflow_provider_ariadne.core.lake.partitions import NO_PARTITION, Partition, check_partition, partition_of
 from airflow_provider_ariadne.core.log.definition import Definition
@@ -21,7 +21,7 @@ from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import in_parallel, workers
 from airflow_provider_ariadne.core.storage.urls import is_local
 
-_REMEMBERED_FILES = 100_000
+_CACHED_FILES = 100_000
 _SETTLED_SECONDS = 2
 # Hive pads a write's id to seven digits. The files of an insert-only table show nothing but these folders.
 _IN_HIVE_TRANSACTION = re.compile(r"/(?:base|(?:delete_)?delta_\d{7})_\d{7}(?:_\d{4})?(?:_v\d{7})?/[^/]+$").search
@@ -29,7 +29,7 @@ _IN_HIVE_TRANSACTION = re.compile(r"/(?:base|(?:delete_)?delta_\d{7})_\d{7}(?:_\
 
 @dataclass(frozen=True)
 class Finding:
-    """What became of reading one file. With neither a row's layout nor its error, it changed or vanished meanwhile."""
+    """The result of reading one file. If its row has no layout and no error, the file changed or vanished."""
 
     row: FileRow
     conventions: Pairs = ()
@@ -50,7 +50,7 @@ class Finding:
 @dataclass(frozen=True)
 class Inspected:
     findings: dict[str, Finding] = field(default_factory=dict)
-    # The definition's, with those that these files have proved.
+    # The definition's conventions, plus those learned from these files.
     conventions: Pairs = ()
 
 
@@ -65,29 +65,31 @@ class InspectionTask:
 # Runs a function on each task, here or elsewhere, and gives the results in order.
 Mapper = Callable[[Callable[[InspectionTask], Finding], Sequence[InspectionTask]], Iterable[Finding]]
 FILE_FAULTS = (BadFileError, FileNotFoundError, FilesChangedError)
-_remembered: dict[InspectionTask, Finding] = {}
+_cache: dict[InspectionTask, Finding] = {}
 
 
 def read_settings(definition: Definition) -> ReadSettings:
-    return ReadSettings(_checked(definition.format, definition.options), definition.conventions, definition.pinned)
+    return ReadSettings(
+        _normalized_options(definition.format, definition.options), definition.conventions, definition.pinned
+    )
 
 
 @lru_cache(64)
-def _checked(format_: str, options: Pairs) -> Pairs:
+def _normalized_options(format_: str, options: Pairs) -> Pairs:
     return (*format_named(format_).check_options(dict(options)).items(),)
 
 
 def inspect_files(
     storage: Storage, definition: Definition, files: Sequence[DataFile], map_: Mapper | None = None
 ) -> Inspected:
-    """A file that reads in two ways gets a second look, with the conventions on which the others agree."""
+    """Inspect the files, and then the ambiguous ones again under the conventions that the others agree on."""
 
     @cache
     def settings(conventions: Pairs) -> ReadSettings:
         return replace(read_settings(definition), conventions=conventions)
 
     def task_of(file: DataFile, conventions: Pairs) -> InspectionTask:
-        # A table's folders mean nothing.
+        # A table's log gives partition values, and its folder names don't.
         partition = NO_PARTITION if definition.is_table else partition_of(file.url, definition.sources)
         return InspectionTask(file, definition.format, settings(conventions), partition)
 
@@ -97,14 +99,14 @@ def inspect_files(
         return {finding.row.file.url: finding for finding in found}
 
     findings = inspect(files, definition.conventions)
-    proved = {pair for finding in findings.values() for pair in finding.conventions}
-    names = Counter(name for name, _ in proved) + Counter(dict.fromkeys(dict(definition.conventions), 2))
-    conventions = (*definition.conventions, *sorted(pair for pair in proved if names[pair[0]] == 1))
+    learned = {pair for finding in findings.values() for pair in finding.conventions}
+    names = Counter(name for name, _ in learned) + Counter(dict.fromkeys(dict(definition.conventions), 2))
+    conventions = (*definition.conventions, *sorted(pair for pair in learned if names[pair[0]] == 1))
     if conventions != definition.conventions:
         for each in findings.values():
-            # Or the next query would read the file again, only because there are conventions now.
-            if not each.is_ambiguous and task_of(each.row.file, definition.conventions) in _remembered:
-                _remembered[task_of(each.row.file, conventions)] = each
+            # Cache it under the new conventions too, or the next query would read the file again.
+            if not each.is_ambiguous and task_of(each.row.file, definition.conventions) in _cache:
+                _cache[task_of(each.row.file, conventions)] = each
         findings |= inspect([each.row.file for each in findings.values() if each.is_ambiguous], conventions)
     return Inspected(findings, conventions)
 
@@ -112,14 +114,13 @@ def inspect_files(
 def _in_threads(inspect: Callable[[InspectionTask], Finding], tasks: Sequence[InspectionTask]) -> list[Finding]:
     near = tasks[0].file.url
     # Reading a local footer is mostly Python, which threads would only slow down.
-    return in_parallel(
-        inspect, tasks, 1 if format_named(tasks[0].format).is_typed and is_local(near) else workers(near)
-    )
+    is_cpu_bound = format_named(tasks[0].format).is_typed and is_local(near)
+    return in_parallel(inspect, tasks, 1 if is_cpu_bound else workers(near))
 
 
 def inspect_file(storage: Storage, task: InspectionTask) -> Finding:
-    """The process remembers it, as each query would otherwise repeat it until the next update."""
-    if found := _remembered.get(task):
+    """Inspect one file. The result is cached, or every query would repeat it until the next update."""
+    if found := _cache.get(task):
         return found
     # A local file keeps its token if it is rewritten within one tick of the file clock.
     stat = storage.stat(task.file.url) if is_local(task.file.url) else None
@@ -128,10 +129,10 @@ def inspect_file(storage: Storage, task: InspectionTask) -> Finding:
         found = _inspect(storage, task)
     except FILE_FAULTS as error:
         found = Finding.of_failure(storage, task.file, error)
-    if len(_remembered) >= _REMEMBERED_FILES:
-        _remembered.clear()
+    if len(_cache) >= _CACHED_FILES:
+        _cache.clear()
     if is_settled and not found.has_moved:
-        _remembered[task] = found
+        _cache[task] = found
     return found
 
 
@@ -142,7 +143,7 @@ def _inspect(storage: Storage, task: InspectionTask) -> Finding:
     if ":" in file.url.rpartition("/")[2]:
         raise BadFileError("Spark can't read a file with a colon in its name")
     if not file.is_immutable and _IN_HIVE_TRANSACTION(file.url):
-        raise hive_transactional(file.url)
+        raise hive_acid_error(file.url)
     check_partition(partition, settings.pinned)
     if settings.pinned and partition.pairs:
         settings = replace(settings, pinned=settings.pinned.without(partition.values))

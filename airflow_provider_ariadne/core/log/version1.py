@@ -1,4 +1,4 @@
-"""Reads what format version 1 stored as today's format. Nothing is rewritten, and its entries address whole files."""
+"""Upgrades what format version 1 stored, in memory. Nothing is rewritten, and its entries address whole files."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ def state(old: Mapping[str, Any]) -> dict[str, Any]:
         "runs": [run for run in old["runs"] if run["column_id"] in ids],
         "file_table": [old["file_table"]] if old["file_table"] else [],
         "membership": [old["membership"]] if old["membership"] else [],
-        # It didn't record which sources had held files.
+        # Version 1 didn't record which sources had held files.
         "sources_seen": [],
     }
 
@@ -31,7 +31,7 @@ def conventions(stored: Mapping[str, str]) -> dict[str, str]:
 
 
 def file_rows(old: pa.Table) -> pa.Table:
-    """Its layouts don't give a file's own columns, and its errors include types that now widen."""
+    """Drop version 1's layouts, which lack the files' columns, and its errors, as those types may now widen."""
     return old.drop_columns(["layout", "error"])
 
 
@@ -52,7 +52,7 @@ def _definition(old: Mapping[str, Any]) -> dict[str, Any]:
         spec = column["spec"]
         time = find_path(schema, spec.get("timestamp_column", ""))
         if time and time[1] == "string":
-            # It ordered ISO times as text.
+            # Version 1 ordered ISO times as text. A new id makes its entries stale.
             column, next_id = column | {"id": next_id}, next_id + 1
         elif any(name in str(value).lower() for name in read_in_utc for value in spec.values()):
             is_utc = column["settings"].get(TIME_ZONE, "UTC") == "UTC"
@@ -65,7 +65,7 @@ def _definition(old: Mapping[str, Any]) -> dict[str, Any]:
         "pinned": old["schema"] if old["is_schema_given"] else None,
         "observed": old["schema"],
         "options": old["given_options"],
-        # Its default of UTC gave other times than plain Spark does.
+        # Version 1's default of UTC gave other times than plain Spark does.
         "conventions": {name: value for name, value in (old["options"] or {}).items() if name.lower() != "timezone"},
         "columns": columns,
         "next_column_id": next_id,

@@ -1,4 +1,4 @@
-"""Spark's types as Arrow's, and back."""
+"""Converts between Spark's types and Arrow's."""
 
 import pyarrow as pa
 
@@ -34,7 +34,7 @@ _SPARK = {arrow: name for name, arrow in _ARROW.items()} | {
 
 
 def is_arrow_type(type_: SparkType) -> bool:
-    """False for a type that only Spark reads faithfully, such as a variant or a collated string."""
+    """Tell whether Arrow reads this type as Spark does. It doesn't for a variant or a collated string."""
     match type_:
         case Schema(fields):
             return all(is_arrow_type(each.type) and not each.collations for each in fields)

@@ -1,4 +1,4 @@
-"""A table's columns, and where a data file stores each.
+"""Maps the columns of a Delta or Iceberg table to those that each data file stores.
 
 A table renames, drops and adds columns without rewriting its files, so a name in a file says little. A `Column` says
 how to recognise one, and `bind` finds it in a file.
@@ -24,7 +24,7 @@ _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 @dataclass(frozen=True)
 class Column:
-    """A column of a table, or anything inside one."""
+    """A table's column, or a field, element, key or value nested in one."""
 
     name: str
     type: SparkType
@@ -41,7 +41,7 @@ class Column:
     members: tuple["Column", ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        """Without its type, which the schema has."""
+        """Serialize the column without its type, which is stored in the schema."""
         fields = vars(self) | {"type": None, "members": [each.to_json() for each in self.members]}
         return {name: value for name, value in fields.items() if value not in (None, (), []) and value is not False}
 
@@ -71,7 +71,7 @@ class TableSchema:
 
 @dataclass(frozen=True)
 class Binding:
-    """A column as one file stores it."""
+    """The match between a table's column and the column that one file stores for it."""
 
     column: Column
     # None if the file lacks it.
@@ -111,12 +111,12 @@ def field_ids(schema: pa.Schema) -> FieldIds:
 
 @lru_cache(1024)
 def bind(table: TableSchema, stored: Schema, ids: FieldIds) -> dict[str, Binding]:
-    """By the name of each top-level column."""
+    """Match the table's columns to a file's, keyed by the table's top-level names."""
     return {each.column.name: each for each in bind_columns(table.columns, stored, ids)}
 
 
 def bind_columns(columns: Sequence[Column], stored: Schema, ids: FieldIds) -> tuple[Binding, ...]:
-    """Finds the columns in a file. Raises `BadFileError` if it can't be a file of their table."""
+    """Match columns to a file's by field id or stored name. Raise `BadFileError` if the file can't fit."""
     if not ids and not any(each.stored_names for each in columns):
         raise BadFileError("it has no field ids, and the table has no name mapping (schema.name-mapping.default)")
     return _bind_fields(columns, stored, dict(ids), ())
@@ -149,14 +149,14 @@ def _bind(column: Column, stored: SparkType, ids: Mapping[Path, int], path: Path
 
 
 def project(stored: pa.Table, binding: Binding) -> pa.ChunkedArray:
-    """A table's column, from rows of a file under the file's own names."""
+    """Return a table's column from a file's rows, applying renames, casts and defaults."""
     type_ = to_arrow(binding.column.type)
     if binding.stored_name is None:
-        return pa.chunked_array([_absent(binding.column, type_, stored.num_rows)])
+        return pa.chunked_array([_default_values(binding.column, type_, stored.num_rows)])
     return pa.chunked_array([_project(each, binding, type_) for each in stored[binding.stored_name].chunks], type_)
 
 
-def _absent(column: Column, type_: pa.DataType, rows: int) -> pa.Array:
+def _default_values(column: Column, type_: pa.DataType, rows: int) -> pa.Array:
     if column.default is None:
         return pa.nulls(rows, type_)
     value = bytes.fromhex(column.default) if column.type == "binary" else column.default
@@ -168,7 +168,7 @@ def _project(values: pa.Array, binding: Binding, type_: pa.DataType) -> pa.Array
         return values
     values, members = getattr(values, "storage", values), binding.members
     if binding.stored_name is None:
-        return _absent(binding.column, type_, len(values))
+        return _default_values(binding.column, type_, len(values))
     if pa.types.is_struct(type_):
         stored = (values if each.stored_name is None else values.field(each.stored_name) for each in members)
         fields = list(map(_project, stored, members, (each.type for each in type_)))

@@ -32,7 +32,7 @@ Widen = Callable[[SparkType, SparkType], SparkType | None]
 
 
 class TypeConflictError(BadFileError):
-    """No type holds the values of both."""
+    """Two files give a column types that no single type can hold."""
 
     def __init__(self, path: Path, first: SparkType, second: SparkType) -> None:
         super().__init__(path, first, second)
@@ -43,7 +43,7 @@ class TypeConflictError(BadFileError):
 
 
 def merge(first: Schema, second: Schema, widen: Widen, path: Path = ()) -> Schema:
-    """The fields of both, in the first's spelling and order. Raises `TypeConflictError`."""
+    """Return the fields of both schemas, in the first's case and order. Raise `TypeConflictError` on a conflict."""
     shared = (
         replace(each, type=_merged(each.type, other.type, widen, (*path, each.name)))
         if (other := second.find(each.name)) and other.type != each.type
@@ -56,8 +56,12 @@ def merge(first: Schema, second: Schema, widen: Widen, path: Path = ()) -> Schem
 def _merged(first: SparkType, second: SparkType, widen: Widen, path: Path) -> SparkType:
     if first == second or "void" in (first, second):
         return second if first == "void" else first
+    if kind(first) == kind(second) == "void":
+        one, other = declared(first), declared(second)
+        return f"void({widen(one, other) or min(str(one), str(other))})"
     if "void" in (kind(first), kind(second)):
-        return _with_declared(first, second, widen)
+        # The declared type of an all-NULL column yields to that of any file with values.
+        return second if kind(first) == "void" else first
     match first, second:
         case Schema(), Schema():
             return merge(first, second, widen, path)
@@ -70,20 +74,12 @@ def _merged(first: SparkType, second: SparkType, widen: Widen, path: Path) -> Sp
     return wider
 
 
-def _with_declared(first: SparkType, second: SparkType, widen: Widen) -> SparkType:
-    """The declared type of a column with no values counts only until a file has some."""
-    if kind(first) != kind(second):
-        return second if kind(first) == "void" else first
-    one, other = declared(first), declared(second)
-    return f"void({widen(one, other) or min(str(one), str(other))})"
-
-
 def declared(type_: SparkType) -> SparkType:
     return type_[len("void(") : -1] if isinstance(type_, str) and type_.startswith("void(") else type_
 
 
 def without_notes(type_: SparkType) -> SparkType:
-    """An observed type without its notes."""
+    """Strip an observed type's annotations: `long(53)` becomes `long`."""
     return settled(Schema.of([Field("", type_)]), "void").fields[0].type
 
 
@@ -92,7 +88,7 @@ def described(observed: SparkType) -> str:
 
 
 def settled(observed: Schema, empty_type: str) -> Schema:
-    """The schema in Spark's own types."""
+    """Convert observed types to plain Spark types. A column with no type gets `empty_type`."""
     return with_leaves(observed, lambda leaf: empty_type if leaf == "void" else _without_note(str(declared(leaf))))
 
 
@@ -101,7 +97,7 @@ def _without_note(leaf: str) -> str:
 
 
 def in_name_order(type_: SparkType) -> SparkType:
-    """With the fields of every struct sorted, as Spark sorts those that it infers from JSON."""
+    """Sort the fields of every struct by name, as Spark's JSON inference does."""
     match type_:
         case Schema(fields):
             ordered = sorted(fields, key=lambda each: each.name.encode("utf-16-be", "surrogatepass"))
@@ -112,7 +108,7 @@ def in_name_order(type_: SparkType) -> SparkType:
 
 
 def without_empty_structs(schema: Schema) -> Schema:
-    """Spark infers no field from JSON that is only ever `{}`, or arrays of that."""
+    """Drop the fields that are only ever `{}` or arrays of it, as Spark's JSON inference does."""
 
     def kept(type_: SparkType) -> SparkType | None:
         if isinstance(type_, Array):
@@ -125,7 +121,7 @@ def without_empty_structs(schema: Schema) -> Schema:
 
 
 def left_out(observed: SparkType, pinned: SparkType, path: Path = ()) -> Iterator[Path]:
-    """The fields, at any depth, that the files have and a pinned schema lacks."""
+    """Yield the path of each field, at any depth, that the files have and a pinned schema lacks."""
     match observed, pinned:
         case Schema(), Schema():
             for each in observed.fields:

@@ -1,4 +1,4 @@
-"""Spark's data types as values, and how names resolve in them."""
+"""Spark's data types as immutable values, and name resolution in them."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -31,15 +31,15 @@ class Field:
 
     @classmethod
     def from_json(cls, field: Mapping[str, Any]) -> "Field":
-        """From Spark's JSON form."""
-        notes = field.get("metadata", {})
-        collations = (*notes.get(_COLLATIONS, {}).items(),)
-        width, default = char_width(notes.get(DECLARED_TYPE, "")), notes.get(_EXISTS_DEFAULT, "")
+        """Parse a field from Spark's JSON form."""
+        metadata = field.get("metadata", {})
+        collations = (*metadata.get(_COLLATIONS, {}).items(),)
+        width, default = char_width(metadata.get(DECLARED_TYPE, "")), metadata.get(_EXISTS_DEFAULT, "")
         return cls(field["name"], type_from_json(field["type"]), collations, width, default)
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """As a `StructField` has it."""
+        """The field's metadata, as in a `StructField`."""
         declared = self.width and f"char({self.width})"
         entries = {_COLLATIONS: dict(self.collations), DECLARED_TYPE: declared, _EXISTS_DEFAULT: self.default}
         return {name: value for name, value in entries.items() if value}
@@ -76,12 +76,12 @@ class Schema:
 
     @classmethod
     def of(cls, fields: Iterable[Field]) -> "Schema":
-        """The schema of these fields."""
+        """Build a schema from any iterable of fields."""
         return cls(tuple(fields))
 
     @classmethod
     def from_json(cls, struct: Mapping[str, Any]) -> "Schema":
-        """From Spark's JSON form, as `StructType.jsonValue()` gives it."""
+        """Parse Spark's JSON form, as `StructType.jsonValue()` returns it."""
         return cls.of(map(Field.from_json, struct["fields"]))
 
     @property
@@ -100,7 +100,7 @@ class Schema:
 
     @cached_property
     def widths(self) -> dict[Path, int]:
-        """Of the top-level columns that are CHAR(n)."""
+        """The width of each top-level CHAR(n) column, by path."""
         return {(each.name,): each.width for each in self.fields if each.width and each.type == "string"}
 
     @cached_property
@@ -109,23 +109,23 @@ class Schema:
         return {each.name: each.default for each in self.fields if each.default}
 
     def find(self, name: str) -> Field | None:
-        """The top-level column of this name."""
+        """Return the top-level column of this name, ignoring case, or None."""
         return self._by_name.get(name.lower())
 
     def resolve(self, name: str) -> "tuple[Path, SparkType]":
-        """The path and the type of a column or a dotted path. Raises `ColumnNotFoundError`."""
+        """Return the path and the type of a column or a dotted name. Raise `ColumnNotFoundError` if absent."""
         found = find_path(self, name)
         if found is None:
             raise ColumnNotFoundError(f"There is no column {name!r}. The columns are: {', '.join(self.names)}.")
         return found
 
     def only(self, names: Iterable[str]) -> "Schema":
-        """These top-level columns, in the schema's order."""
+        """Keep only these top-level columns, in the schema's order."""
         wanted = {name.lower() for name in names}
         return Schema.of(each for each in self.fields if each.name.lower() in wanted)
 
     def without(self, names: Iterable[str]) -> "Schema":
-        """The other top-level columns."""
+        """Drop these top-level columns."""
         unwanted = {name.lower() for name in names}
         return Schema.of(each for each in self.fields if each.name.lower() not in unwanted)
 
@@ -157,7 +157,7 @@ _KINDS = {Schema: "struct", Array: "array", Map: "map", UserDefined: "udt"}
 
 
 def kind(type_: SparkType) -> str:
-    """The type without its parameters: "long", "decimal", "struct"."""
+    """Return a type's name without its parameters, such as "long", "decimal" or "struct"."""
     return type_.partition("(")[0] if isinstance(type_, str) else _KINDS[type(type_)]
 
 
@@ -199,7 +199,7 @@ def type_to_json(type_: SparkType) -> str | dict[str, Any]:
 
 
 def find_path(type_: SparkType, name: str) -> tuple[Path, SparkType] | None:
-    """Follow a name into a struct. A field whose own name has dots wins over a dotted path."""
+    """Resolve a name to its path and type, or None. A field whose name has dots wins over a nested path."""
     is_plain = isinstance(type_, Schema) and type_.find(name)
     path: list[str] = []
     for part in [name] if is_plain else [part.strip("`") for part in re.findall(r"`[^`]*`|[^.]+", name)]:
@@ -214,7 +214,7 @@ def find_path(type_: SparkType, name: str) -> tuple[Path, SparkType] | None:
 
 
 def leaves(type_: SparkType, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    """Each scalar inside, in the order of Parquet's columns. Arrays and maps add nothing to a path."""
+    """Yield each scalar's path and type, in Parquet's column order. Arrays and maps add nothing to a path."""
     match type_:
         case Schema(fields):
             for each in fields:
@@ -229,7 +229,7 @@ def leaves(type_: SparkType, path: Path = ()) -> Iterator[tuple[Path, str]]:
 
 
 def with_leaves(schema: Schema, change: Callable[[str], str]) -> Schema:
-    """The schema with each scalar type changed, in the order of `leaves`."""
+    """Apply `change` to each scalar type in the schema, in the order of `leaves`."""
 
     def changed(type_: SparkType) -> SparkType:
         match type_:
@@ -262,5 +262,5 @@ def lowered(path: Path) -> Path:
 
 
 def quoted(path: Iterable[str]) -> str:
-    """A path as Spark SQL text, in which no character of a name is syntax."""
+    """Return a path as a backquoted Spark SQL identifier."""
     return ".".join("`" + name.replace("`", "``") + "`" for name in path)

@@ -1,4 +1,4 @@
-"""The schemas that users give: a `StructType`, DDL text or a `pyarrow.Schema`."""
+"""Parses a user's schema from a `StructType`, DDL text or a `pyarrow.Schema`."""
 
 from typing import Any
 

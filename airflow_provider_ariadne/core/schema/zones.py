@@ -1,4 +1,4 @@
-"""Time zones, as Spark's sessions name them."""
+"""Parses the time zone names of Spark sessions."""
 
 import re
 from contextlib import suppress
@@ -11,7 +11,7 @@ _OFFSET = re.compile(r"(?:UTC|GMT|UT)?([+-])(\d\d?)(?::?(\d\d))?")
 
 
 def zone_named(name: str) -> tzinfo | None:
-    """None for a name that only Java knows, such as PST."""
+    """Return the named time zone, or None for a name that only Java knows, such as PST."""
     if name in ("UTC", "Z"):
         return UTC
     if found := _OFFSET.fullmatch(name):

@@ -18,7 +18,7 @@ from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.lake.dataset import to_index
 from airflow_provider_ariadne.core.lake.files import LakeFile, is_addressed
-from airflow_provider_ariadne.core.lake.inspection import Finding, Inspected, InspectionTask, inspect_files
+from airflow_provider_ariadne.core.lake.inspection import Inspected, InspectionTask, inspect_files
 from airflow_provider_ariadne.core.log.commit import Staged
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
@@ -26,7 +26,7 @@ from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.upkeep.compact import merge_pieces
-from airflow_provider_ariadne.core.upkeep.extraction import ExtractionTask, Extractor, Read, write_share
+from airflow_provider_ariadne.core.upkeep.extraction import ExtractedKeys, ExtractionTask, Extractor, write_runs
 
 T = TypeVar("T")
 
@@ -80,21 +80,18 @@ class Builder:
     def inspect(self, snapshot: Snapshot, files: Sequence[DataFile]) -> Inspected:
         pool = self.workers.pool(snapshot, sum(_inspection_seconds(snapshot, files)))
 
-        def on_executors(
-            inspect: Callable[[InspectionTask], Finding], tasks: Sequence[InspectionTask]
-        ) -> Iterator[Finding]:
+        def on_executors(inspect: Callable[[InspectionTask], T], tasks: Sequence[InspectionTask]) -> Iterator[T]:
             weights = _inspection_seconds(snapshot, [task.file for task in tasks])
             return pool.map_items(inspect, tasks, weights, files[0].url)
 
-        return inspect_files(
-            snapshot.stored.storage, snapshot.definition, files, on_executors if pool.is_remote else None
-        )
+        mapper = on_executors if pool.is_remote else None
+        return inspect_files(snapshot.stored.storage, snapshot.definition, files, mapper)
 
     def build(
         self, snapshot: Snapshot, rows: Sequence[FileRow], columns: Sequence[ColumnIndex[Any]]
     ) -> tuple[list[FileRow], Staged]:
-        """For inspected files. Their entries carry the ids of these rows."""
-        written, runs = self.read(snapshot, rows, columns, write_share), list[Run]()
+        """Index these inspected files, and return their rows with the staged runs. Entries carry the rows' ids."""
+        written, runs = self.read(snapshot, rows, columns, write_runs), list[Run]()
         for column in columns:
             own = [run for each in written for run in each.runs if column.owns(run)]
             if own and not written[0].is_whole:
@@ -111,7 +108,7 @@ class Builder:
         snapshot: Snapshot,
         rows: Sequence[FileRow],
         columns: Sequence[ColumnIndex[Any]],
-        then: Callable[[Read], T],
+        then: Callable[[ExtractedKeys], T],
         keeps_files_whole: bool = False,
     ) -> list[T]:
         """Read the files' keys in parallel tasks, and return `then` of each task's keys.
@@ -154,24 +151,18 @@ class Builder:
                     tasks = [replace(task, staged=[*task.staged, *own]) for task, own in zip(tasks, parts, strict=True)]
                 running, tasks = [task for task in tasks if task.rows or task.staged], []
                 causes: dict[DataFile, str] = {}
-                for task, result in zip(
-                    running, pool.map(partial(_run, extractor, then, on_file), running), strict=True
-                ):
+                outcomes = pool.map(partial(_run, extractor, then, on_file), running)
+                for task, result in zip(running, outcomes, strict=True):
                     if isinstance(result, _ArrowFailure):
                         tasks.append(_marked_for_spark(task, result.causes))
                         causes |= result.causes
                     else:
                         results.append(result)
                         self._advance(stored.name, len(task.rows) if pool.is_remote else 0)
-                if causes and (obstacle := self._why_no_fallback()):
-                    extractor.failures.update(
-                        {file: BadFileError(f"{cause}. {obstacle}") for file, cause in causes.items()}
-                    )
-                for_spark = {
-                    file: files[file]
-                    for file in causes
-                    if file not in extractor.failures and file.url not in extractor.staged_ids
-                }
+                for_spark = {file: files[file] for file in causes if file.url not in extractor.staged_ids}
+                if for_spark and (obstacle := self._why_no_fallback()):
+                    extractor.failures.update({file: BadFileError(f"{causes[file]}. {obstacle}") for file in for_spark})
+                    for_spark = {}
         return results
 
     def _why_no_fallback(self) -> str | None:
@@ -210,7 +201,7 @@ class _ArrowFailure:
 
 
 def _run(
-    extractor: Extractor, then: Callable[[Read], T], on_file: Callable[[], None] | None, task: ExtractionTask
+    extractor: Extractor, then: Callable[[ExtractedKeys], T], on_file: Callable[[], None] | None, task: ExtractionTask
 ) -> T | _ArrowFailure:
     read = extractor.read(task, on_file)
     return _ArrowFailure(read.undecodable) if read.undecodable else then(read)
@@ -231,6 +222,6 @@ def _read_seconds(files: Sequence[DataFile]) -> list[float]:
 
 
 def _inspection_seconds(snapshot: Snapshot, files: Sequence[DataFile]) -> list[float]:
-    """Text is read through, and of other files only the footer."""
+    """Estimate each file's inspection time. Text files are read whole, and others only for the footer."""
     rate = math.inf if format_named(snapshot.definition.format).is_typed else _TEXT_BYTES_A_SECOND
     return [0.5 / _FILES_A_SECOND + file.size / rate for file in files]

@@ -38,7 +38,7 @@ class ExtractionTask:
 
 
 @dataclass(frozen=True)
-class Read:
+class ExtractedKeys:
     """What a task has read. Files that changed or vanished meanwhile are left out, and bad ones have their error."""
 
     folder: IndexFolder
@@ -70,15 +70,14 @@ class Extractor:
     # Files that are already known to be unreadable.
     failures: dict[DataFile, Exception] = field(default_factory=dict)
 
-    def read(self, task: ExtractionTask, on_file: Callable[[], None] | None = None) -> Read:
+    def read(self, task: ExtractionTask, on_file: Callable[[], None] | None = None) -> ExtractedKeys:
         ids = self.staged_ids | {row.file.url: row.id for row in task.rows}
-        read = Read(self.folder, self.definition, KeySink(self.columns, ids, self.addressed), self.is_whole)
+        read = ExtractedKeys(self.folder, self.definition, KeySink(self.columns, ids, self.addressed), self.is_whole)
         if task.staged:
             from airflow_provider_ariadne.core.engines.spark.build import load_staged
 
-            load_staged(
-                self.folder.storage, self.definition, task.staged, self.staged_ids, read.sink, min(self.threads, CORES)
-            )
+            threads = min(self.threads, CORES)
+            load_staged(self.folder.storage, self.definition, task.staged, self.staged_ids, read.sink, threads)
         for row in streamed(
             lambda row: self._read_file(row, task.readable.get(row.file), read), task.rows, self.threads
         ):
@@ -87,7 +86,7 @@ class Extractor:
                 on_file()
         return read
 
-    def _read_file(self, row: FileRow, readable: LakeFile | None, read: Read) -> FileRow | None:
+    def _read_file(self, row: FileRow, readable: LakeFile | None, read: ExtractedKeys) -> FileRow | None:
         file, storage = row.file, self.folder.storage
         try:
             if file in self.failures:
@@ -105,22 +104,22 @@ class Extractor:
                 read.undecodable[file] = str(error)
             return None if failed.has_moved else failed.row._replace(id=row.id)
         digest = row.digest or digest_of(storage, file)
-        # It must be of the very contents whose keys were read.
+        # The digest counts only if it is of the contents whose keys were read.
         return row._replace(digest=digest if digest and storage.is_unchanged(file) else None)
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenRuns:
     rows: list[FileRow]
     runs: list[Run]
     page_maps: list[Blob]
-    # By column and URL. A hashed key's width follows from them.
+    # Entry counts by column and URL, which decide how many bits of a hashed key are kept.
     key_counts: dict[int, Counter[str]]
     # Whether the runs are ready to commit. Otherwise they are pieces to merge.
     is_whole: bool
 
 
-def write_share(read: Read) -> Written:
+def write_runs(read: ExtractedKeys) -> WrittenRuns:
     folder, counts, runs = read.folder, read.sink.counts, []
     for column in read.sink.columns:
         shift = column.shift(max(counts[column.id].values(), default=0)) if read.is_whole else 0
@@ -135,7 +134,7 @@ def write_share(read: Read) -> Written:
         for (url, data), start in zip(maps.items(), starts, strict=False)
     }
     rows = [row._replace(page_map=parts.get(row.file.url, row.page_map)) for row in read.rows]
-    return Written(rows, runs, blobs, counts, read.is_whole)
+    return WrittenRuns(rows, runs, blobs, counts, read.is_whole)
 
 
 def key_type(definition: Definition, column: ColumnIndex[Any]) -> pa.DataType:

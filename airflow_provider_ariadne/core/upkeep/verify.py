@@ -27,7 +27,7 @@ from airflow_provider_ariadne.core.segments.selection import comparable
 from airflow_provider_ariadne.core.segments.sorting import shifted
 from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder
 from airflow_provider_ariadne.core.upkeep.build import Builder
-from airflow_provider_ariadne.core.upkeep.extraction import Read
+from airflow_provider_ariadne.core.upkeep.extraction import ExtractedKeys
 
 # Single-core throughput.
 _BYTES_CHECKED_PER_SECOND, _ENTRIES_CHECKED_PER_SECOND = 500e6, 3e6
@@ -113,7 +113,7 @@ def _check_blob(folder: IndexFolder, blob: Blob) -> None:
     folder.read(blob)
 
 
-def _check_share(live: LiveIds, shifts: dict[int, int], read: Read) -> _TaskResult:
+def _check_share(live: LiveIds, shifts: dict[int, int], read: ExtractedKeys) -> _TaskResult:
     stored = {row.file.url: PageMap.decode(read.folder.read_part(row.page_map)) for row in read.rows if row.page_map}
     wrong = [url for url, data in read.page_maps.items() if url in stored and stored[url].encode() != data]
     fingerprints = {

@@ -1,4 +1,4 @@
-"""Reads the keys of one file."""
+"""Reads one Parquet file's keys with Arrow, to build an index."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

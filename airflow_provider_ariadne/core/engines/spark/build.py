@@ -1,9 +1,11 @@
-"""Spark reads the keys and stages them as Parquet beside the index; the build's tasks stream them into sorters."""
+"""Has Spark read keys and stage them as Parquet beside the index, and loads the staged keys into sorters."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,7 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.schema.model import Schema, SparkType, quoted
 from airflow_provider_ariadne.core.segments import addresses
-from airflow_provider_ariadne.core.storage.base import DataFile, Stat
+from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import in_parallel, requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
@@ -67,14 +69,10 @@ def staged_keys(
     settings = definition.build_settings | {"spark.sql.caseSensitive": "false"}
     if any(setting_of(spark, name) != value for name, value in settings.items()):
         spark = separate_session(spark, settings)
-    # Spark can't be told which version of an object to read, and only the time shows one that changed and changed back.
+    # Spark can't pin an object's version, so compare stats afterwards. Only the time shows a change that was undone.
     remote = [each.file for each in files if not is_local(each.url)]
-
-    def stats() -> list[Stat | None]:
-        return requests_in_parallel(
-            folder.storage.stat, [file.url for file in remote], remote[0].url if remote else "/"
-        )
-
+    urls = [file.url for file in remote]
+    stats = partial(requests_in_parallel, folder.storage.stat, urls, urls[0] if urls else "/")
     stats_before, waiting = stats(), [list(files)]
     with ExitStack() as cleanup:
         cleanup.callback(snapshot.require_no_vacuum)
@@ -86,17 +84,17 @@ def staged_keys(
                 staged.parts.extend(_parts_in(folder.storage, url))
             except SPARK_ERRORS as error:
                 snapshot.require_no_vacuum()
-                waiting += filter(None, _without_culprit(folder.storage, batch, error, staged.failures))
+                waiting += filter(None, _isolate_failure(folder.storage, batch, error, staged.failures))
         for file, before, after in zip(remote, stats_before, stats(), strict=True):
             if before != after or not file.is_as_in(before):
                 staged.failures[file] = FilesChangedError(file.url)
         yield staged
 
 
-def _without_culprit(
+def _isolate_failure(
     storage: Storage, batch: list[LakeFile], error: Exception, failures: dict[DataFile, Exception]
 ) -> list[list[LakeFile]]:
-    """The batches to try again. An error that no file's contents explain is raised."""
+    """Record the files that made a Spark job fail, and return the batches to retry. Raise if no file did."""
     text = error_text(error)
     named = {decode_path(path) for path in _FAILED_FILE.findall(text)}
     culprits = [each for each in batch if spark_url(each.file.url, storage) in named]
@@ -107,12 +105,12 @@ def _without_culprit(
     culprits = culprits or [each for each in batch if not storage.is_unchanged(each.file)]
     if not culprits:
         raise error
-    failures |= {each.file: BadFileError(_cause(text)) for each in culprits}
+    failures |= {each.file: BadFileError(_root_cause(text)) for each in culprits}
     return [[each for each in batch if each not in culprits]]
 
 
-def _cause(text: str) -> str:
-    """Spark's innermost words. They are stored, so a malformed record's own text is left out."""
+def _root_cause(text: str) -> str:
+    """Extract the root cause from Spark's error. It is stored, so a malformed record's own text is removed."""
     lines = re.findall(r"^Caused by: (?:[\w.$]+: )+(.*)", text, re.MULTILINE) or text.strip().splitlines()[:1]
     return re.sub(r"(Malformed (?:CSV )?records?)\b.*", r"\1", lines[-1])[:300]
 
@@ -123,13 +121,12 @@ def _stage(spark: SparkSession, snapshot: Snapshot, files: list[LakeFile], stagi
     values += [(F.col(ROW_NUMBER) - F.col(ROW_NUMBER) % addresses.BLOCK_ROWS).alias(ROW_NUMBER)] if has_rows else []
     for each in staging.columns:
         where = definition.extractions[each.id]
-        values.append(_staged_keys(where, definition.schema).alias(f"key{each.id}"))
+        values.append(_key_column(where, definition.schema).alias(f"key{each.id}"))
         if where.time:
             time_type = definition.schema.resolve(quoted(where.time))[1]
-            values.append(_portable(column(where.time), time_type).alias(f"time{each.id}"))
-    rows = read_files(spark, snapshot.stored.storage, definition, files, [PATH, *[ROW_NUMBER] * has_rows], True).select(
-        *values
-    )
+            values.append(_calendar_free(column(where.time), time_type).alias(f"time{each.id}"))
+    carry = [PATH, *[ROW_NUMBER] * has_rows]
+    rows = read_files(spark, snapshot.stored.storage, definition, files, carry, whole_rows=True).select(*values)
     if staging.is_for_executors:
         rows = rows.repartition(PATH) if staging.keeps_files_whole else rows
     elif is_cluster(spark):
@@ -149,17 +146,17 @@ def _parts_in(storage: Storage, url: str) -> list[DataFile]:
     return parts
 
 
-def _staged_keys(where: Extraction, schema: Schema) -> Column:
+def _key_column(where: Extraction, schema: Schema) -> Column:
     if where.parts:
-        parts = (_portable(column(path), schema.resolve(quoted(path))[1]) for path in where.parts)
+        parts = (_calendar_free(column(path), schema.resolve(quoted(path))[1]) for path in where.parts)
         return F.struct(*(part.alias(str(place)) for place, part in enumerate(parts)))
     if not where.array:
-        return _portable(F.expr(where.expression) if where.expression else column(where.path), where.type)
-    return F.transform(column(where.array), lambda element: _portable(field_of(element, where.path), where.type))
+        return _calendar_free(F.expr(where.expression) if where.expression else column(where.path), where.type)
+    return F.transform(column(where.array), lambda element: _calendar_free(field_of(element, where.path), where.type))
 
 
-def _portable(value: Column, type_: SparkType) -> Column:
-    """Dates and times as numbers, which no calendar setting of the Parquet writer can shift."""
+def _calendar_free(value: Column, type_: SparkType) -> Column:
+    """Convert dates and timestamps to numbers, which no calendar setting of the Parquet writer can shift."""
     return F.unix_micros(value) if type_ == "timestamp" else F.unix_date(value) if type_ == "date" else value
 
 
@@ -194,10 +191,6 @@ def load_staged(
 def _by_file(batch: pa.RecordBatch) -> list[tuple[str, pa.RecordBatch]]:
     codes = batch[PATH].indices.to_numpy()
     if (np.diff(codes) < 0).any():
-        batch = batch.take(codes.argsort())
-        codes = batch[PATH].indices.to_numpy()
-    starts = [0, *(np.flatnonzero(np.diff(codes)) + 1).tolist()]
-    return [
-        (batch[PATH][start].as_py(), batch[start:end])
-        for start, end in zip(starts, [*starts[1:], len(codes)], strict=True)
-    ]
+        batch, codes = batch.take(codes.argsort()), np.sort(codes)
+    bounds = [0, *(np.flatnonzero(np.diff(codes)) + 1).tolist(), len(codes)]
+    return [(batch[PATH][start].as_py(), batch[start:end]) for start, end in pairwise(bounds)]

@@ -1,4 +1,4 @@
-"""Hands Spark exactly these files, with the index's schema, options and partition values."""
+"""Builds a Spark scan of exactly the given files, with the index's schema, options and partition values."""
 
 import re
 import threading
@@ -20,13 +20,14 @@ from airflow_provider_ariadne.core.engines.spark.sources import require_charset,
 from airflow_provider_ariadne.core.engines.spark.tables import BITS, FILE_NUMBER, WORD, deleted_words, table_scan
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.base import Format, ReadSettings, SparkScan
+from airflow_provider_ariadne.core.formats.textual import parsing_all
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.lake.inspection import read_settings
 from airflow_provider_ariadne.core.lake.partitions import partition_value
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.schema.arrow import schema_of, to_arrow
-from airflow_provider_ariadne.core.schema.model import Path, Schema, quoted
+from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, quoted
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.folder import checksum
 from airflow_provider_ariadne.core.storage.storage import Storage
@@ -34,7 +35,6 @@ from airflow_provider_ariadne.core.storage.urls import is_local
 
 # Each row's file, and two numbers that order the rows within it.
 PATH, BLOCK, ROW_NUMBER = "__ariadne_path", "__ariadne_block", "__ariadne_row"
-_CARRIED_TYPES = {PATH: "string", BLOCK: "long", ROW_NUMBER: "long"}
 _VALUE = "__ariadne_partition_"
 _IS_LIVE = f"{BITS} IS NULL OR bit_get({BITS}, int({ROW_NUMBER} & 63)) = 0"
 _MOST_BASES = 8
@@ -51,7 +51,7 @@ def escape_globs(url: str) -> str:
 
 
 def decode_path(path: str) -> str:
-    """A `_metadata.file_path` as `spark_url` spells it."""
+    """Convert a `_metadata.file_path` to the form that `spark_url` returns."""
     return re.sub("^file:/+", "/", unquote(path))
 
 
@@ -78,9 +78,9 @@ def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
 
 
 def handed_over(spark: SparkSession, table: pa.Table, definition: Definition, extra: Sequence[str]) -> DataFrame:
-    """Fetched rows in place of a scan: the schema's columns, NULL where they weren't fetched, then the extra ones."""
+    """Turn rows fetched by Arrow into a DataFrame like a scan's. Columns that weren't fetched are NULL."""
     fetched = definition.schema.only(table.column_names)
-    # They are less than one split of a file, and in one partition they need no shuffle.
+    # The rows are smaller than one file split, and in one partition they need no shuffle.
     frame = from_arrow(spark, table.select([*fetched.names, *extra])).coalesce(1)
     return with_all_columns(frame, fetched, definition, extra)
 
@@ -96,7 +96,7 @@ def with_all_columns(frame: DataFrame, fetched: Schema, definition: Definition, 
 
 
 def _padded(frame: DataFrame, schema: Schema) -> DataFrame:
-    """With CHAR(n) columns as Spark's own scan gives them. Their metadata makes it pad what they are compared with."""
+    """Pad CHAR(n) columns as Spark's scan does, and set the metadata that makes it pad compared values."""
     for each in schema.only(name for (name,) in schema.widths).fields:
         name = quoted([each.name])
         value = F.expr(f"rpad({name}, greatest({each.width}, length({name})))")
@@ -112,41 +112,39 @@ def read_files(
     carry: Sequence[str] = (),
     whole_rows: bool = False,
 ) -> DataFrame:
-    """The schema's columns, then those of `PATH`, `BLOCK` and `ROW_NUMBER` that are to be carried.
+    """Scan the files for the schema's columns, plus those of `PATH`, `BLOCK` and `ROW_NUMBER` in `carry`.
 
     With `whole_rows`, as when building, a malformed field fails the read even if no later step selects it.
     """
     if not files:
-        schema = struct_type(definition.schema)
-        return empty_frame(spark, reduce(lambda so_far, name: so_far.add(name, _CARRIED_TYPES[name]), carry, schema))
+        carried = Schema.of(Field(name, "string" if name == PATH else "long") for name in carry)
+        return empty_frame(spark, struct_type(definition.schema + carried))
     groups: dict[tuple[SparkScan, Schema, bool], list[LakeFile]] = {}
     for file in files:
-        groups.setdefault((*_scan_of(definition, file), _has_deletes(file)), []).append(file)
+        groups.setdefault((*_scan_of(definition, file), file.has_deletes), []).append(file)
     frames = []
     for (scan, partition, _), alike in groups.items():
-        # Spark drops files or partition values when one read has several folders above them.
+        # Spark drops files or partition values when one scan has several base paths.
         by_base: dict[str, list[LakeFile]] = {}
         for file in alike:
             by_base.setdefault(file.partition.base, []).append(file)
         is_discoverable = len(by_base) <= _MOST_BASES and "" not in by_base
         for base, batch in by_base.items() if is_discoverable else [("", alike)]:
-            frames.append(_read(spark, storage, definition, _Group(scan, partition, base, batch), carry, whole_rows))
+            group = _ScanGroup(scan, partition, base, batch, whole_rows)
+            frames.append(_read_group(spark, storage, definition, group, carry))
     while len(frames) > 1:
         # Pairwise, as each union analyses all that is under it.
         frames = [reduce(lambda left, right: left.union(right), frames[at : at + 2]) for at in range(0, len(frames), 2)]
     return _padded(frames[0], definition.schema)
 
 
-class _Group(NamedTuple):
+class _ScanGroup(NamedTuple):
     scan: SparkScan
-    # The columns that come from the files' folders, and the folder from which Spark finds them, if it can.
+    # The partition columns, and the `basePath` under which Spark discovers them. Without one they are joined on.
     partition: Schema
     base: str
     files: list[LakeFile]
-
-
-def _has_deletes(file: LakeFile) -> bool:
-    return bool(file.mapping and file.mapping.deletes)
+    whole_rows: bool
 
 
 def _scan_of(definition: Definition, file: LakeFile) -> tuple[SparkScan, Schema]:
@@ -167,8 +165,8 @@ def _scan(
     return scan, Schema.of(each for name in partition if (each := schema.find(name)))
 
 
-def _read(
-    spark: SparkSession, storage: Storage, definition: Definition, group: _Group, carry: Sequence[str], whole_rows: bool
+def _read_group(
+    spark: SparkSession, storage: Storage, definition: Definition, group: _ScanGroup, carry: Sequence[str]
 ) -> DataFrame:
     scan, format_, files = group.scan, format_named(definition.format), [each.file for each in group.files]
     require_source(spark, format_.name)
@@ -177,7 +175,7 @@ def _read(
     options = dict(scan.options) | _STRICT | {"ariadneTokens": checksum(repr(files).encode())}
     options |= {"basePath": spark_url(group.base, storage)} if group.base else {}
     loaded = scan.schema + group.partition if group.base else scan.schema
-    has_deletes = _has_deletes(group.files[0])
+    has_deletes = group.files[0].has_deletes
     is_joined = has_deletes or (bool(group.partition.fields) and not group.base)
     with _quick_listing(spark, files):
         reader = spark.read.schema(struct_type(loaded)).options(**options)
@@ -188,10 +186,9 @@ def _read(
         paths = frame.inputFiles() if is_joined else []
     if carry or is_joined:
         needed = dict.fromkeys([*carry, *[PATH] * is_joined, *[ROW_NUMBER] * has_deletes])
-        frame = frame.selectExpr("*", *_carried(loaded, format_, needed))
-    if whole_rows and not format_.is_typed and scan.schema.fields:
-        # Always true, but Spark can't tell, so it parses every field.
-        frame = frame.where(F.hash(*(F.isnull(quoted([name])) for name in scan.schema.names)).bitwiseAND(1) < 2)
+        frame = frame.selectExpr("*", *_source_columns_sql(loaded, format_, needed))
+    if group.whole_rows and not format_.is_typed and scan.schema.fields:
+        frame = frame.where(parsing_all(scan.schema))
     if scan.condition:
         frame = frame.where(scan.condition)
     sources = {name.lower(): quoted([name]) for name in loaded.names}
@@ -212,8 +209,8 @@ def _read(
     )
 
 
-def _file_values(group: _Group, zone: str | None) -> pa.Table:
-    """A row for each file: its number, and its partition values."""
+def _file_values(group: _ScanGroup, zone: str | None) -> pa.Table:
+    """Return a table with each file's number and partition values."""
     table = {FILE_NUMBER: pa.array(range(len(group.files)), pa.int64())}
     for place, each in enumerate(group.partition.fields):
         texts = [file.partition.values.get(each.name.lower()) for file in group.files]
@@ -229,7 +226,7 @@ def _file_values(group: _Group, zone: str | None) -> pa.Table:
 def _with_file_values(
     frame: DataFrame, paths: list[str], storage: Storage, files: Sequence[LakeFile], values: pa.Table
 ) -> DataFrame:
-    """By a join on each row's path, so that one read serves any number of folders."""
+    """Join per-file values to the rows by path, so that one scan serves any number of folders."""
     numbers = {spark_url(each.url, storage): number for number, each in enumerate(files)}
     # A local path is spelled with one slash or with three.
     spelled = list({spelling: None for path in paths for spelling in (path, path.replace("file:///", "file:/", 1))})
@@ -249,8 +246,8 @@ def _without_deleted(frame: DataFrame, words: pa.Table) -> DataFrame:
     return joined.where(_IS_LIVE)
 
 
-def _carried(schema: Schema, format_: Format, names: Iterable[str]) -> list[str]:
-    # Spark's hidden column gives way to a stored one of the same name.
+def _source_columns_sql(schema: Schema, format_: Format, names: Iterable[str]) -> list[str]:
+    # Spark renames its hidden column when a stored one has the same name.
     metadata = "_metadata"
     while schema.find(metadata):
         metadata = "_" + metadata
@@ -261,7 +258,7 @@ def _carried(schema: Schema, format_: Format, names: Iterable[str]) -> list[str]
 
 @contextmanager
 def _quick_listing(spark: SparkSession, files: list[DataFile]) -> Iterator[None]:
-    """Past 32 paths Spark starts a task for each. Local files need no tasks, and remote ones far fewer."""
+    """Tune Spark's file listing, which starts a task for each path past 32. Local files need no tasks."""
     if len(files) <= _PATHS_LISTED_SERIALLY:
         yield
         return

@@ -1,4 +1,4 @@
-"""CSV sources. Each file has its own dialect, order of columns and spelling of numbers and dates."""
+"""The CSV format. The dialect, the column order and the number and date formats are detected for each file."""
 
 import re
 from collections import Counter
@@ -8,9 +8,9 @@ from itertools import chain
 
 from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentError
 from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings, SparkScan
-from airflow_provider_ariadne.core.formats.csv.columns import Column, settle
-from airflow_provider_ariadne.core.formats.csv.dialect import Quoting, Top, find_top
-from airflow_provider_ariadne.core.formats.csv.rows import Rows, SplitError
+from airflow_provider_ariadne.core.formats.csv.columns import ColumnInference, choose_spellings
+from airflow_provider_ariadne.core.formats.csv.dialect import Preamble, Quoting, find_preamble
+from airflow_provider_ariadne.core.formats.csv.rows import RowScanner, SplitError
 from airflow_provider_ariadne.core.formats.spellings import (
     CLOCK,
     COMMA,
@@ -41,8 +41,6 @@ _VALUE_OPTIONS = ("nanValue", "positiveInf", "negativeInf", "locale", "enableDat
 
 
 class Csv(TextFormat):
-    """See `Format`."""
-
     name = "csv"
     sorts_fields = False
     options: Mapping[str, tuple[str, ...]] = {
@@ -72,23 +70,25 @@ class Csv(TextFormat):
     def inspect(self, storage: Storage, file: DataFile, settings: ReadSettings) -> Inspection:
         options = options_in_force(settings)
         quote, usual = options.get("quote", '"').strip("\0"), (dict(settings.conventions) | options).get("escape")
-        ways = [] if usual is None else [Quoting(usual.strip("\0"))]
-        ways += [] if "escape" in options else [Quoting("\\", has_lone_escapes=False), Quoting(quote), Quoting("\\")]
-        has_tails = options.get("unescapedQuoteHandling", "RAISE_ERROR") != "RAISE_ERROR"
-        # Line by line, Spark splits a large file among tasks, and takes any mix of line ends.
-        breaks = (False, True) if splits_into_lines(options.get("encoding", "UTF-8")) else (True,)
+        candidates = [] if usual is None else [Quoting(usual.strip("\0"))]
+        if "escape" not in options:
+            candidates += [Quoting("\\", has_lone_escapes=False), Quoting(quote), Quoting("\\")]
+        is_lenient = options.get("unescapedQuoteHandling", "RAISE_ERROR") != "RAISE_ERROR"
+        # Try without `multiLine` first: Spark can then split a large file among tasks, and mix line ends.
+        multiline = (False, True) if splits_into_lines(options.get("encoding", "UTF-8")) else (True,)
         errors: dict[Quoting, SplitError] = {}
-        for way in dict.fromkeys(replace(each, has_breaks=it, has_tails=has_tails) for each in ways for it in breaks):
+        candidates = [replace(each, is_multiline=it, is_lenient=is_lenient) for each in candidates for it in multiline]
+        for quoting in dict.fromkeys(candidates):
             try:
-                return _inspect(storage, file, settings, way, any(each.escape != way.escape for each in errors))
+                return _inspect(storage, file, settings, quoting, any(each.escape != quoting.escape for each in errors))
             except SplitError as error:
-                errors[way] = error
+                errors[quoting] = error
                 if not error.may_be_quoting:
                     break
-        way = max(errors, key=lambda each: (errors[each].line, each.escape == (usual or quote), each.has_breaks))
-        if options["mode"] != "DROPMALFORMED" or breaks[0]:
-            raise errors[way]
-        return _inspect(storage, file, settings, Quoting(way.escape, has_tails=True, ends_with_line=True), False)
+        quoting = max(errors, key=lambda each: (errors[each].line, each.escape == (usual or quote), each.is_multiline))
+        if options["mode"] != "DROPMALFORMED" or multiline[0]:
+            raise errors[quoting]
+        return _inspect(storage, file, settings, Quoting(quoting.escape, is_lenient=True, ends_with_line=True), False)
 
     def spark_scan(self, layout: Layout, wanted: Schema, settings: ReadSettings) -> SparkScan:
         # The header is already matched, so Spark goes by position.
@@ -110,7 +110,7 @@ class Csv(TextFormat):
             if is_raw:
                 # Spark may convert a row before it finds that the row is skipped.
                 mode = "PERMISSIVE" if drops or layout.skipped_rows else "FAILFAST"
-                columns[field.name] = _converted(field, spelling, options | {"mode": mode})
+                columns[field.name] = _conversion_sql(field, spelling, options | {"mode": mode})
                 conditions += [f"({quoted([field.name])} IS NULL OR {columns[field.name]} IS NOT NULL)"] * drops
         schema = Schema.of(fields or [Field("_ariadne_unwanted_0", "string")])
         if drops:
@@ -129,47 +129,48 @@ class Csv(TextFormat):
             raise InvalidArgumentError("append() can't write CSV with no quote character: values may hold separators.")
         if options.get("escape") == options.get("quote", '"'):
             options["charToEscapeQuoteEscaping"] = "\uffff"
-        # Quotes keep a value from passing for a blank line, a comment or padding.
+        # Quoting keeps a value from being read as a blank line, a comment or padding.
         return options | {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false", "quoteAll": "true"}
 
 
-def _inspect(storage: Storage, file: DataFile, settings: ReadSettings, way: Quoting, is_proved: bool) -> Inspection:
+def _inspect(storage: Storage, file: DataFile, settings: ReadSettings, quoting: Quoting, is_proved: bool) -> Inspection:
     options, conventions = options_in_force(settings), dict(settings.conventions)
     known = {each.name.strip().lower(): each for each in (settings.pinned or Schema()).fields}
     with open_text(storage, file, options) as text:
         head = read_block(text, FIRST_CHARS)
-        while not (top := find_top(head, options, way, conventions, known)).rows:
+        while not (preamble := find_preamble(head, options, quoting, conventions, known)).rows:
             if len(head) > MAX_RECORD_CHARS or head == (head := head + read_block(text, len(head))):
                 return Inspection(Layout(Schema()))
-        columns = _columns(top, options, known)
-        rows = Rows(top, columns, options)
+        columns = _columns(preamble, options, known)
+        rows = RowScanner(preamble, columns, options)
         rows.read(head, text)
-    dialect, width = top.dialect, len(columns)
+    dialect, width = preamble.dialect, len(columns)
     # A separator at the end of every line makes no column.
-    while top.has_header and columns[1:] and columns[-1].name == f"_c{len(columns) - 1}" and columns[-1].is_empty:
+    while preamble.has_header and columns[1:] and columns[-1].name == f"_c{len(columns) - 1}" and columns[-1].is_empty:
         columns.pop()
-    spellings, proved = settle(columns, dialect.separator, options, conventions)
+    spellings, proved = choose_spellings(columns, dialect.separator, options, conventions)
     schema = Schema.of(Field(each.name, each.type(spellings.get(each.name, SPARK))) for each in columns)
     needed = {} if "sep" in options else {"sep": dialect.separator}
     proved |= needed if width > 1 else {}
-    if way.escape == dialect.quote or rows.has_escapes:
-        needed["escape"] = way.escape
-        proved |= {"escape": way.escape} if is_proved or rows.has_escaped_quotes else {}
+    if quoting.escape == dialect.quote or rows.has_escapes:
+        needed["escape"] = quoting.escape
+        proved |= {"escape": quoting.escape} if is_proved or rows.has_escaped_quotes else {}
     if dialect.skips_space:
         needed["ignoreLeadingWhiteSpace"] = "true"
-    if way.has_breaks:
+    if quoting.is_multiline:
         needed["multiLine"] = "true"
-        # Spark goes by the first line end, even one inside a column's name.
-        if re.findall(r"\r\n?|\n", top.text)[:1] != [top.line_end]:
-            needed["lineSep"] = top.line_end
+        # Spark detects the first line end, even one inside a column's name.
+        if re.findall(r"\r\n?|\n", preamble.text)[:1] != [preamble.line_end]:
+            needed["lineSep"] = preamble.line_end
     is_typed = any(each.type not in ("void", "string") for each in schema.fields)
-    skipped = [*top.titles, "".join(top.rows[-1])] if top.rows[1:] or (rows.repeats_header and is_typed) else []
+    has_skipped_rows = preamble.rows[1:] or (rows.repeats_header and is_typed)
+    skipped = [*preamble.titles, "".join(preamble.rows[-1])] if has_skipped_rows else []
     layout = Layout(schema, (*needed.items(),), spellings=(*spellings.items(),), skipped_rows=tuple(skipped))
     return Inspection(replace(layout, blank_columns=width - len(columns)), None, (*proved.items(),), rows.dropped)
 
 
-def _columns(top: Top, options: Mapping[str, str], known: Mapping[str, Field]) -> list[Column]:
-    first, has_header = top.rows[-1], top.has_header
+def _columns(preamble: Preamble, options: Mapping[str, str], known: Mapping[str, Field]) -> list[ColumnInference]:
+    first, has_header = preamble.rows[-1], preamble.has_header
     if len(first) > MOST_FIELDS:
         raise BadFileError(f"it has {len(first):,} columns, and the limit is {MOST_FIELDS:,}. Split it")
     names = [(cell.strip() if has_header else "") or f"_c{at}" for at, cell in enumerate(first)]
@@ -188,16 +189,16 @@ def _columns(top: Top, options: Mapping[str, str], known: Mapping[str, Field]) -
         if field := known.get(name.lower()):
             if counts[name.lower()] > 1:
                 raise BadFileError(f"its header names {name!r} twice: {shown(names)}. Rename one")
-            columns.append(Column(field.name, options, describe(field.type)))
+            columns.append(ColumnInference(field.name, options, describe(field.type)))
         else:
-            # Spark tells equal names apart by their places.
+            # Spark appends the position to a duplicate name.
             type_ = "string" if known or options.get("inferSchema") == "false" else None
-            columns.append(Column(f"{name}{at}" if counts[name.lower()] > 1 else name, options, type_))
+            columns.append(ColumnInference(f"{name}{at}" if counts[name.lower()] > 1 else name, options, type_))
     return columns
 
 
-def _converted(field: Field, spelling: str, options: Mapping[str, str]) -> str:
-    """SQL that has Spark's CSV reader convert one column of text."""
+def _conversion_sql(field: Field, spelling: str, options: Mapping[str, str]) -> str:
+    """Return SQL that converts a text column to its type with Spark's CSV parser."""
     text = quoted([field.name])
     own = {"sep": "\x1f", "quote": "", "mode": options["mode"]}
     names = ("timeZone", *_VALUE_OPTIONS, *FORMAT_OPTIONS.values())
@@ -213,7 +214,7 @@ def _converted(field: Field, spelling: str, options: Mapping[str, str]) -> str:
 
 
 def _literal(text: str) -> str:
-    """In hexadecimal, which no setting of Spark's parser reads in another way."""
+    """Return a SQL string literal in hexadecimal, which no parser setting can reinterpret."""
     return f"string(X'{text.encode().hex()}')"
 
 

@@ -1,4 +1,4 @@
-"""The type of each CSV column, and how it spells numbers or dates."""
+"""Infers each CSV column's type and its spelling: the format of its numbers or dates."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,54 +25,54 @@ from airflow_provider_ariadne.core.formats.text import shown
 from airflow_provider_ariadne.core.formats.textual import whole_decimal, wider
 from airflow_provider_ariadne.core.schema.merging import LOCAL_TIMESTAMP
 
-# For fewer values, Python is done before RE2 has compiled the pattern.
-_FEW = 300
+# Up to this many values, Python's `re` is quicker than compiling the pattern for RE2.
+_PYTHON_CELLS = 300
 
 
-class Column:
-    """Narrows down the spellings that fit all of a column's values."""
+class ColumnInference:
+    """Infers one column's type, by eliminating the spellings that some value doesn't match."""
 
     def __init__(self, name: str, options: Mapping[str, str], pinned: str | None = None) -> None:
         self.name, self.pinned, self._is_zoned = name, pinned, "timeZone" in options
         self._spellings = spellings(tuple(options.items()), pinned)
-        # The type under each spelling that is still possible. None is, in a column of text.
+        # The inferred type under each remaining spelling. Empty for a column of text.
         self.types: dict[str, str] = dict.fromkeys(self._spellings, "void")
         self._last = dict.fromkeys(self._spellings, Reading("void", "", True))
         self.example = ""
 
     def add(self, cells: pa.Array) -> None:
-        """NULLs among the cells are passed over."""
+        """Narrow the candidate spellings to those that match these cells. NULLs are ignored."""
         if not self.types or not len(cells := cells.drop_null()):
             return
-        first = cells[:_FEW].to_pylist()
+        first = cells[:_PYTHON_CELLS].to_pylist()
 
         @cache
         def fits(pattern: str) -> bool:
             if not all(map(re.compile(pattern, re.ASCII).fullmatch, first)):
                 return False
-            return len(cells) <= _FEW or pattern == ANYTHING or pc.all(_matches(cells, pattern)).as_py()
+            return len(cells) <= _PYTHON_CELLS or pattern == ANYTHING or pc.all(_matches(cells, pattern)).as_py()
 
         before, self.types = self.types, {}
         for name, so_far in before.items():
             if reading := next((each for each in self._spellings[name] if fits(each.pattern)), None):
-                type_ = _decimal(cells) if reading.type == "decimal" else reading.type
+                type_ = _decimal_type(cells) if reading.type == "decimal" else reading.type
                 if (type_ := str(wider(so_far, type_))) != "string" or self.pinned:
                     self.types[name], self._last[name] = type_, reading
         if self.pinned and not self.types:
             raise BadFileError(
-                f"the column {self.name!r} has {shown((cells.filter(self.misfits(cells)) or cells)[0].as_py())}, "
+                f"the column {self.name!r} has {shown((cells.filter(self.mismatches(cells)) or cells)[0].as_py())}, "
                 f"but its type is {self.pinned}. Fix the value, give a schema or read options (nullValue, dateFormat, "
                 "ignoreLeadingWhiteSpace) that fit it, or set the read option mode to DROPMALFORMED"
             )
         self.example = next((cell for cell in (self.example, *first) if set(cell) & set(",./")), first[0])
 
-    def misfits(self, cells: pa.Array) -> pa.Array:
-        """Which cells Spark's own reader can't convert."""
+    def mismatches(self, cells: pa.Array) -> pa.Array:
+        """Return a mask of the cells that Spark's own reader can't convert."""
         fitting = _matches(cells, "|".join(each.pattern for each in self._spellings[SPARK]))
         return pc.invert(fitting.fill_null(True))
 
-    def familiar(self, separator: str) -> str | None:
-        """A pattern for values that would tell nothing new, if there is one that can't take in a separator."""
+    def skip_pattern(self, separator: str) -> str | None:
+        """Return a regex for values that can't change the inference, or None if it might match a separator."""
         if not self.types or self._last[SPARK].pattern == ANYTHING:
             return ANYTHING
         name, last = next((name, self._last[name]) for name in self.types)
@@ -94,10 +94,10 @@ class Column:
         return "timestamp" if found == LOCAL_TIMESTAMP and self._is_zoned else found
 
 
-def settle(
-    columns: Sequence[Column], separator: str, options: Mapping[str, str], conventions: Mapping[str, str]
+def choose_spellings(
+    columns: Sequence[ColumnInference], separator: str, options: Mapping[str, str], conventions: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The spellings that aren't Spark's, by column, and the conventions that the file proves."""
+    """Choose each column's spelling. Return those that aren't Spark's, and the conventions learned from the file."""
     proved = {f"text:{each.name.lower()}": "true" for each in columns if not each.types}
 
     def agreed(topic: str, shown_here: set[str], ways: Sequence[str], stored: str) -> str:
@@ -106,14 +106,14 @@ def settle(
         found = shown_here or {stored} - {""} or {way for way in ways if f"{topic}:{way}" in conventions}
         return min(found) if len(found) == 1 else ""
 
-    marks = {name for each in columns for name in (POINT, COMMA) if _alone(each, name, (POINT, COMMA))}
-    days = {name[0] for each in columns for name in TWO_WAY_DAYS if _alone(each, name, TWO_WAY_DAYS)}
+    marks = {name for each in columns for name in (POINT, COMMA) if _is_only_candidate(each, name, (POINT, COMMA))}
+    days = {name[0] for each in columns for name in TWO_WAY_DAYS if _is_only_candidate(each, name, TWO_WAY_DAYS)}
     # Files with another separator come from another program, so they say nothing about this one's numbers.
     stored = conventions.get("locale", "") if conventions.get("sep") == separator else ""
     locale = options.get("locale") or agreed(f"numbers{separator}", marks, (POINT, COMMA), stored)
     order = day_order(options) or agreed("first", days, "dM", day_order(conventions))
 
-    def choose(column: Column) -> str:
+    def choose(column: ColumnInference) -> str:
         names = list(column.types) or [SPARK]
         # In a column that is text in other files, an ambiguous value stays text.
         is_text = not column.pinned and ("text" in conventions or f"text:{column.name.lower()}" in conventions)
@@ -139,7 +139,7 @@ def settle(
     return {each.name: spelling for each in columns if (spelling := choose(each))}, proved
 
 
-def _alone(column: Column, name: str, rivals: Sequence[str]) -> bool:
+def _is_only_candidate(column: ColumnInference, name: str, rivals: Sequence[str]) -> bool:
     return [each for each in rivals if each in column.types] == [name]
 
 
@@ -147,8 +147,8 @@ def _matches(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-def _decimal(cells: pa.Array) -> str:
-    """Spark widens the int or long of a smaller value to a decimal of 10 or 20 digits."""
+def _decimal_type(cells: pa.Array) -> str:
+    """Return the decimal type that Spark infers, in which an int counts as 10 digits and a long as 20."""
     integer, long = (each.pattern for each in spellings((), None)[SPARK][:2])
     digits = pc.binary_length(pc.replace_substring_regex(cells, r"[eE].*|\D", ""))
     return whole_decimal(

@@ -1,4 +1,4 @@
-"""JSON sources. A layout says whether a file is one document, and how it spells the fields: Spark minds their case."""
+"""The JSON format. A file's layout records whether it is one document, and the case of its field names."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import TextIO
 from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings, SparkScan
 from airflow_provider_ariadne.core.formats.json.records import InvalidJsonError, JsonRecords
-from airflow_provider_ariadne.core.formats.json.types import MisfitError, Observer
+from airflow_provider_ariadne.core.formats.json.types import SchemaInference, TypeMismatchError
 from airflow_provider_ariadne.core.formats.text import open_text, shown, splits_into_lines
 from airflow_provider_ariadne.core.formats.textual import FLAG, TextFormat, options_in_force, parsing_all
 from airflow_provider_ariadne.core.log.layout import Layout
@@ -18,8 +18,6 @@ from airflow_provider_ariadne.core.storage.storage import Storage
 
 
 class Json(TextFormat):
-    """See `Format`."""
-
     name = "json"
     sorts_fields = True
     options: Mapping[str, tuple[str, ...]] = {
@@ -43,12 +41,8 @@ class Json(TextFormat):
 
     def spark_scan(self, layout: Layout, wanted: Schema, settings: ReadSettings) -> SparkScan:
         # Spark would never fill a real field named _corrupt_record.
-        options = {
-            "columnNameOfCorruptRecord": "_ariadne_corrupt",
-            **options_in_force(settings),
-            **dict(layout.options),
-        }
-        schema = _respelled(wanted, layout.schema)
+        options = {"columnNameOfCorruptRecord": "_ariadne_corrupt"} | options_in_force(settings) | dict(layout.options)
+        schema = _in_file_case(wanted, layout.schema)
         assert isinstance(schema, Schema)
         condition = parsing_all(schema) if options["mode"] == "DROPMALFORMED" and schema.fields else ""
         return SparkScan(schema, tuple(sorted(options.items())), condition=condition)
@@ -56,27 +50,27 @@ class Json(TextFormat):
 
 def _inspect(storage: Storage, file: DataFile, settings: ReadSettings, is_document: bool | None) -> Inspection:
     options = options_in_force(settings)
-    observer = Observer(options, settings.pinned)
+    inference = SchemaInference(options, settings.pinned)
     with open_text(storage, file, options) as text:
-        records = JsonRecords(text, options, observer.unfamiliar)
+        records = JsonRecords(text, options, inference.needing_parse)
         records.is_document = records.is_document if is_document is None else is_document
         try:
-            _observe(records, observer, options["mode"] == "DROPMALFORMED")
-        except (InvalidJsonError, MisfitError) as error:
+            _infer(records, inference, options["mode"] == "DROPMALFORMED")
+        except (InvalidJsonError, TypeMismatchError) as error:
             if records.is_document:
                 raise
             raise BadFileError(f"{error}. The read option mode=DROPMALFORMED leaves out such lines") from None
         needed = {"multiLine": "true"} if records.is_document else _line_end(text, options.get("encoding", "UTF-8"))
-    schema, pinned = _named(observer.schema, ()), settings.pinned
+    schema, pinned = _normalized(inference.schema, ()), settings.pinned
     assert isinstance(schema, Schema)
     if pinned and schema.fields and not pinned.only(schema.names).fields:
         raise BadFileError(f"its fields, {shown(schema.names)}, include none of {shown(pinned.names)}")
-    needed |= {"mode": "PERMISSIVE"} if observer.has_empty_text else {}
+    needed |= {"mode": "PERMISSIVE"} if inference.has_empty_text else {}
     return Inspection(Layout(schema, tuple(needed.items())), dropped_records=records.dropped)
 
 
 def _line_end(text: TextIO, encoding: str) -> dict[str, str]:
-    """Spark finds line ends by itself only in UTF-8. The text must have been read to its end."""
+    """Return the `lineSep` option, which Spark needs outside UTF-8. The text must have been read to its end."""
     seen = {text.newlines} if isinstance(text.newlines, str) else set(text.newlines or ())
     if encoding == "UTF-8":
         return {}
@@ -85,23 +79,23 @@ def _line_end(text: TextIO, encoding: str) -> dict[str, str]:
     return {"lineSep": "\r" if "\r" in seen else "\n"}
 
 
-def _observe(records: JsonRecords, observer: Observer, drops: bool) -> None:
+def _infer(records: JsonRecords, inference: SchemaInference, drops: bool) -> None:
     for batch in records.batches():
         try:
-            observer.add(list(chain.from_iterable(batch)))
-        except MisfitError:
+            inference.add(list(chain.from_iterable(batch)))
+        except TypeMismatchError:
             # Spark would drop a whole document for one value.
             if not drops or records.is_document:
                 raise
             for each in batch:
                 try:
-                    observer.add(each)
-                except MisfitError:
+                    inference.add(each)
+                except TypeMismatchError:
                     records.dropped += 1
 
 
-def _named(type_: SparkType, path: Path) -> SparkType:
-    """With fields in order, so that files share layouts. As in Spark, one with an empty name is left out."""
+def _normalized(type_: SparkType, path: Path) -> SparkType:
+    """Sort the fields, so that files share layouts, and drop unnamed ones as Spark does. Refuse case duplicates."""
     match type_:
         case Schema(fields):
             for each in fields:
@@ -111,21 +105,22 @@ def _named(type_: SparkType, path: Path) -> SparkType:
                         f"{each.name!r}, and Spark reads only one. Use one spelling in a file"
                     )
             ordered = sorted((each for each in fields if each.name), key=lambda each: each.name)
-            return Schema.of(Field(each.name, _named(each.type, (*path, each.name))) for each in ordered)
+            return Schema.of(Field(each.name, _normalized(each.type, (*path, each.name))) for each in ordered)
         case Array(element):
-            return Array(_named(element, path))
+            return Array(_normalized(element, path))
     return type_
 
 
-def _respelled(wanted: SparkType, own: SparkType) -> SparkType:
+def _in_file_case(wanted: SparkType, own: SparkType) -> SparkType:
+    """Return the wanted type with the file's own case of each name, as Spark's JSON reader is case-sensitive."""
     match wanted, own:
         case Schema(), Schema():
             pairs = ((each, own.find(each.name) or each) for each in wanted.fields)
-            return Schema.of(replace(each, name=it.name, type=_respelled(each.type, it.type)) for each, it in pairs)
+            return Schema.of(replace(each, name=it.name, type=_in_file_case(each.type, it.type)) for each, it in pairs)
         case Array(), Array():
-            return Array(_respelled(wanted.element, own.element))
+            return Array(_in_file_case(wanted.element, own.element))
         case Map(), Map():
-            return Map(wanted.key, _respelled(wanted.value, own.value))
+            return Map(wanted.key, _in_file_case(wanted.value, own.value))
     return wanted
 
 

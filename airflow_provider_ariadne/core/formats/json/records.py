@@ -1,4 +1,4 @@
-"""The records of a JSON file in bounded memory: one value a line, or one value over many lines."""
+"""Streams a JSON file's records in bounded memory, from JSON Lines or from one multi-line document."""
 
 import json
 import re
@@ -20,7 +20,7 @@ Record = dict[str, Any]
 
 _SPACE = " \t\r\n"
 _COMMA = re.compile(f"[{_SPACE}]*,[{_SPACE}]*").match
-# Spark's options that relax JSON, each with the text that it permits and a standard form of that text.
+# Spark's options that relax JSON, each with a regex for what it permits and a rewrite to standard JSON.
 _RELAXATIONS: dict[str, tuple[str, Callable[[str], str]]] = {
     "allowComments": (r"//[^\r\n]*|/\*.*?\*/", lambda text: re.sub(r"[^\r\n]", " ", text)),
     "allowSingleQuotes": (r"'(?:[^'\\]|\\.)*+'", lambda text: json.dumps(text[1:-1])),
@@ -30,23 +30,23 @@ _RELAXATIONS: dict[str, tuple[str, Callable[[str], str]]] = {
 
 
 class InvalidJsonError(BadFileError):
-    """Spark would call the record malformed."""
+    """A record that Spark would treat as malformed."""
 
 
 class JsonRecords:
-    """Reads a file once, with Python's parser. `is_document` says that Spark needs `multiLine` for it.
+    """Parses a file once, with Python's parser. `is_document` tells whether Spark needs `multiLine` for it.
 
-    `unfamiliar` first gets JSON texts, each a record or an array of them, and gives the places of those to parse.
+    `select` is given JSON texts, each a record or an array of them, and returns the indexes of those to parse.
     """
 
     def __init__(
         self,
         text: TextIO,
         options: Mapping[str, str],
-        unfamiliar: Callable[[list[str]], list[int]] = lambda texts: list(range(len(texts))),
+        select: Callable[[list[str]], list[int]] = lambda texts: list(range(len(texts))),
         parse_float: Callable[[str], Any] | None = None,
     ) -> None:
-        self._text, self._unfamiliar, self._line = text, unfamiliar, 1
+        self._text, self._select, self._line = text, select, 1
         self._drops, self.dropped = options.get("mode") == "DROPMALFORMED", 0
         self._has_lines = splits_into_lines(options.get("encoding", "UTF-8"))
         strict = options.get("allowUnquotedControlChars") != "true"
@@ -58,9 +58,8 @@ class JsonRecords:
         head = text.read(FIRST_CHARS)
         # A long array is streamed as a document, though it may be one line.
         self._head = head + (text.readline(BLOCK_CHARS) if head.lstrip().startswith("[") else read_block(text, 0))
-        first = re.split(
-            "[\r\n]", (self._standard(self._head) if self._is_relaxed else self._head).lstrip(), maxsplit=1
-        )
+        standard = self._standardize(self._head) if self._is_relaxed else self._head
+        first = re.split("[\r\n]", standard.lstrip(), maxsplit=1)
         try:
             self.is_document = bool(first[0]) and not self._parse(first[0])
         except (RecursionError, ValueError):
@@ -70,13 +69,13 @@ class JsonRecords:
         return (record for batch in self.batches() for value in batch for record in value)
 
     def batches(self) -> Iterator[list[list[Record]]]:
-        """The values, each as its records. Spark takes or drops a value whole."""
+        """Yield batches of top-level values, each as its list of records. Spark keeps or drops a value whole."""
         is_long_array = len(self._head) >= FIRST_CHARS and self._head.lstrip().startswith("[")
         try:
             if not self.is_document:
-                yield from self._lines()
+                yield from self._line_batches()
             elif is_long_array and not self._is_relaxed:
-                yield from self._elements()
+                yield from self._array_batches()
             else:
                 yield [self._value(self._head + self._text.read(MAX_RECORD_CHARS), 1)]
                 if self._text.read(1):
@@ -86,24 +85,24 @@ class JsonRecords:
                 raise
             raise BadFileError(f"a record is too deep, or a number too long ({error})") from None
 
-    def _standard(self, text: str) -> str:
+    def _standardize(self, text: str) -> str:
         return self._relaxed.sub(lambda at: _RELAXATIONS[at.lastgroup][1](at[0]) if at.lastgroup else at[0], text)
 
     def _parse(self, text: str) -> tuple[Any, str]:
-        """The first value, and the text after it."""
+        """Parse the first value, and return it with the remaining text."""
         try:
             value, end = self._decode(text, len(text) - len(text.lstrip(_SPACE))) if text.strip(_SPACE) else ([], 0)
         except json.JSONDecodeError:
-            if (standard := self._standard(text)) == text:
+            if (standard := self._standardize(text)) == text:
                 raise
             return self._parse(standard)
-        return value, text[end:] and self._standard(text[end:]).lstrip(_SPACE + ",")
+        return value, text[end:] and self._standardize(text[end:]).lstrip(_SPACE + ",")
 
     def _value(self, text: str, line: int) -> list[Record]:
         try:
             value, rest = self._parse(text)
         except json.JSONDecodeError as error:
-            raise _invalid(error, line) from None
+            raise _syntax_error(error, line) from None
         records = _records(value, line)
         if rest and (not self._drops or "{" in rest):
             way = "one record a line" if self._has_lines else "one record a line in UTF-8"
@@ -113,12 +112,12 @@ class JsonRecords:
             )
         return records
 
-    def _lines(self) -> Iterator[list[list[Record]]]:
+    def _line_batches(self) -> Iterator[list[list[Record]]]:
         block = self._head if self._head.endswith(("\r", "\n")) else self._head + read_block(self._text, 0)
         while block:
             lines = (block.replace("\r\n", "\n").replace("\r", "\n") if "\r" in block else block).split("\n")
             batch = []
-            for at in self._unfamiliar(lines):
+            for at in self._select(lines):
                 try:
                     batch.append(self._value(lines[at], self._line + at))
                 except InvalidJsonError:
@@ -129,12 +128,12 @@ class JsonRecords:
             self._line += len(lines) - 1
             block = read_block(self._text, BLOCK_CHARS)
 
-    def _elements(self) -> Iterator[list[list[Record]]]:
-        # The text that has stood between two records shows where the last whole one of a block may end.
+    def _array_batches(self) -> Iterator[list[list[Record]]]:
+        # `between` is the text seen between two records. Its last occurrence suggests where a block's records end.
         block, between = self._head.replace("[", ",", 1), ""
         while True:
             cut = block.rfind(between) + 1 if between and block.startswith(",") else 0
-            at, batch = cut if cut and not self._unfamiliar([f"[{block[1:cut]}]"]) else 0, []
+            at, batch = cut if cut and not self._select([f"[{block[1:cut]}]"]) else 0, []
             try:
                 while comma := _COMMA(block, at):
                     between = between or (block[at - 1 : comma.end() + 4] if at else "")
@@ -142,7 +141,7 @@ class JsonRecords:
                     batch.append([value] if type(value) is dict else _records([value], self._line))
                 raise json.JSONDecodeError("Expecting ',' or a last ']'", block, at)
             except json.JSONDecodeError as error:
-                problem = _invalid(error, self._line)
+                problem = _syntax_error(error, self._line)
             yield batch
             self._line, block = self._line + count_lines(block[:at]), block[at:]
             if len(block) > MAX_RECORD_CHARS or not (more := self._text.read(max(BLOCK_CHARS, len(block)))):
@@ -159,7 +158,7 @@ def _records(value: Any, line: int) -> list[Record]:
     return records
 
 
-def _invalid(error: json.JSONDecodeError, first_line: int) -> InvalidJsonError:
+def _syntax_error(error: json.JSONDecodeError, first_line: int) -> InvalidJsonError:
     rest = error.doc[error.pos : error.pos + 30].strip()
     hint = " (a source takes comments with the read option allowComments)" if rest.startswith("/") else ""
     return InvalidJsonError(

@@ -1,4 +1,4 @@
-"""The types of JSON values, as Spark infers or accepts them."""
+"""Infers the types of JSON values as Spark does, or validates them against a pinned schema."""
 
 import re
 from collections import defaultdict
@@ -34,12 +34,12 @@ _CONTAINERS = {"struct": dict, "map": dict, "array": list, "boolean": bool}
 _SPECIAL_FLOATS = {"NaN", "Infinity", "+Infinity", "-Infinity", "+INF", "-INF"}
 
 
-class MisfitError(BadFileError):
+class TypeMismatchError(BadFileError):
     """A value doesn't fit the user's schema."""
 
 
-class Observer:
-    """Gathers one file's schema. Names keep their case here, as Spark's reader minds it."""
+class SchemaInference:
+    """Infers one file's schema. Names keep their case, as Spark's JSON reader is case-sensitive."""
 
     def __init__(self, options: Mapping[str, str], pinned: Schema | None) -> None:
         self._options, self._pinned, self._fields = options, pinned, 0
@@ -49,23 +49,23 @@ class Observer:
         self.has_empty_text = False
 
     def add(self, records: list[Record]) -> None:
-        """After a `MisfitError`, the schema is as it was."""
-        self.schema = self._struct(records, self.schema, self._pinned, ())
+        """Merge these records into the schema. A `TypeMismatchError` leaves the schema unchanged."""
+        self.schema = self._infer_struct(records, self.schema, self._pinned, ())
 
-    def unfamiliar(self, texts: list[str]) -> list[int]:
-        """The places of the JSON texts that may tell something new. msgspec passes the others without building them."""
+    def needing_parse(self, texts: list[str]) -> list[int]:
+        """Return the indexes of the JSON texts that may change the schema. msgspec rules out the others quickly."""
         if not self.schema.fields:
             return list(range(len(texts)))
         decode = _decoder(self.schema, bool(self._pinned), self.has_empty_text, (*self._options.items(),)).decode
-        places = []
+        indexes = []
         for at, text in enumerate(texts):
             try:
                 decode(text)
             except (msgspec.DecodeError, RecursionError):
-                places.append(at)
-        return places
+                indexes.append(at)
+        return indexes
 
-    def _struct(self, objects: list[Record], so_far: SparkType, pinned: Schema | None, path: Path) -> Schema:
+    def _infer_struct(self, objects: list[Record], so_far: SparkType, pinned: Schema | None, path: Path) -> Schema:
         columns = defaultdict(list)
         for each in objects:
             for name, value in each.items():
@@ -83,34 +83,34 @@ class Observer:
                 )
             if field or not pinned:
                 # With DROPMALFORMED, Spark would drop a record for an empty text, so there it counts as text.
-                is_strict = self._options["mode"] == "FAILFAST"
-                types[name] = self._type(
-                    values, types.get(name, "void"), field and field.type, (*path, name), is_strict
-                )
+                is_strict, known = self._options["mode"] == "FAILFAST", types.get(name, "void")
+                types[name] = self._infer_type(values, known, field and field.type, (*path, name), is_strict)
             elif self._fields <= MOST_FIELDS:
                 types[name] = "string"
         return Schema.of(Field(*each) for each in types.items())
 
-    def _type(self, values: list[Any], so_far: SparkType, pinned: Any, path: Path, may_be_empty: bool) -> Any:
+    def _infer_type(self, values: list[Any], so_far: SparkType, pinned: Any, path: Path, may_be_empty: bool) -> Any:
         kinds = set(map(type, values)) - {type(None)}
         if so_far == "string" or not kinds:
             return so_far
         if pinned:
             if kind(pinned) not in _CONTAINERS or kinds != {_CONTAINERS[kind(pinned)]}:
-                found = {self._fit(value, pinned, path) for value in values if value is not None}
+                found = {self._validate(value, pinned, path) for value in values if value is not None}
                 return LOCAL_TIMESTAMP if LOCAL_TIMESTAMP in (so_far, *found) else pinned
         elif str in kinds and may_be_empty and not any(value for value in values if type(value) is str):
             self.has_empty_text = True
-            return self._type([value for value in values if value != ""], so_far, None, path, False)
+            return self._infer_type([value for value in values if value != ""], so_far, None, path, False)
         if isinstance(pinned, Map):
             inner = [each for value in values if value for each in value.values()]
-            return Map(pinned.key, self._type(inner, getattr(so_far, "value", "void"), pinned.value, path, False))
+            return Map(pinned.key, self._infer_type(inner, getattr(so_far, "value", "void"), pinned.value, path, False))
         if kinds == {dict} and kind(so_far) in ("void", "struct"):
-            return self._struct(list(filter(None, values)), so_far, pinned, path)
+            return self._infer_struct(list(filter(None, values)), so_far, pinned, path)
         if kinds == {list} and kind(so_far) in ("void", "array"):
             inner = list(chain.from_iterable(filter(None, values)))
             # For an empty text among numbers, Spark would lose the whole array.
-            return Array(self._type(inner, getattr(so_far, "element", "void"), pinned and pinned.element, path, False))
+            return Array(
+                self._infer_type(inner, getattr(so_far, "element", "void"), pinned and pinned.element, path, False)
+            )
         types = {"double" if each is float else "boolean" if each is bool else "string" for each in kinds - {int}}
         if int in kinds:
             integers = [value for value in values if type(value) is int]
@@ -119,7 +119,7 @@ class Observer:
             types |= {whole_decimal(len(str(abs(value)))) for value in set(integers).difference(small)}
         return reduce(wider, types, so_far)
 
-    def _fit(self, value: Any, type_: SparkType, path: Path) -> SparkType:
+    def _validate(self, value: Any, type_: SparkType, path: Path) -> SparkType:
         name, own = kind(type_), type(value)
         if name in INTEGERS:
             fits = own is int and (value if value >= 0 else ~value).bit_length() < 8 << INTEGERS.index(name)
@@ -136,7 +136,7 @@ class Observer:
         else:
             fits = own is _CONTAINERS.get(name, str if name == "binary" else own)
         if not fits:
-            raise MisfitError(
+            raise TypeMismatchError(
                 f"the field {'.'.join(path)!r} holds {shown(value)}, but its type is {describe(type_)}. Fix the value, "
                 "or give a schema or read options that fit it"
             )
@@ -145,12 +145,12 @@ class Observer:
 
 @lru_cache(64)
 def _decoder(schema: Schema, is_pinned: bool, has_empty_text: bool, options: Pairs) -> msgspec.json.Decoder:
-    """Takes only records whose fields and types the schema has already."""
+    """Build a msgspec decoder that accepts only records whose fields and types are already in the schema."""
 
     def model(type_: SparkType) -> Any:
         match type_:
             case Schema(fields):
-                # msgspec has no room for names that JSON escapes, so Python parses the records that have one.
+                # msgspec refuses field names that JSON escapes, so Python parses the records that have one.
                 plain = [each for each in fields if not re.search(r'[\x00-\x1f"\\\ud800-\udfff]', each.name)]
                 names = {f"f{at}": each.name for at, each in enumerate(plain)}
                 members = [(f"f{at}", nullable(each.type), None) for at, each in enumerate(plain)]

@@ -1,4 +1,4 @@
-"""Parquet as a format: what a footer says about a file's columns, and how Spark reads them as the dataset's."""
+"""The Parquet format: infers a file's layout from its footer, and says which types Spark's reader widens."""
 
 from dataclasses import replace
 from functools import lru_cache

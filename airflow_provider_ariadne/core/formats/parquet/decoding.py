@@ -1,4 +1,4 @@
-"""Has pyarrow decode a few of a file's pages, by putting a footer of our own behind them."""
+"""Decodes chosen pages of a Parquet file with pyarrow, by appending a synthetic footer to them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from airflow_provider_ariadne.core.formats.parquet.thrift import (
     integer,
     list_of,
 )
-from airflow_provider_ariadne.core.formats.typed import unreadable
+from airflow_provider_ariadne.core.formats.typed import parse_error
 
 BATCH_BYTES = 16 * 2**20
 MOST_BATCH_ROWS = 128 * 1024
@@ -50,7 +50,7 @@ _CHUNK = b"".join(
 
 @dataclass(slots=True)
 class Excerpt:
-    """Pages of one chunk, laid end to end. `values` is at least as many as they hold."""
+    """Some pages of one column chunk, concatenated. `values` is an upper bound on their value count."""
 
     codec: int
     values: int
@@ -63,7 +63,7 @@ class Excerpt:
 def footer_for(
     columns: Sequence[Column], groups: Iterable[Mapping[int, Excerpt]], writer: str, in_file: bool = False
 ) -> bytes:
-    """Ends a file of those columns. Each row group has an excerpt for each leaf that may be read."""
+    """Encode the footer of a file with these columns. Each row group has an excerpt for each leaf to read."""
     types = [type_ for column in columns for type_ in column.types]
     encoded, rows = [], 0
     for excerpts in groups:
@@ -81,13 +81,13 @@ def footer_for(
 
 @contextmanager
 def faults(url: str) -> Iterator[None]:
-    """Whatever goes wrong with the file's contents is a `BadFileError`."""
+    """Convert pyarrow's errors about a file's contents to `BadFileError`."""
     try:
         yield
     except (FileNotFoundError, MemoryError):
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise unreadable(url, "Parquet", error) from None
+        raise parse_error(url, "Parquet", error) from None
 
 
 def decoder(
@@ -99,14 +99,14 @@ def decoder(
 
 
 def first_batch_rows(rows: int) -> int:
-    """Of many rows a few come first, to show how wide they are."""
+    """Return the size of the first batch. A long read starts small, to measure the rows' width."""
     return rows if rows <= _ROWS_WITHOUT_A_SAMPLE else _SAMPLE_ROWS
 
 
 def batches(
     reader: pq.ParquetReader, groups: Sequence[int], leaves: Sequence[int], rows: int, row_bytes: float, limit: int
 ) -> Iterator[pa.RecordBatch]:
-    """At least the first `rows` rows, in batches of about `limit` bytes at most."""
+    """Yield at least the first `rows` rows, in batches of up to about `limit` bytes."""
 
     def fitting(width: float) -> int:
         return max(min(rows, MOST_BATCH_ROWS, int(limit / max(width, 1))), 1)
@@ -125,14 +125,14 @@ def column_type(column: Column) -> pa.DataType:
 
 
 def assembled(leaves: Sequence[pa.Array], type_: pa.DataType) -> pa.Array:
-    """A nested column from its leaves, each of which was decoded alone inside the lists and structs above it."""
+    """Rebuild a nested column from its leaves, each decoded alone inside its enclosing lists and structs."""
     first = leaves[0]
     if len(leaves) == 1:
         return first
     mask = first.is_null() if first.null_count else None
     if pa.types.is_struct(type_):
         inner = iter(leaves)
-        fields = [assembled([next(inner).field(0) for _ in range(_leaves_in(each.type))], each.type) for each in type_]
+        fields = [assembled([next(inner).field(0) for _ in leaf_types(each.type)], each.type) for each in type_]
         return pa.StructArray.from_arrays(fields, fields=list(type_), mask=mask)
     offsets = pc.subtract(first.offsets, first.offsets[0])
     values = assembled([leaf.flatten() for leaf in leaves], type_.field(0).type)
@@ -141,5 +141,6 @@ def assembled(leaves: Sequence[pa.Array], type_: pa.DataType) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, values, type_, mask=mask)
 
 
-def _leaves_in(type_: pa.DataType) -> int:
-    return sum(_leaves_in(type_.field(place).type) for place in range(type_.num_fields)) or 1
+def leaf_types(type_: pa.DataType) -> list[pa.DataType]:
+    type_ = getattr(type_, "storage_type", type_)
+    return [leaf for place in range(type_.num_fields) for leaf in leaf_types(type_.field(place).type)] or [type_]

@@ -1,4 +1,4 @@
-"""A Parquet file's columns as Spark infers them, with what its statistics add."""
+"""Infers a Parquet file's schema as Spark does, and refines it from the column statistics."""
 
 import json
 import re
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from airflow_provider_ariadne.core.errors import UnsupportedTypeError
-from airflow_provider_ariadne.core.formats.parquet.decoding import faults
+from airflow_provider_ariadne.core.formats.parquet.decoding import faults, leaf_types
 from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC
 from airflow_provider_ariadne.core.formats.parquet.thrift import read_struct
 from airflow_provider_ariadne.core.log.layout import Pairs
@@ -42,7 +42,7 @@ class Footer:
 
 
 @dataclass(frozen=True)
-class _Columns:
+class _ConvertedSchema:
     schema: Schema
     problems: Pairs
     # The leaf numbers of the longs, and the names of the unnested columns by leaf number.
@@ -67,20 +67,20 @@ class _OpenFile:
 def inspect_footer(storage: Storage, file: DataFile) -> Footer:
     with _inspected(storage, file) as found:
         parquet, groups = found.parquet, found.row_groups
-        stored, notes = parquet.schema, parquet.metadata.metadata or {}
-        columns = _columns(
+        stored, key_values = parquet.schema, parquet.metadata.metadata or {}
+        columns = _convert_schema(
             parquet.schema_arrow.remove_metadata().serialize().to_pybytes(),
             str(stored).partition("\n")[2],
-            tuple(_meaning(stored.column(leaf)) for leaf in range(len(stored))),
-            notes.get(_SPARK_SCHEMA, b""),
+            tuple(_spark_override(stored.column(leaf)) for leaf in range(len(stored))),
+            key_values.get(_SPARK_SCHEMA, b""),
         )
         schema = columns.schema
         if found.is_read_by_arrow:
             small = tuple(leaf for leaf in columns.longs if _is_exact_as_double(parquet, groups, leaf))
             empty = tuple(name for leaf, name in columns.flat.items() if all(_is_null(each, leaf) for each in groups))
-            schema = _observed(schema, columns.longs, small, empty)
-    written_by = notes.get(b"org.apache.spark.version", b"9")
-    is_old = written_by < b"3.1" or any(key.startswith(b"org.apache.spark.legacy") for key in notes)
+            schema = _annotated(schema, columns.longs, small, empty)
+    written_by = key_values.get(b"org.apache.spark.version", b"9")
+    is_old = written_by < b"3.1" or any(key.startswith(b"org.apache.spark.legacy") for key in key_values)
     # Even where Spark has the keys, an index would store the column's values in the clear.
     problems = (*columns.problems, *((name, "it is encrypted") for name in found.encrypted_columns))
     return Footer(schema, problems, parquet.metadata.num_rows, is_old, found.is_read_by_arrow, columns.field_ids)
@@ -147,25 +147,25 @@ def _parse_unusual(tail: bytes, length: int) -> tuple[bytes, tuple[str, ...]]:
         return tail, ()
 
 
-def _meaning(leaf: pq.ColumnSchema) -> str:
-    """Where Spark reads a leaf as another type than Arrow does."""
+def _spark_override(leaf: pq.ColumnSchema) -> str:
+    """Return the type that Spark gives a leaf column where it differs from Arrow's, or else ""."""
     if leaf.physical_type == "BYTE_ARRAY":
         return "string" if leaf.converted_type in ("ENUM", "JSON") else ""
     return "timestamp" if leaf.physical_type == "INT96" else ""
 
 
 @lru_cache(256)
-def _columns(arrow: bytes, text: str, meanings: tuple[str, ...], spark: bytes) -> _Columns:
-    """Thousands of like files share the answer."""
+def _convert_schema(arrow: bytes, text: str, overrides: tuple[str, ...], spark: bytes) -> _ConvertedSchema:
+    """Convert a file's stored schema to Spark's. Cached, as many files share one."""
     by_spark = Schema()
-    # Spark too goes by Parquet's types where it can't read its own note.
+    # Spark also falls back to Parquet's types if it can't parse its own schema in the footer.
     with suppress(ValueError, LookupError, TypeError):
         by_spark = Schema.from_json(json.loads(spark))
     fields, problems, longs, flat, first = [], [], [], {}, 0
     for column in (schema := pa.ipc.read_schema(pa.py_buffer(arrow))):
-        stored = list(_leaves(column.type))
+        stored = leaf_types(column.type)
         try:
-            found = _field(column, iter(meanings[first:]))
+            found = _field(column, iter(overrides[first:]))
             found = by_spark.find(column.name) or (
                 Field(column.name, "variant") if column.name in _VARIANT.findall(text) else found
             )
@@ -173,27 +173,19 @@ def _columns(arrow: bytes, text: str, meanings: tuple[str, ...], spark: bytes) -
             found = Field(column.name, "void")
             problems.append((column.name, str(error)))
         types = [leaf for _, leaf in leaves(found.type)]
-        # Leaves that aren't one for one, as a variant's, get no notes.
+        # -1 marks a long with no leaf of its own to take statistics from, as in a variant.
         longs += [first + at if len(types) == len(stored) else -1 for at, leaf in enumerate(types) if leaf == "long"]
         if isinstance(found.type, str) and found.type != "void" and len(stored) == 1:
             flat[first] = column.name
         fields.append(found)
         first += len(stored)
-    return _Columns(Schema.of(fields), tuple(problems), tuple(longs), flat, field_ids(schema))
+    return _ConvertedSchema(Schema.of(fields), tuple(problems), tuple(longs), flat, field_ids(schema))
 
 
-def _leaves(type_: pa.DataType) -> Iterator[pa.DataType]:
-    type_ = getattr(type_, "storage_type", type_)
-    for place in range(type_.num_fields):
-        yield from _leaves(type_.field(place).type)
-    if not type_.num_fields:
-        yield type_
-
-
-def _field(column: pa.Field, meanings: Iterator[str]) -> Field:
-    if any(pa.types.is_timestamp(leaf) and leaf.unit == "ns" for leaf in _leaves(column.type)):
+def _field(column: pa.Field, overrides: Iterator[str]) -> Field:
+    if any(pa.types.is_timestamp(leaf) and leaf.unit == "ns" for leaf in leaf_types(column.type)):
         raise UnsupportedTypeError("Spark can't read nanosecond timestamps, only microseconds")
-    return with_leaves(schema_of(pa.schema([column])), lambda leaf: next(meanings) or leaf).fields[0]
+    return with_leaves(schema_of(pa.schema([column])), lambda leaf: next(overrides) or leaf).fields[0]
 
 
 def _is_exact_as_double(parquet: pq.ParquetFile, groups: list[pq.RowGroupMetaData], leaf: int) -> bool:
@@ -228,7 +220,8 @@ def _is_null(group: pq.RowGroupMetaData, leaf: int) -> bool:
 
 
 @lru_cache(1024)
-def _observed(schema: Schema, longs: tuple[int, ...], small: tuple[int, ...], empty: tuple[str, ...]) -> Schema:
+def _annotated(schema: Schema, longs: tuple[int, ...], small: tuple[int, ...], empty: tuple[str, ...]) -> Schema:
+    """Annotate the longs that a double holds exactly, and the columns that are all NULL."""
     numbers = iter(longs)
     noted = with_leaves(schema, lambda leaf: SMALL_LONG if leaf == "long" and next(numbers) in small else leaf)
     return Schema.of(replace(each, type=f"void({each.type})") if each.name in empty else each for each in noted.fields)

@@ -31,51 +31,51 @@ _SLICED_ROWS = 256
 
 
 def stream_bytes(leaves: int) -> int:
-    """How far pyarrow may read ahead in each of so many chunks."""
+    """Return pyarrow's read-ahead buffer size for each of this many column chunks."""
     return max(_STREAM_BYTES // leaves, 2**18)
 
 
-class _Bundle(NamedTuple):
-    """Leaves whose pages start at the same rows, so that one decoder reads them all."""
+class _AlignedLeaves(NamedTuple):
+    """Leaf columns whose pages start at the same rows, so that one decoder reads them all."""
 
     columns: list[Column]
-    # By their numbers among the leaves of those columns.
+    # Keyed by leaf number, counted within `columns`.
     leaves: dict[int, Leaf]
 
 
-class _Step:
-    """Some pages of a bundle, which are fetched and decoded together."""
+class _PageFetch:
+    """Some pages of aligned leaves, which are fetched and decoded together."""
 
-    def __init__(self, bundle: _Bundle, pages: np.ndarray) -> None:
-        # The file's bytes from each start belong between two bounds of the buffer.
+    def __init__(self, aligned: _AlignedLeaves, pages: np.ndarray) -> None:
+        # The bytes at file offset `starts[n]` go to `buffer[bounds[n] : bounds[n + 1]]`.
         self.starts: list[int] = []
         self.bounds = [len(MAGIC)]
         self.buffer: pa.Buffer | None = None
         # By row group, then by leaf.
         self.excerpts: dict[int, dict[int, Excerpt]] = {}
-        # Keeping text as codes saves copying it for each row, but pyarrow then hashes the dictionary and plain pages.
-        self.coded: list[int] = []
-        is_in_one_piece = len(pages) == 1
-        for number, leaf in bundle.leaves.items():
-            last_group, dictionaries, self.rows, is_coded = -1, 0, 0, leaf.is_flat_text
+        # The leaves to read dictionary-encoded. That saves a copy for each row, but pyarrow must hash plain pages.
+        self.dictionary_leaves: list[int] = []
+        is_contiguous = len(pages) == 1
+        for number, leaf in aligned.leaves.items():
+            last_group, dictionaries, self.rows, keeps_dictionary = -1, 0, 0, leaf.is_flat_text
             for group, rows, start, size, needs_dictionary in leaf.pages[pages].tolist():
                 if group != last_group:
                     codec, values, chunk_start, dictionary_size, _ = leaf.chunks[last_group := group].tolist()
                     excerpt = Excerpt(codec, values, self.bounds[-1], start)
                     self.excerpts.setdefault(group, {})[number] = excerpt
                 if needs_dictionary and dictionary_size:
-                    is_in_one_piece &= chunk_start + dictionary_size == start
+                    is_contiguous &= chunk_start + dictionary_size == start
                     excerpt.start_in_file = chunk_start
                     self._add(excerpt, chunk_start, dictionary_size)
                     dictionaries, dictionary_size = dictionaries + dictionary_size, 0
                 self._add(excerpt, start, size)
                 excerpt.rows += rows
                 self.rows += rows
-                is_coded = is_coded and needs_dictionary
-            if is_coded and dictionaries < self.rows:
-                self.coded.append(number)
+                keeps_dictionary = keeps_dictionary and needs_dictionary
+            if keeps_dictionary and dictionaries < self.rows:
+                self.dictionary_leaves.append(number)
         # Only a chunk that can't be paged, or a huge page, is this long.
-        self.is_streamed = is_in_one_piece and self.bounds[-1] > BATCH_BYTES
+        self.is_streamed = is_contiguous and self.bounds[-1] > BATCH_BYTES
 
     def _add(self, excerpt: Excerpt, start: int, size: int) -> None:
         bounds = self.bounds
@@ -93,85 +93,86 @@ class PageReader:
         self.bytes_read = 0
 
     def read(self, columns: Sequence[Column], ranges: np.ndarray, is_kept: bool = False) -> Iterator[pa.RecordBatch]:
-        """Exactly those rows. The batches are of bounded size, unless all will be kept anyway."""
-        bundles, split = self._bundles(columns)
+        """Yield exactly the rows in `ranges`. Batches have a bounded size, unless `is_kept` says that all are kept."""
+        groups, split = self._group_by_paging(columns)
         count = sum(len(column.types) for column in columns)
-        streams, first_steps = [], []
-        for bundle in chain(bundles, *split):
-            limit = max(BATCH_BYTES * len(bundle.leaves) // count, _LEAST_STEP_BYTES)
-            leaf = next(iter(bundle.leaves.values()))
+        streams, first_fetches = [], []
+        for aligned in chain(groups, *split):
+            limit = max(BATCH_BYTES * len(aligned.leaves) // count, _LEAST_STEP_BYTES)
+            leaf = next(iter(aligned.leaves.values()))
             pages = leaf.holding(ranges)
-            steps = [_Step(bundle, part) for part in _split(bundle, pages, limit)]
-            first_steps.append((bundle, steps[0]))
+            fetches = [_PageFetch(aligned, part) for part in _split(aligned, pages, limit)]
+            first_fetches.append((aligned, fetches[0]))
             # The ranges, counted in the rows of the chosen pages alone.
             stops = leaf.stops[pages]
             wanted = ranges - (stops - leaf.rows[pages].cumsum())[stops.searchsorted(ranges[:, :1], "right")]
-            picked = _picked(self._decoded(bundle, steps, int(wanted[-1, 1]), limit, is_kept), wanted)
-            streams.append(map(_without_codes, picked) if is_kept and any(step.coded for step in steps) else picked)
+            selected = _select_rows(self._decoded(aligned, fetches, int(wanted[-1, 1]), limit, is_kept), wanted)
+            has_dictionaries = is_kept and any(fetch.dictionary_leaves for fetch in fetches)
+            streams.append(map(_decode_dictionaries, selected) if has_dictionaries else selected)
         if not is_local(self._file.url):
-            self._fetch(first_steps)
+            self._fetch(first_fetches)
         if len(streams) == 1:
             return streams[0]
-        leaves = iter(streams[len(bundles) :])
+        leaves = iter(streams[len(groups) :])
         nested = [_nested([next(leaves) for _ in each], each[0].columns[0]) for each in split]
         names = [column.name for column in columns]
-        return (_side_by_side(parts).select(names) for parts in _aligned(streams[: len(bundles)] + nested))
+        return (_join_columns(parts).select(names) for parts in _align_batches(streams[: len(groups)] + nested))
 
-    def _bundles(self, columns: Sequence[Column]) -> tuple[list[_Bundle], list[list[_Bundle]]]:
-        """Those of whole columns, and for each column whose own leaves are paged differently, one for each leaf."""
-        bundles: dict[bytes, _Bundle] = {}
+    def _group_by_paging(self, columns: Sequence[Column]) -> tuple[list[_AlignedLeaves], list[list[_AlignedLeaves]]]:
+        """Group the columns by page boundaries. A column whose leaves differ gets a group for each leaf."""
+        groups: dict[bytes, _AlignedLeaves] = {}
         split = []
         for column in columns:
             leaves = self._map.leaves(column)
             if any(leaf.paging != leaves[0].paging for leaf in leaves[1:]):
-                split.append([_Bundle([column], {number: leaf}) for number, leaf in enumerate(leaves)])
+                split.append([_AlignedLeaves([column], {number: leaf}) for number, leaf in enumerate(leaves)])
             else:
-                bundle = bundles.setdefault(leaves[0].paging, _Bundle([], {}))
-                bundle.columns.append(column)
-                bundle.leaves.update(enumerate(leaves, len(bundle.leaves)))
-        return list(bundles.values()), split
+                aligned = groups.setdefault(leaves[0].paging, _AlignedLeaves([], {}))
+                aligned.columns.append(column)
+                aligned.leaves.update(enumerate(leaves, len(aligned.leaves)))
+        return list(groups.values()), split
 
     def _decoded(
-        self, bundle: _Bundle, steps: list[_Step], rows: int, limit: int, as_codes: bool
+        self, aligned: _AlignedLeaves, fetches: list[_PageFetch], rows: int, limit: int, keep_dictionaries: bool
     ) -> Iterator[pa.RecordBatch]:
-        row_bytes = sum(leaf.row_bytes for leaf in bundle.leaves.values())
-        for step in steps:
-            reader = self._open(bundle, step, step.coded if as_codes else [])
-            groups = range(len(step.excerpts))
-            yield from batches(reader, groups, list(bundle.leaves), min(rows, step.rows), row_bytes, limit)
-            rows -= step.rows
+        row_bytes = sum(leaf.row_bytes for leaf in aligned.leaves.values())
+        for fetch in fetches:
+            reader = self._open(aligned, fetch, fetch.dictionary_leaves if keep_dictionaries else [])
+            groups = range(len(fetch.excerpts))
+            yield from batches(reader, groups, list(aligned.leaves), min(rows, fetch.rows), row_bytes, limit)
+            rows -= fetch.rows
 
-    def _open(self, bundle: _Bundle, step: _Step, coded: list[int]) -> pq.ParquetReader:
-        self.bytes_read += step.bounds[-1] - len(MAGIC)
-        if step.is_streamed:
-            footer = footer_for(bundle.columns, step.excerpts.values(), self._map.writer, in_file=True)
+    def _open(self, aligned: _AlignedLeaves, fetch: _PageFetch, dictionary_leaves: list[int]) -> pq.ParquetReader:
+        self.bytes_read += fetch.bounds[-1] - len(MAGIC)
+        if fetch.is_streamed:
+            footer = footer_for(aligned.columns, fetch.excerpts.values(), self._map.writer, in_file=True)
             source = self._stack.enter_context(self._storage.open(self._file))
             metadata = decoder(pa.BufferReader(MAGIC + footer)).metadata
-            return decoder(source, metadata, buffer_size=stream_bytes(len(bundle.leaves)))
-        if step.buffer is None:
-            self._fetch([(bundle, step)])
-        buffer, step.buffer = step.buffer, None
-        return decoder(pa.BufferReader(buffer), read_dictionary=coded)
+            return decoder(source, metadata, buffer_size=stream_bytes(len(aligned.leaves)))
+        if fetch.buffer is None:
+            self._fetch([(aligned, fetch)])
+        buffer, fetch.buffer = fetch.buffer, None
+        return decoder(pa.BufferReader(buffer), read_dictionary=dictionary_leaves)
 
-    def _fetch(self, steps: Sequence[tuple[_Bundle, _Step]]) -> None:
+    def _fetch(self, fetches: Sequence[tuple[_AlignedLeaves, _PageFetch]]) -> None:
         starts, views = [], []
-        for bundle, step in steps:
-            if not step.is_streamed:
-                footer = footer_for(bundle.columns, step.excerpts.values(), self._map.writer)
-                step.buffer = pa.allocate_buffer(step.bounds[-1] + len(footer))
-                view = memoryview(step.buffer).cast("B")
-                view[step.bounds[-1] :] = footer
-                starts += step.starts
-                views += [view[start:stop] for start, stop in pairwise(step.bounds)]
+        for aligned, fetch in fetches:
+            if not fetch.is_streamed:
+                footer = footer_for(aligned.columns, fetch.excerpts.values(), self._map.writer)
+                fetch.buffer = pa.allocate_buffer(fetch.bounds[-1] + len(footer))
+                view = memoryview(fetch.buffer).cast("B")
+                view[fetch.bounds[-1] :] = footer
+                starts += fetch.starts
+                views += [view[start:stop] for start, stop in pairwise(fetch.bounds)]
         self._storage.read_ranges(self._file, starts, views)
 
 
-def _split(bundle: _Bundle, pages: np.ndarray, limit: int) -> list[np.ndarray]:
-    """Into steps of about `limit` bytes. A longer page is a step of its own."""
-    if len(pages) * sum(leaf.most_bytes_for_a_page for leaf in bundle.leaves.values()) <= limit:
+def _split(aligned: _AlignedLeaves, pages: np.ndarray, limit: int) -> list[np.ndarray]:
+    """Split the pages into fetches of about `limit` bytes. A larger page is fetched alone."""
+    if len(pages) * sum(leaf.most_bytes_for_a_page for leaf in aligned.leaves.values()) <= limit:
         return [pages]
     cuts, total = [], 0
-    for place, size in enumerate(np.sum([leaf.fetched(pages) for leaf in bundle.leaves.values()], 0).tolist()):
+    for place, size in enumerate(np.sum([leaf.fetched(pages) for leaf in aligned.leaves.values()], 0).tolist()):
         if total and total + size > limit:
             cuts.append(place)
             total = 0
@@ -179,8 +180,8 @@ def _split(bundle: _Bundle, pages: np.ndarray, limit: int) -> list[np.ndarray]:
     return np.split(pages, cuts) if cuts else [pages]
 
 
-def _picked(pieces: Iterator[pa.RecordBatch], ranges: np.ndarray) -> Iterator[pa.RecordBatch]:
-    """Those rows of the pieces, which are numbered from 0."""
+def _select_rows(pieces: Iterator[pa.RecordBatch], ranges: np.ndarray) -> Iterator[pa.RecordBatch]:
+    """Yield the rows in `ranges` from a stream of batches, counting from its first row."""
     starts, stops = ranges.T
     start = 0
     for piece in pieces:
@@ -188,27 +189,27 @@ def _picked(pieces: Iterator[pa.RecordBatch], ranges: np.ndarray) -> Iterator[pa
         inside = ranges[stops.searchsorted(start, "right") : starts.searchsorted(stop)] - start
         if len(inside):
             inside[0, 0], inside[-1, 1] = max(inside[0, 0], 0), min(inside[-1, 1], len(piece))
-            yield _rows_of(piece, inside)
+            yield _take_ranges(piece, inside)
         start = stop
 
 
-def _without_codes(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _decode_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
     for place, each in enumerate(batch.schema):
         if pa.types.is_dictionary(each.type):
             batch = batch.set_column(place, each.with_type(each.type.value_type), batch[place].dictionary_decode())
     return batch
 
 
-def _rows_of(piece: pa.RecordBatch, ranges: np.ndarray) -> pa.RecordBatch:
-    """A copy, unless it is all of them, so that the rest can be freed."""
+def _take_ranges(piece: pa.RecordBatch, ranges: np.ndarray) -> pa.RecordBatch:
+    """Select ranges of a batch. The result is a copy unless it is the whole batch, so the rest can be freed."""
     if len(ranges) > 8 and (ranges[:, 1] - ranges[:, 0]).sum() < _SLICED_ROWS * len(ranges):
         return piece.take(spread(*ranges.T))
     slices = [piece.slice(start, stop - start) for start, stop in ranges.tolist()]
     return piece if len(slices[0]) == len(piece) else pa.concat_batches(slices)
 
 
-def _aligned(streams: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[list[pa.RecordBatch]]:
-    """Streams of equally many rows, cut at the same places."""
+def _align_batches(streams: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[list[pa.RecordBatch]]:
+    """Re-slice streams that have equally many rows, so that their batches end at the same rows."""
     heads = [next(stream, None) for stream in streams]
     while held := [head for head in heads if head is not None]:
         rows = min(map(len, held))
@@ -221,10 +222,10 @@ def _aligned(streams: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[list[pa.Re
 
 def _nested(leaves: Sequence[Iterator[pa.RecordBatch]], column: Column) -> Iterator[pa.RecordBatch]:
     type_ = column_type(column)
-    for parts in _aligned(leaves):
+    for parts in _align_batches(leaves):
         yield pa.record_batch([assembled([part.column(0) for part in parts], type_)], [column.name])
 
 
-def _side_by_side(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+def _join_columns(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     names = [name for part in parts for name in part.schema.names]
     return pa.record_batch([values for part in parts for values in part.columns], names)

@@ -13,7 +13,7 @@ _FIXED_SIZES = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8, _UUID: 16}
 
 
 def read_struct(data: bytes, at: int = 0, verbatim: int | None = None) -> tuple[Struct, int]:
-    """The struct and the position after it. Raises `IndexError` if the data ends first.
+    """Decode a struct, and return it with the offset after it. Raise `IndexError` if the data ends first.
 
     The elements of the list in field `verbatim` are left encoded.
     """
@@ -63,13 +63,13 @@ def read_varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 def field(type_: int, step: int = 1) -> bytes:
-    """What precedes a field whose id is `step` above that of the one before it."""
+    """Encode the header of a field whose id is `step` above the previous field's."""
     return bytes([step << 4 | type_])
 
 
 @lru_cache(4096)
 def integer(number: int) -> bytes:
-    """Of any width, and not negative."""
+    """Encode a non-negative integer of any width."""
     return _varint(number << 1)
 
 
