@@ -1,11 +1,13 @@
 PYTHON ?= python3
+# The Airflow releases of `test-constraints`. VERSION=PATH or VERSION=URL replaces the published constraints file.
+AIRFLOWS ?= 3.2.1 3.3.1
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export SPARK_LOCAL_IP := 127.0.0.1
 # The tests start many processes, and each would compile Airflow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup java lint test test-integration test-oldest torture demo bench
+.PHONY: help setup java lint test test-integration test-constraints test-oldest torture demo bench
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 20
@@ -34,10 +36,14 @@ test: java setup ## Run the tests that need only Python and Java
 
 test-integration: java setup ## Run the tests that start Airflow, Spark clusters and object stores on loopback
 	tests/integration/install_tools.sh
-	pytest -q tests/integration
+	@# These tests mostly wait for servers, so two files run at a time. The other targets below run the triggerer's.
+	pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests/integration --ignore tests/integration/test_triggerer.py
+
+test-constraints: java setup ## Run tests in new environments under Airflow's own constraints files
+	for airflow in $(AIRFLOWS); do PYTHON=$(PYTHON) tests/compat/run.sh $$airflow $(TESTS) || exit; done
 
 test-oldest: java setup ## Run tests on the oldest Airflow and Spark that we declare
-	tests/oldest/run.sh
+	tests/compat/run.sh oldest $(TESTS)
 
 torture: java setup ## Inject faults, kills, races and damage at full scale
 	python -m tests.torture

@@ -25,12 +25,13 @@ QUERY_TESTS = """
 
 @pytest.fixture(scope="module")
 def scripts(tmp_path_factory):
-    """The `bin` of an environment that had its own PySpark, after the manual's commands."""
+    """The `bin` of an environment that had its own PySpark and pandas 1.5, after the manual's commands."""
     folder = tmp_path_factory.mktemp("spark3")
     pins = folder / "constraints.txt"
-    pins.write_text(re.sub(r"(?m)^pyspark==.*", f"pyspark=={VERSION}", (REPOSITORY / "constraints.txt").read_text()))
+    pins.write_text(re.sub(r"(?m)^(numpy|pandas|pyspark)==.*", "", (REPOSITORY / "constraints.txt").read_text()))
     run(BIN / "uv", "venv", "--python", sys.executable, folder / "venv")
-    for packages in ("pyspark duckdb fastavro pytest pytest-timeout", *re.findall(r"(?m)^pip install (.*)", PAGE)):
+    runtime = f"pyspark=={VERSION} numpy==1.26.4 pandas==1.5.3 duckdb fastavro pytest pytest-timeout"
+    for packages in (runtime, *re.findall(r"(?m)^pip install (.*)", PAGE)):
         install = [BIN / "uv", "pip", "install", "--python", folder / "venv/bin/python", "--constraint", pins]
         run(*install, *shlex.split(packages), cwd=REPOSITORY)
     return folder / "venv/bin"

@@ -12,4 +12,4 @@ for text in tomllib.loads(Path("pyproject.toml").read_text())["project"]["depend
     needed = Requirement(text)
     minimum = next(Version(each.version) for each in needed.specifier if each.operator == ">=")
     if Version(version(needed.name)) != minimum:
-        sys.exit(f"pyproject.toml has {text}, but {version(needed.name)} is pinned. Run tests/oldest/pin.sh.")
+        sys.exit(f"pyproject.toml has {text}, but {version(needed.name)} is pinned. Run tests/compat/pin_oldest.sh.")

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rewrites requirements.txt: our dependencies at the minimums in pyproject.toml, and theirs as they were when that
+# Rewrites oldest.txt: our dependencies at the minimums in pyproject.toml, and theirs as they were when that
 # Airflow was new, as in Airflow's own constraints files.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -12,4 +12,4 @@ grep -oE '"(apache-airflow|pyspark\[connect\])>=[0-9.]+' pyproject.toml | sed 's
     grep -vE '^(apache-airflow-providers-common-compat|numpy|pendulum|pyarrow|rich)==' >"$work/then.txt"
 grep -E '^(boto3|duckdb|playwright|pytest|pytest-timeout|werkzeug)==' constraints.txt >"$work/tools.txt"
 "${compile[@]}" --resolution lowest-direct --constraint "$work/then.txt" pyproject.toml "$work/tools.txt" >"$work/pins.txt"
-mv "$work/pins.txt" tests/oldest/requirements.txt
+mv "$work/pins.txt" tests/compat/oldest.txt
