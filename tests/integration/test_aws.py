@@ -14,19 +14,13 @@ from werkzeug.serving import load_ssl_context, make_ssl_devcert
 from airflow_provider_ariadne.core import Regular
 from airflow_provider_ariadne.core.catalog import spark_provider
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
-from tests.integration.servers.spark import connect_server, spark_environment
+from tests.integration.servers.spark import spark_environment
 from tests.support.aws import KEYS, aws_server, key_of
 from tests.support_airflow import execute
 
 ISSUED = """<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>{0}</AccessKeyId>
 <SecretAccessKey>secret-{0}</SecretAccessKey><SessionToken>token-{0}</SessionToken><Expiration>{1}</Expiration>
 </Credentials></AssumeRoleResult></AssumeRoleResponse>"""
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with connect_server(tmp_path_factory.mktemp("connect")) as server:
-        yield server
 
 
 @pytest.fixture
@@ -47,9 +41,9 @@ def from_hadoop(requests):
     return [each for each in requests if "Hadoop" in each.user_agent.string]
 
 
-def test_a_partitioned_append_under_committer_algorithm_2(s3, server, hook_of):
+def test_a_partitioned_append_under_committer_algorithm_2(s3, spark_server, hook_of):
     conf = {"mapreduce.fileoutputcommitter.algorithm.version": 2}
-    with hook_of(bucket := s3.new_bucket(), s3.connection, server.connection, conf) as hook:
+    with hook_of(bucket := s3.new_bucket(), s3.connection, spark_server.connection, conf) as hook:
         catalog, rows = hook.get_catalog(), {"id": [1, 2, 3], "p": ["a", "a", "b"], "q": ["x", "y", "x"]}
         pq.write_table(pa.table({"id": [0]}), first := io.BytesIO())
         catalog.storage.put(f"{bucket}/lake/p=z/q=z/0.parquet", first.getvalue())
@@ -59,13 +53,13 @@ def test_a_partitioned_append_under_committer_algorithm_2(s3, server, hook_of):
         assert index.lookup({"id": [1, 2, 3]}).sort_by("id").to_pydict() == rows
 
 
-def test_spark_honours_the_connections_settings(aws, server, hook_of):
+def test_spark_honours_the_connections_settings(aws, spark_server, hook_of):
     s3 = {"requester_pays": True, "extra_args": {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "lake-key"}}
     config = {"proxies": {"http": aws.endpoint}, "s3": {"addressing_style": "virtual"}}
     extra = {"region_name": "us-west-2", "endpoint_url": "http://s3.localhost:9"}
     store = {"conn_type": "aws", **KEYS, "extra": extra | {"service_config": {"s3": s3}, "config_kwargs": config}}
     aws.keep_in("eu-north-1")
-    with hook_of(bucket := aws.new_bucket(), store, server.connection) as hook:
+    with hook_of(bucket := aws.new_bucket(), store, spark_server.connection) as hook:
         spark = spark_provider(hook.get_catalog()).session([bucket])
         spark.range(1, numPartitions=1).write.parquet(url := f"s3a{bucket[2:]}/out")
         assert spark.read.parquet(url).count() == 1
@@ -77,7 +71,7 @@ def test_spark_honours_the_connections_settings(aws, server, hook_of):
     assert {each.headers["x-amz-server-side-encryption-aws-kms-key-id"] for each in files} == {"lake-key"}
 
 
-def test_a_certificate_that_java_doesnt_trust_is_named(server, hook_of, tmp_path):
+def test_a_certificate_that_java_doesnt_trust_is_named(spark_server, hook_of, tmp_path):
     with aws_server(make_ssl_devcert(str(tmp_path / "store"), host="localhost")) as private:
         extra = {"region_name": "us-east-1", "endpoint_url": private.endpoint, "verify": False}
         store, once = (
@@ -85,7 +79,7 @@ def test_a_certificate_that_java_doesnt_trust_is_named(server, hook_of, tmp_path
             {"fs.s3a.retry.limit": 0, "fs.s3a.attempts.maximum": 0},
         )
         with (
-            hook_of(bucket := private.new_bucket(), store, server.connection, once) as hook,
+            hook_of(bucket := private.new_bucket(), store, spark_server.connection, once) as hook,
             pytest.raises(SparkUnavailableError, match="verify.*trust store"),
         ):
             spark_provider(hook.get_catalog()).session([bucket])

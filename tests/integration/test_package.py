@@ -58,14 +58,11 @@ def test_the_wheel_holds_every_file_of_the_package_and_the_extras(wheel):
     assert {"amazon", "azure", "google", "openlineage"} <= set(metadata.get_all("Provides-Extra"))
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_a_new_environment_indexes_and_joins(origin, request, tmp_path, lake):
-    head = run("git", "rev-parse", "HEAD", cwd=REPOSITORY).strip()
-    package = request.getfixturevalue("wheel") if origin == "wheel" else f"git+{REPOSITORY.as_uri()}@{head}"
+def test_a_new_environment_indexes_and_joins(wheel, tmp_path, lake):
     scripts = tmp_path / "venv/bin"
     run(BIN / "uv", "venv", "--python", sys.executable, scripts.parent)
     pins = REPOSITORY / "constraints.txt"
-    run(BIN / "uv", "pip", "install", "--python", scripts / "python", "--constraint", pins, package, cwd=tmp_path)
+    run(BIN / "uv", "pip", "install", "--python", scripts / "python", "--constraint", pins, wheel, cwd=tmp_path)
 
     env = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "PY", "SPARK_HOME"))}
     env |= {

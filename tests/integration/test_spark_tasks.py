@@ -7,6 +7,7 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
+from tests.integration.servers.spark import spark_environment
 from tests.support.lakes import write
 from tests.support.recipes import recipe
 
@@ -27,12 +28,9 @@ def run(indexes, connect, lake, tmp_path):
     (lake / "watch_list.csv").write_text("customer_id,reason\n3,chargeback\n")
     indexes.create("orders", sources=[lake / "orders"], columns=["customer_id"]).update()
     connect("spark_default", "spark", host="local[1]")
-    (tmp_path / "spark-defaults.conf").write_text("spark.ui.enabled false\nspark.driver.host 127.0.0.1\n")
-    env = os.environ | {
+    env = os.environ | spark_environment(tmp_path, class_path="")
+    env |= {
         "AIRFLOW_VAR_LAKE": str(lake),
-        "SPARK_CONF_DIR": str(tmp_path),
-        "SPARK_LOCAL_IP": "127.0.0.1",
-        "PYSPARK_PYTHON": sys.executable,
         "PATH": os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]),
     }
 

@@ -1,4 +1,4 @@
-"""Many deferred sensors in a real triggerer. `make test-oldest` runs this on the oldest Airflow."""
+"""Many deferred sensors in a real triggerer. `tests/compat/run.sh` runs this on each older Airflow."""
 
 from airflow_provider_ariadne.core import IndexCatalog, Regular
 from tests.integration.servers.airflow import airflow_servers
