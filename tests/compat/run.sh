@@ -23,9 +23,8 @@ if [ "$name" = oldest ]; then
     echo "--editable ." | "$uv" pip sync --quiet tests/compat/oldest.txt -
     python tests/compat/check_oldest.py
     [ $# != 0 ] || tests/integration/install_browser.sh
-    # This environment has none of the extras, which the ignored tests need.
-    tests+=(tests/integration/test_ui.py --ignore tests/hooks/test_aws.py --ignore tests/core/storage/test_faults.py)
-    tests+=(--ignore tests/core/tables --ignore tests/core/engines)
+    # The ignored tests need moto and the amazon provider.
+    tests+=(tests/integration/test_ui.py --ignore=tests/{hooks/test_aws,core/storage/test_faults,core/test_forks}.py)
 else
     python_version=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
     : "${constraints:=https://raw.githubusercontent.com/apache/airflow/constraints-$name/constraints-$python_version.txt}"

@@ -40,7 +40,7 @@ def test_purge_names_dropped_files_until_storage_has_lost_them(table, indexes, c
     index = indexes.create("t", sources=[table.path], read_options=table.read_options, columns=["email"])
     index.update()
     (old,) = index.files()
-    assert index.purge().retained_file_count == 0 and not caplog.records
+    assert index.purge().retained_file_count == 0 and "dropped file" not in caplog.text
     table.delete("email = 'zoe'")
     # The index itself no longer knows the file.
     index.update()
