@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import FileReader, column_at, why_not_arrow
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
-from airflow_provider_ariadne.core.errors import BadFileError, UnreadableFileError
+from airflow_provider_ariadne.core.errors import BadFileError, SparkUnavailableError, UnreadableFileError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.decoding import MOST_BATCH_ROWS, first_batch_rows
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap, map_pages
@@ -111,7 +111,14 @@ def read_sample(plan: SamplePlan, paths: Mapping[str, Path], spark: SparkProvide
         try:
             piece = read_slice(dataset, file_slice, files[file_slice.url], names)
         except BadFileError as error:
-            raise UnreadableFileError.listing(dataset.name, {file_slice.url: str(error)}) from None
+            from airflow_provider_ariadne.core.engines.spark.failures import SPARK_ERRORS
+
+            # The file is bad only if Spark can't read it either.
+            try:
+                spark.session([file_slice.url])
+                piece = _read_with_spark(spark, dataset, file_slice, files[file_slice.url], names)
+            except (*SPARK_ERRORS, SparkUnavailableError):
+                raise UnreadableFileError.listing(dataset.name, {file_slice.url: str(error)}) from None
         return replace(piece, batches=[Batch(rows, _keys(table, paths)) for rows, table in piece.batches])
 
     pieces, values, seen = list[SampledRows](), 0, set[tuple[str, int]]()

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -206,6 +207,22 @@ def test_spark_indexes_a_file_that_arrow_cannot_decode(
     assert (report.files_added, report.engine, index.verify().ok) == (2, "spark", True)
     assert_same(index.lookup({"ip": [7, duckdb_v2]}), merged(spark, lake).where(f"ip IN (7, {duckdb_v2})"))
     assert index.locate_files({"ip": -1}) == {str(lake / "b.parquet")}
+
+
+def test_advice_samples_a_file_that_arrow_cannot_decode(catalog, lake, duckdb_v2):
+    advice = catalog.advise(lake, columns=["ip"])
+    assert [column.distinct_keys for column in advice.columns] == [pytest.approx(5001, rel=0.1)]
+
+
+def test_a_file_that_spark_cannot_decode_either_is_bad(catalog, lake):
+    write(lake / "a.parquet", id=[1])
+    data = Path(write(lake / "b.parquet", id=range(1000))).read_bytes()
+    (lake / "b.parquet").write_bytes(data[:4] + bytes(100) + data[104:])
+    index = catalog.create("t", sources=[lake], columns=["id"])
+    with pytest.raises(UnreadableFileError) as caught:
+        index.update()
+    assert caught.value.files.keys() == index.pending().errors.keys() == {str(lake / "b.parquet")}
+    assert index.stats().total_added == 1
 
 
 def no_java():
