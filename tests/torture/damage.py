@@ -23,13 +23,16 @@ def harm(path, rng):
 
 def damage(folder, oracle, trials, seed=0):
     rng, world = random.Random(seed), World(str(folder))
-    files = [world.put(number, range(number, 400, 8)) for number in range(6)]
+    files = [world.put(number, range(number, 400, 8)) for number in range(5)]
     single = World(f"{folder}/elsewhere").put("single", [999])
     with mock.patch.object(writer, "GROUP_ENTRIES", 32):
         index = world.create()
         index.update()
+        # Indexed alone, so that vacuum deletes its page map. In a shared blob it would be bytes that nothing checks.
+        taken_out = world.put(5, range(5, 400, 8))
+        index.update()
         index.add_file(single)
-        index.delete_files(files.pop())
+        index.delete_files(taken_out)
         index.update()
         index.vacuum(0)
     expected, home = oracle.ids(world, [*files, single]), folder / "indexes" / "t"
