@@ -7,7 +7,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from airflow_provider_ariadne.core.engines.spark.reader import empty_frame, struct_type
+from airflow_provider_ariadne.core.engines.spark.reader import struct_type
 from airflow_provider_ariadne.core.engines.spark.session import separate_session, setting_of
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
@@ -24,7 +24,10 @@ def analysed_column(spark: SparkSession, definition: Definition, column: ColumnI
     # A separate session also hides the caller's UDFs, which later updates wouldn't have.
     can_separate = hasattr(spark, "newSession")
     session = separate_session(spark, {}) if can_separate else spark
-    rows = empty_frame(session, struct_type(definition.schema))
+    # Not createDataFrame, which would make this session the active one.
+    rows = session.range(0).select(
+        *(F.lit(None).cast(each.dataType).alias(each.name) for each in struct_type(definition.schema))
+    )
 
     def select() -> DataFrame:
         return rows.select(F.expr(column.spec.sql_expression).alias("value"))
