@@ -8,9 +8,10 @@ import pytest
 from airflow_provider_ariadne.core import ForkedProcessError, IndexCatalog
 from airflow_provider_ariadne.core.engines.spark.compat import is_connect
 from airflow_provider_ariadne.core.forks import polars_is_usable
+from airflow_provider_ariadne.core.storage.storage import Storage
 from tests.support.aws import aws, no_cloud_environment  # noqa: F401
 from tests.support.lakes import ids, numbered, write
-from tests.support.tables import Delta
+from tests.support.tables import Delta, Iceberg
 
 
 def in_a_child(work, meanwhile=lambda: None):
@@ -69,14 +70,13 @@ def test_a_child_refuses_an_object_store_that_its_parent_used(aws, lake):  # noq
     assert index.update().files_added == 5
 
 
-def test_a_child_reads_a_delta_table_until_its_next_commit(tmp_path, lake):
-    table = Delta(lake)
+@pytest.mark.parametrize("kind, options", [(Delta, None), (Iceberg, {"guess_version": "true"})])
+def test_a_child_follows_a_table(tmp_path, lake, kind, options):
+    table = kind(lake)
     table.append({"id": [1]})
-    index = indexed(tmp_path, table.path)
-    assert in_a_child(lambda: ids(index.lookup({"id": [1, 2]}))) == [1]
+    index = indexed(tmp_path, table.path, read_options=options)
     table.append({"id": [2]})
-    with pytest.raises(ForkedProcessError, match="deltalake"):
-        in_a_child(lambda: index.lookup({"id": [1, 2]}))
+    assert in_a_child(lambda: ids(index.lookup({"id": [1, 2]}))) == [1, 2]
 
 
 def test_a_child_and_its_parent_use_spark_at_the_same_time(spark, index):
@@ -91,3 +91,10 @@ def test_a_child_and_its_parent_use_spark_at_the_same_time(spark, index):
     else:
         assert in_a_child(lambda: ask(3), meanwhile=lambda: ask(4)) == [3]
     assert ask(5) == [5]
+
+
+def test_a_child_refuses_hdfs_if_its_parent_used_it():
+    # Making a client sends no request.
+    Storage().store("hdfs://127.0.0.1:1/a")
+    with pytest.raises(ForkedProcessError, match="hdfs-native"):
+        in_a_child(lambda: Storage().store("hdfs://127.0.0.1:1/a") is not None)
