@@ -87,7 +87,7 @@ def test_a_child_and_its_parent_use_spark_at_the_same_time(spark, index):
 
     if is_connect(spark):
         with pytest.raises(ForkedProcessError, match="Spark Connect"):
-            in_a_child(lambda: index.lookup({"id": 3}))
+            in_a_child(lambda: index.to_df().count())
     else:
         assert in_a_child(lambda: ask(3), meanwhile=lambda: ask(4)) == [3]
     assert ask(5) == [5]
