@@ -186,14 +186,7 @@ class IndexCatalog:
         return Index(stored, self._spark)
 
     def exists(self, name: str) -> bool:
-        """Check whether an index exists.
-
-        Args:
-            name: The index's name.
-
-        Returns:
-            True if it exists, even if it is damaged.
-        """
+        """Return whether there is an index of this name, even a damaged one."""
         try:
             with suppress(CorruptIndexError, UnsupportedFormatVersionError):
                 self.get(name)
@@ -216,43 +209,21 @@ class IndexCatalog:
         return vacuum.remove(self._stored(name))
 
     def list(self) -> builtins.list[str]:
-        """List the indexes.
-
-        Returns:
-            The index names, sorted.
-        """
+        """Return the names of the indexes, sorted."""
         names = sorted(filter(_is_valid_name, self.storage.folders(self.storage_path)))
         found = requests_in_parallel(self.exists, names, self.storage_path)
         return [name for name, exists in zip(names, found, strict=True) if exists]
 
     def describe(self, name: str) -> IndexSummary:
-        """Describe an index without looking at its data.
-
-        Args:
-            name: The index's name.
-
-        Returns:
-            Its summary.
-
-        Raises:
-            IndexNotFoundError: There is no index of that name.
-        """
+        """Return the named index's summary, without reading its data, or raise `IndexNotFoundError`."""
         return self._stored(name).reading(summarise)
 
     def describe_all(self) -> builtins.list[IndexSummary]:
-        """Describe every index.
-
-        Returns:
-            Their summaries, in order of name.
-        """
+        """Return the summary of every index, sorted by name."""
         return requests_in_parallel(self.describe, self.list(), self.storage_path)
 
     def to_df(self) -> "DataFrame":
-        """Describe every index in a DataFrame.
-
-        Returns:
-            A row for each, with the main fields of its summary.
-        """
+        """Return a DataFrame with a row for each index, holding the main fields of its summary."""
         from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 
         names = pa.list_(pa.string())
@@ -309,14 +280,7 @@ class IndexCatalog:
         return SqlRunner(self, self.spark).explain(query, args)
 
     def find_indexes(self, path: PathLike) -> builtins.list[str]:
-        """Find which indexes track a file.
-
-        Args:
-            path: The file's path or URL, in any equivalent form.
-
-        Returns:
-            The index names.
-        """
+        """Return the names of the indexes that track a file, given its path or URL in any equivalent form."""
         return [name for name in self.list() if self.get(name).has_file(path)]
 
     def _stored(self, name: str) -> StoredIndex:

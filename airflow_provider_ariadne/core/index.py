@@ -103,11 +103,7 @@ class Index(Scan):
         self._add(Bloom(column, fpr))
 
     def add_range_index(self, column: str) -> None:
-        """Index each row group's least and greatest key. It raises as `add_index` does.
-
-        Args:
-            column: The column's name.
-        """
+        """Index the minimum and maximum of a column in each row group. It raises as `add_index` does."""
         self._add(Range(column))
 
     def add_temporal_index(
@@ -145,14 +141,7 @@ class Index(Scan):
         self._add(Exploded(array_column, field_path, as_column))
 
     def drop_column_index(self, name: str) -> None:
-        """Stop indexing a column.
-
-        Args:
-            name: The column's name.
-
-        Raises:
-            ColumnNotFoundError: It has no index.
-        """
+        """Stop indexing the named column, or raise `ColumnNotFoundError` if it has no index."""
         define.drop_column(self._stored, name)
 
     def add_file(self, *paths: PathLike) -> None:
@@ -167,22 +156,11 @@ class Index(Scan):
         tracking.add_files(self._stored, paths)
 
     def has_file(self, path: PathLike) -> bool:
-        """Check whether the index tracks a file.
-
-        Args:
-            path: The file's path or URL, in any equivalent form.
-
-        Returns:
-            Whether an update has seen it, or `add_file` has named it.
-        """
+        """Return whether an update or `add_file` has recorded a file, given its path or URL in any equivalent form."""
         return self._stored.reading(lambda snapshot: tracking.has_file(snapshot, path))
 
     def files(self) -> list[str]:
-        """List what is indexed, without looking at the sources.
-
-        Returns:
-            The URLs of the files that updates have seen, in order.
-        """
+        """Return the sorted URLs of the files that updates have seen, without listing the sources."""
         return self._stored.reading(lambda snapshot: sorted(snapshot.files.urls))
 
     def delete_files(self, *paths: PathLike) -> int:
@@ -327,22 +305,11 @@ class Index(Scan):
         return verify(self._stored, Builder(Workers(self._spark, engine)))
 
     def stats(self) -> IndexStats:
-        """Describe the index without looking at its data.
-
-        Returns:
-            Its summary, with each column's figures.
-        """
+        """Return the index's summary and each column's figures, without reading the data."""
         return self._stored.reading(summary.stats)
 
     def history(self, limit: int = 100) -> list[Commit]:
-        """List the commits.
-
-        Args:
-            limit: The maximum number of commits.
-
-        Returns:
-            The commits, newest first.
-        """
+        """Return up to `limit` commits, newest first."""
         return summary.history(self._stored.snapshot(), limit)
 
     def _add(self, spec: ColumnSpec) -> None:
