@@ -84,8 +84,12 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         self.partition_by = partition_by
         self.escape_formulas = escape_formulas
 
-    def key_source(self) -> jobs.KeySource:
-        """Build the key source from the rendered arguments."""
+    def query_arguments(self) -> dict[str, Any]:
+        """Return the rendered arguments that a join's job and a lookup's have in common."""
+        as_given = {name: getattr(self, name) for name in ("index_name", "where", "all_versions", "with_source")}
+        return as_given | {"keys": self._key_source(), "select": as_list(self.select)}
+
+    def _key_source(self) -> jobs.KeySource:
         on = dict(self.on) if isinstance(self.on, Mapping) else {name: name for name in as_list(self.on)}
         if self.keys_path is not None:
             return jobs.KeyFile(self.keys_path, on, self.keys_format)
@@ -114,18 +118,7 @@ class AriadneJoinOperator(AriadneKeysOperator[results.JoinResult]):
     def job(self) -> jobs.JoinJob:
         partition_by = as_list(self.partition_by)
         output = jobs.Destination(self.output_path, self.output_format, partition_by, self.escape_formulas)
-        select = as_list(self.select)
-        return jobs.JoinJob(
-            self.index_name,
-            self.key_source(),
-            output,
-            self.how,
-            select,
-            self.where,
-            self.engine,
-            self.all_versions,
-            self.with_source,
-        )
+        return jobs.JoinJob(**self.query_arguments(), output=output, how=self.how, engine=self.engine)
 
 
 class AriadneLookupOperator(AriadneKeysOperator[results.LookupResult]):
@@ -141,17 +134,7 @@ class AriadneLookupOperator(AriadneKeysOperator[results.LookupResult]):
         self.max_rows = max_rows
 
     def job(self) -> jobs.LookupJob:
-        select = as_list(self.select)
-        return jobs.LookupJob(
-            self.index_name,
-            self.key_source(),
-            _destination(self),
-            select,
-            self.where,
-            self.max_rows,
-            self.all_versions,
-            self.with_source,
-        )
+        return jobs.LookupJob(**self.query_arguments(), output=_destination(self), max_rows=self.max_rows)
 
 
 class AriadneSqlOperator(AriadneBaseOperator[results.SqlResult]):

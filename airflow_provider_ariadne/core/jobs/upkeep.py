@@ -38,17 +38,8 @@ def advise(catalog: IndexCatalog, job: jobs.AdviseJob) -> ReportResult[Advice]:
 
 
 def create(catalog: IndexCatalog, job: jobs.CreateJob) -> CreateResult:
-    index = catalog.create(
-        job.index_name,
-        format=job.format,
-        sources=job.sources,
-        schema=job.schema,
-        read_options=job.read_options,
-        columns=job.columns,
-        allow_schema_mismatch=job.allow_schema_mismatch,
-        exclude=job.exclude,
-        sync=job.sync,
-    )
+    arguments = structs.asdict(job)
+    index = catalog.create(arguments.pop("index_name"), **arguments)
     summary, not_named = catalog.describe(index.name), _unmentioned_settings(index, job)
     # A call with neither sources nor columns only amends the index, so it needn't list everything.
     if not_named and (job.sources or job.columns):
