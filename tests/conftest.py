@@ -1,6 +1,7 @@
 import pytest
 
 from airflow_provider_ariadne.core.lake import files as lake_files
+from tests.support.routes import preferring
 from tests.support.spark import start_spark
 
 
@@ -20,10 +21,9 @@ def usual_sizes(monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Small files get addresses and page maps, and their rows are handed to Spark."""
-    from airflow_provider_ariadne.core.query import frames
-
     monkeypatch.setattr(lake_files, "LEAST_ADDRESSED_BYTES", 0)
-    monkeypatch.setattr(frames, "LEAST_BYTES_WORTH_FETCHING", 0)
+    with preferring("pages"):
+        yield
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from rich.filesize import decimal as size
 from airflow_provider_ariadne.cli.backend import Backend
 from airflow_provider_ariadne.cli.rows import print_rows, row_limit
 from airflow_provider_ariadne.cli.terminal import Terminal
-from airflow_provider_ariadne.core.engines.base import MOST_ROWS
+from airflow_provider_ariadne.core.engines.budget import MOST_ROWS
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, LimitExceededError
 from airflow_provider_ariadne.core.jobs.job import (
@@ -24,9 +24,10 @@ from airflow_provider_ariadne.core.jobs.job import (
     SqlJob,
 )
 from airflow_provider_ariadne.core.jobs.keys import lookup_keys
-from airflow_provider_ariadne.core.jobs.queries import check_unchanged, find, scan_of
+from airflow_provider_ariadne.core.jobs.queries import find, scan_of
 from airflow_provider_ariadne.core.jobs.results import QueryResult, ReadStats
 from airflow_provider_ariadne.core.planning.plan import Plan
+from airflow_provider_ariadne.core.query.executor import require_unchanged_after_spark
 from airflow_provider_ariadne.core.scan import Scan
 from airflow_provider_ariadne.wording import as_commands, counted
 
@@ -37,7 +38,7 @@ _KEY_OPTIONS = "COLUMN=VALUE, or --keys-path together with --on, or --keys-sql"
 def locate(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     with terminal.progress("Locating"):
         scan = _scan(backend, arguments)
-        plan = scan.explain(lookup_keys(backend.catalog, scan, _required_keys(arguments))[0])
+        plan = scan.explain(lookup_keys(backend.catalog, _required_keys(arguments))[0])
     terminal.report(plan.files, *plan.files)
     terminal.note(f"Found {_format_stats(ReadStats.of([plan]))}.", "dim")
 
@@ -93,7 +94,7 @@ def join(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
 def explain(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     with terminal.progress("Planning"):
         scan, keys = _scan(backend, arguments), _keys(arguments)
-        plan = scan.explain(lookup_keys(backend.catalog, scan, keys)[0] if keys else None)
+        plan = scan.explain(lookup_keys(backend.catalog, keys)[0] if keys else None)
     terminal.report(_plan_json(plan), *_plan_lines(plan))
 
 
@@ -114,7 +115,7 @@ def sql(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     with terminal.progress("Running"):
         frame, plans = catalog.run_sql(query, values)
         table = to_table(frame.limit(min(MOST_ROWS, MOST_ROWS if limit is None else limit) + 1))
-        check_unchanged(catalog, plans)
+        require_unchanged_after_spark(catalog.storage, plans)
     if len(table) > MOST_ROWS:
         raise LimitExceededError(f"The command prints at most {MOST_ROWS:,} rows. AriadneSqlOperator writes more.")
     print_rows(table, arguments, terminal)
@@ -192,6 +193,9 @@ def _plan_lines(plan: Plan) -> list[str]:
 
 
 def _plan_json(plan: Plan) -> dict[str, Any]:
-    figures = {name: getattr(plan, name) for name in ("index", "files", "files_total", "bytes_read", "bytes_total")}
+    figures = {
+        name: getattr(plan, name)
+        for name in ("index", "files", "files_total", "bytes_read", "bytes_total", "route", "route_reason")
+    }
     figures["tasks"] = [{"file": task.file.url, "bytes": task.bytes, "method": task.method} for task in plan.tasks]
     return figures | {"columns": {name: asdict(each) for name, each in plan.columns.items()}, "notes": plan.notes}

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 from airflow_provider_ariadne.core.catalog import IndexCatalog
 from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.predicates.syntax.lexer import dotted_name, split
+from airflow_provider_ariadne.core.expressions.lexer import dotted_name, split
 from airflow_provider_ariadne.core.scan import Scan, join
 from airflow_provider_ariadne.core.sql.runner import SqlRunner
 from airflow_provider_ariadne.core.sql.statement import NAMESPACE, mentions_indexes

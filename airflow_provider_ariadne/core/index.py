@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.kinds.specs import Bloom, ColumnSpec, Compute
 from airflow_provider_ariadne.core.log.manifest import Commit
 from airflow_provider_ariadne.core.log.snapshot import StoredIndex
 from airflow_provider_ariadne.core.log.source import SourcePath
-from airflow_provider_ariadne.core.query.request import Query
+from airflow_provider_ariadne.core.query.spec import ScanSpec
 from airflow_provider_ariadne.core.reports import (
     AppendReport,
     CompactReport,
@@ -54,7 +54,7 @@ class Index(Scan):
     """
 
     def __init__(self, stored: StoredIndex, spark: SparkProvider) -> None:
-        super().__init__(Query(stored, spark))
+        super().__init__(ScanSpec(stored, spark))
         self._stored, self._spark = stored, spark
 
     def __repr__(self) -> str:

@@ -2,22 +2,28 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.keys.binding import GivenKeys
+from airflow_provider_ariadne.core.keys.given import Keys
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.query.given_keys import Keys
+from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.executor import execute, explain, run
 from airflow_provider_ariadne.core.query.join_types import Side, join_type
-from airflow_provider_ariadne.core.query.lookup import explain_lookup, lookup
-from airflow_provider_ariadne.core.query.request import Query
+from airflow_provider_ariadne.core.query.lookup import AS_FRAME, as_table, lookup
+from airflow_provider_ariadne.core.query.spec import ScanSpec
 from airflow_provider_ariadne.core.query.table_join import join_table
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
     from pyspark.sql.streaming.readwriter import DataStreamWriter
 
+    from airflow_provider_ariadne.core.keys.frames import FrameKeys
+
+T = TypeVar("T")
 On = str | Sequence[str] | Mapping[str, str]
 
 
@@ -32,13 +38,13 @@ class Scan:
         >>> orders.select("id", "total").where("day >= '2024-01-01'").lookup({"customer_id": [7, 42]})
     """
 
-    def __init__(self, query: Query) -> None:
-        self._query = query
+    def __init__(self, spec: ScanSpec) -> None:
+        self._spec = spec
 
     @property
     def name(self) -> str:
         """The index's name."""
-        return self._query.stored.name
+        return self._spec.stored.name
 
     def select(self, *columns: str) -> "Scan":
         """Keep some columns. Join and filter columns need not be among them.
@@ -69,10 +75,10 @@ class Scan:
             InvalidArgumentError: It is neither.
         """
         if not isinstance(sql, str) and hasattr(sql, "eqNullSafe"):
-            return self._with(filters=(*self._query.filters, sql))
+            return self._with(filters=(*self._spec.filters, sql))
         if not isinstance(sql, str) or not sql.strip():
             raise InvalidArgumentError(f"where() takes a predicate as Spark SQL text or a Column, not {sql!r}.")
-        return self._with(predicates=(*self._query.predicates, sql))
+        return self._with(predicates=(*self._spec.predicates, sql))
 
     def limit(self, rows: int) -> "Scan":
         """Cut the result of `lookup`, `to_df` or `join` short, reading no more than it needs.
@@ -86,7 +92,7 @@ class Scan:
         Raises:
             InvalidArgumentError: It is not a number of rows.
         """
-        before = self._query.limit
+        before = self._spec.limit
         return self._with(limit=min(_row_count("limit", rows), rows if before is None else before))
 
     def using(self, *columns: str) -> "Scan":
@@ -158,9 +164,10 @@ class Scan:
         Returns:
             The joined rows, and their plan.
         """
-        from airflow_provider_ariadne.core.query import frames
+        from airflow_provider_ariadne.core.query.frame_join import join_frame
 
-        return frames.join(self._query, df, _pairs(on), join_type(how, index_side, self.name), index_side)
+        join = join_type(how, index_side, self.name)
+        return self._run_with(df, on, lambda scan, keys: join_frame(scan, keys, join))
 
     def join_stream(
         self, stream_df: "DataFrame", on: On, how: str, sink: "Callable[[DataFrame, int], None]"
@@ -179,9 +186,9 @@ class Scan:
         Raises:
             InvalidArgumentError: `stream_df` is no stream, or `sink` no function.
         """
-        from airflow_provider_ariadne.core.engines.spark.keys import join_columns
+        from airflow_provider_ariadne.core.keys.frames import join_columns
 
-        how, on = join_type(how, "left", self.name), _pairs(on)
+        how, on = join_type(how, "left", self.name).how, _pairs(on)
         # A mistake would otherwise show only in the first batch, in another thread.
         join_columns(stream_df, on)
         if not stream_df.isStreaming or not callable(sink):
@@ -194,9 +201,7 @@ class Scan:
         Returns:
             Its rows. The DataFrame is valid while its files stay unchanged.
         """
-        from airflow_provider_ariadne.core.query import frames
-
-        return frames.to_frame(self._query)
+        return run(self._spec, lambda scan: execute(scan, AS_FRAME)[0], self._spec.spark.session())
 
     def sample(self, rows: int) -> "DataFrame":
         """Take some rows from as few files as possible. They are not random.
@@ -207,9 +212,10 @@ class Scan:
         Returns:
             That many rows, or all if there are fewer.
         """
-        from airflow_provider_ariadne.core.query import frames
+        count, session = _row_count("sample", rows), self._spec.spark.session()
+        from airflow_provider_ariadne.core.query.sample import sample
 
-        return frames.sample(self._query, _row_count("sample", rows))
+        return run(self._spec, lambda scan: sample(scan, count), session)
 
     def route(self, df: "DataFrame", on: On) -> "DataFrame":
         """Pair keys with files, for work that goes file by file.
@@ -224,9 +230,9 @@ class Scan:
         Raises:
             LimitExceededError: There are over a million keys, or ten million pairs.
         """
-        from airflow_provider_ariadne.core.query import route
+        from airflow_provider_ariadne.core.query.file_pairs import pair_with_files
 
-        return route.route(self._query, df, _pairs(on))
+        return self._run_with(df, on, pair_with_files)
 
     def lookup(self, keys: Keys) -> pa.Table:
         """Fetch rows by key, with no JVM wherever Arrow gives Spark's values.
@@ -252,7 +258,7 @@ class Scan:
         Returns:
             The matching rows, and their plan.
         """
-        return lookup(self._query, keys)
+        return run(replace(self._spec, keys=GivenKeys.of(keys)), lookup)
 
     def locate_files(self, keys: Keys) -> set[str]:
         """Find where keys are, without fetching their rows.
@@ -263,9 +269,9 @@ class Scan:
         Returns:
             The files that a lookup would read, or more where only Spark could tell.
         """
-        return set(explain_lookup(self._query, keys).files)
+        return set(self.explain(keys).files)
 
-    def explain(self, keys: "Keys | DataFrame | None" = None, on: On | None = None) -> Plan:
+    def explain(self, keys: "Keys | GivenKeys | DataFrame | None" = None, on: On | None = None) -> Plan:
         """Say what a query would read, and why.
 
         Args:
@@ -275,19 +281,22 @@ class Scan:
         Returns:
             The plan.
         """
-        frame: Any = keys
-        is_join = hasattr(keys, "sparkSession")
-        # Only Spark can find which keys of a temporal dataset pass a predicate.
-        if is_join or (keys is None and self._query.predicates and self._query.stored.snapshot().definition.temporal):
-            from airflow_provider_ariadne.core.query import frames
+        given: Any = keys
+        if hasattr(given, "sparkSession"):
+            on = given.columns if on is None else on
+            return self._run_with(given, on, lambda scan, keys: explain(scan.with_join(keys), AS_FRAME))
+        spec = replace(self._spec, keys=None if given is None else GivenKeys.of(given))
+        return run(spec, lambda scan: explain(scan, replace(as_table(scan), may_start_spark=given is None)))
 
-            return frames.explain_frame(
-                self._query, frame, _pairs(frame.columns if on is None else on) if is_join else {}
-            )
-        return explain_lookup(self._query, frame)
+    def _run_with(self, df: "DataFrame", on: On, work: "Callable[[BoundScan, FrameKeys], T]") -> T:
+        """Run a query on a DataFrame's keys, which are evaluated once however often the query is retried."""
+        from airflow_provider_ariadne.core.keys.frames import FrameKeys
+
+        keys = FrameKeys(df, _pairs(on))
+        return run(self._spec, lambda scan: work(scan, keys), df.sparkSession)
 
     def _with(self, **changes: Any) -> "Scan":
-        return Scan(replace(self._query, **changes))
+        return Scan(replace(self._spec, **changes))
 
 
 @overload
@@ -315,12 +324,13 @@ def join(df: "DataFrame | Keys", index: Scan, on: On, how: str = "inner") -> "Da
 def _joined(scan: Scan, other: Any, on: On, how: str, side: Side) -> "DataFrame | pa.Table":
     if hasattr(type(other), "sparkSession"):
         return scan.run_join(other, on, how, side)[0]
-    return join_table(query_of(scan), other, _pairs(on), join_type(how, side, scan.name), side)[0]
+    join, keys = join_type(how, side, scan.name), GivenKeys.of(other, _pairs(on))
+    return run(replace(spec_of(scan), keys=keys), lambda bound: join_table(bound, join))[0]
 
 
-def query_of(scan: Scan) -> Query:
-    """For the layers above, which run more kinds of query than users do."""
-    return scan._query
+def spec_of(scan: Scan) -> ScanSpec:
+    """Return the query behind a scan, for the layers above."""
+    return scan._spec
 
 
 def _row_count(call: str, rows: int) -> int:

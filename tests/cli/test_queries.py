@@ -166,7 +166,7 @@ def test_rows_go_to_a_folder(ariadne, files, tmp_path, spark):
 
 
 def test_a_limit_stops_the_read(ariadne, files, monkeypatch):
-    monkeypatch.setattr("airflow_provider_ariadne.core.engines.base.MOST_ROWS", 20)
+    monkeypatch.setattr("airflow_provider_ariadne.core.engines.budget.MOST_ROWS", 20)
     keys = [f"id={id_}" for id_ in range(50)]
     assert "at most 20 rows" in ariadne("lookup", "orders", *keys).err
     limited = ariadne("lookup", "orders", *keys, "--limit", 3, "--json")

@@ -19,10 +19,10 @@ from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core import Bloom, Computed, Exploded, IndexCatalog, Range, Regular, Temporal
 from airflow_provider_ariadne.core.engines import workers
-from airflow_provider_ariadne.core.engines.base import Budget
+from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.engines.spark import checkpoint, executors
-from airflow_provider_ariadne.core.engines.spark import keys as join_keys
-from airflow_provider_ariadne.core.query import frames, join_probe
+from airflow_provider_ariadne.core.keys import frames as join_keys
+from airflow_provider_ariadne.core.query import executor
 from airflow_provider_ariadne.core.storage.storage import Storage
 from tests.integration.servers.process import wait_for
 from tests.integration.servers.spark import connect_server, spark_cluster, spark_environment
@@ -166,14 +166,13 @@ def test_keys_kept_on_the_driver_have_their_types_and_columns(spark, large, page
         assert ours.select(keys["price"]).count() == 3
 
 
-def test_executors_probe_many_keys_and_fetch_their_pages(monkeypatch, spark, large, paged):
+def test_executors_fetch_the_pages_of_many_keys(monkeypatch, spark, large, paged):
     monkeypatch.setattr(join_keys, "DRIVER_KEYS", 1000)
-    monkeypatch.setattr(join_probe, "slices", None)
-    monkeypatch.setattr(frames, "HANDED_OVER", Budget(10, 10**9))
+    monkeypatch.setattr(executor, "HANDED_OVER", Budget(10, 10**9))
     keys = spark.range(1500).union(spark.range(3 * ROWS, 3 * ROWS + 1500))
     ours, plan = paged.with_source().run_join(keys, "id")
     assert plan.files == [str(large / "0.parquet"), str(large / "3.parquet")]
-    assert "The executors fetch the rows" in plan.notes and not files_read(ours)
+    assert plan.route == "executors" and not files_read(ours)
     assert_same(ours.drop("_file", "_row"), spark.read.parquet(str(large)).join(keys, "id"))
 
 

@@ -16,9 +16,9 @@ from airflow_provider_ariadne.core.errors import (
     LimitExceededError,
     UnsupportedJoinTypeError,
 )
-from airflow_provider_ariadne.core.jobs import key_file as key_files
 from airflow_provider_ariadne.core.jobs import queries
 from airflow_provider_ariadne.core.jobs.output import Output
+from airflow_provider_ariadne.core.keys import files as key_files
 from airflow_provider_ariadne.operators.query import AriadneJoinOperator, AriadneLookupOperator, AriadneSqlOperator
 from tests.support_airflow import execute, ids_in, orders_table, run_dag
 
@@ -61,6 +61,8 @@ def test_a_join_gives_plain_sparks_rows(join, spark, lake, keys, out, how, engin
         "output_path": str(out),
         "cells_escaped": 0,
         "engine": engine,
+        "route": {"arrow": "pages", "spark": "spark"}[engine],
+        "route_reason": result["route_reason"],
     }
 
 
@@ -265,8 +267,10 @@ def test_a_statement_that_writes_runs_once_and_needs_no_output(orders, out, targ
 
 
 def test_a_failure_after_a_write_is_not_retried(orders, lake, target, monkeypatch):
-    check = queries.check_unchanged
-    monkeypatch.setattr(queries, "check_unchanged", lambda *given: ((lake / "1.parquet").touch(), check(*given)))
+    check = queries.require_unchanged_after_spark
+    monkeypatch.setattr(
+        queries, "require_unchanged_after_spark", lambda *given: ((lake / "1.parquet").touch(), check(*given))
+    )
     with pytest.raises(AirflowFailException, match=r"has run.*1\.parquet changed"):
         execute(AriadneSqlOperator, sql="INSERT INTO copied SELECT id FROM ariadne.orders WHERE customer = 3")
     assert target() == [15, 16, 17, 18, 19]

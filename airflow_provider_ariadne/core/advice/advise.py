@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from airflow_provider_ariadne.core.advice.estimates import ColumnSample
 from airflow_provider_ariadne.core.advice.sample import choose_sample, read_sample
-from airflow_provider_ariadne.core.engines.arrow import dense
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError
 from airflow_provider_ariadne.core.kinds.registry import new_column
@@ -16,6 +15,7 @@ from airflow_provider_ariadne.core.lake.partitions import partition_of
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.reports import Advice, ColumnAdvice
+from airflow_provider_ariadne.core.routes import polars_scan
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Path, Schema, describe, find_path, quoted
 from airflow_provider_ariadne.core.segments.keys import is_key_type
 from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel
@@ -114,7 +114,7 @@ def _advise_data_column(name: str, definition: Definition, sample: ColumnSample)
     is_local_parquet = definition.format == "parquet" and is_local(definition.sources[0].root)
     if is_local_parquet and type_ in (*INTEGERS, "date", "string") and len(definition.path_of(name)) == 1:
         # A lookup that needs much of the lake scans it all, since that is quicker.
-        least = max(dense.LEAST_SHARE, dense.LEAST_BYTES / sample.data_bytes)
+        least = max(polars_scan.BYTE_COST, polars_scan.STARTUP_COST / sample.data_bytes)
         shares = [1.0 if share >= least and sample.has_pages else share for share in shares]
     return ColumnAdvice(name, describe(type_), chosen, sample.distinct_keys, size, *shares)
 

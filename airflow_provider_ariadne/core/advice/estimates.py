@@ -13,9 +13,9 @@ from airflow_provider_ariadne.core.advice.sample import SampledRows
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.specs import Range, Regular
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.schema.model import SparkType
 from airflow_provider_ariadne.core.segments.addresses import rows_at
-from airflow_provider_ariadne.core.segments.keys import flat
 from airflow_provider_ariadne.core.segments.selection import comparable, distinct
 from airflow_provider_ariadne.core.segments.sorting import shifted, sort_entries
 from airflow_provider_ariadne.core.segments.writer import encode_entries

@@ -9,7 +9,7 @@ from itertools import pairwise, starmap
 import numpy as np
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.engines.arrow.reader import FileReader, column_at, why_not_arrow
+from airflow_provider_ariadne.core.engines.arrow.reader import FileReader, why_not_arrow
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import BadFileError, SparkUnavailableError, UnreadableFileError
 from airflow_provider_ariadne.core.formats import format_named
@@ -21,6 +21,7 @@ from airflow_provider_ariadne.core.lake.files import LakeFile, is_addressed
 from airflow_provider_ariadne.core.lake.listing import Listing
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.planning.plan import ReadTask
+from airflow_provider_ariadne.core.schema.arrays import column_at
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.storage.threads import CORES, streamed
@@ -111,7 +112,7 @@ def read_sample(plan: SamplePlan, paths: Mapping[str, Path], spark: SparkProvide
         try:
             piece = read_slice(dataset, file_slice, files[file_slice.url], names)
         except BadFileError as error:
-            from airflow_provider_ariadne.core.engines.spark.failures import SPARK_ERRORS
+            from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
 
             # The file is bad only if Spark can't read it either.
             try:

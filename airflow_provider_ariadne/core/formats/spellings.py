@@ -18,8 +18,8 @@ from airflow_provider_ariadne.core.schema.model import INTEGERS, decimal_digits,
 SPARK, ISO, POINT, COMMA = "", "ISO", "en-US", "de-DE"
 CLOCK = "[ h:mm[:ss] a][ H:mm[:ss[.SSSSSS]]]"
 TWO_WAY_DAYS = ("d/M/yyyy", "M/d/yyyy", "d-M-yyyy", "M-d-yyyy")
-_DAYS: tuple[str, ...] = (*TWO_WAY_DAYS, "yyyy/M/d", "d.M.yyyy", "d-MMM-yyyy")
-_DAYS += ("d MMM yyyy", "d MMMM yyyy", "MMM d, yyyy", "MMMM d, yyyy")
+DAYS: tuple[str, ...] = (*TWO_WAY_DAYS, "yyyy/M/d", "d.M.yyyy", "d-MMM-yyyy")
+DAYS += ("d MMM yyyy", "d MMMM yyyy", "MMM d, yyyy", "MMMM d, yyyy")
 FORMAT_OPTIONS = {"date": "dateFormat", "timestamp": "timestampFormat", "timestamp_ntz": "timestampNTZFormat"}
 # Full-width digits, minus signs and the full-width point, their plain forms, and what may stand between thousands.
 WIDE, PLAIN = "".join(map(chr, range(0xFF10, 0xFF1A))) + "\uff0d\u2212\uff0e", "0123456789--."
@@ -81,7 +81,7 @@ def spellings(given: Pairs, pinned: str | None) -> dict[str, list[Reading]]:
     if not pinned or pinned in FORMAT_OPTIONS:
         if options.keys() & FORMAT_OPTIONS.values():
             found[ISO] = _as_pinned({}, pinned) if pinned else _iso_times()
-        for day in (day for day in _DAYS if day not in TWO_WAY_DAYS or day.startswith(day_order(options))):
+        for day in (day for day in DAYS if day not in TWO_WAY_DAYS or day.startswith(day_order(options))):
             readings = [Reading("date", _formatted(day)), Reading(LOCAL_TIMESTAMP, _formatted(day + CLOCK))]
             found[day] = readings[:1] if pinned == "date" else readings
     return found

@@ -3,22 +3,26 @@
 import base64
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
+from airflow_provider_ariadne.core.catalog import IndexCatalog
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError, SparkUnavailableError
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs.results import ArrivalsResult, FreshnessResult, KeysPresentResult
+from airflow_provider_ariadne.core.keys.binding import GivenKeys
 from airflow_provider_ariadne.core.lake.listing import warn_of_missing
-from airflow_provider_ariadne.core.query.given_keys import typed_keys
-from airflow_provider_ariadne.core.query.key_checks import key_type, proven_keys
+from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.executor import run
+from airflow_provider_ariadne.core.query.key_checks import proven_keys
+from airflow_provider_ariadne.core.query.lookup import lookup
 from airflow_provider_ariadne.core.reports import IndexSummary, Pending
-from airflow_provider_ariadne.core.scan import query_of
+from airflow_provider_ariadne.core.scan import spec_of
 from airflow_provider_ariadne.core.schema.arrow import to_spark
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.keys import shares_ordinals, to_ordinals
@@ -54,32 +58,37 @@ def freshness(catalog: IndexCatalog, job: jobs.FreshnessJob) -> FreshnessResult:
 def keys_present(catalog: IndexCatalog, job: jobs.KeysPresentJob) -> KeysPresentResult:
     if not isinstance(job.keys, Mapping) or not job.keys:
         raise InvalidArgumentError(f"Give keys as a mapping such as {{'id': [7, 42]}}, not {job.keys!r:.80}.")
-    index, wanted = catalog.get(job.index_name), {}
-    for name, values in job.keys.items():
-        try:
-            type_ = key_type(query_of(index), name)
-        except SourceNotFoundError:
-            if not (missing := index.pending().missing_sources):
-                raise
-            warn_of_missing(index.name, missing)
-            type_ = None
-        if type_ is None:
+    index = catalog.get(job.index_name)
+    try:
+        return run(spec_of(index), partial(_keys_present, job.keys))
+    except SourceNotFoundError:
+        if not (missing := index.pending().missing_sources):
+            raise
+        warn_of_missing(index.name, missing)
+        return KeysPresentResult(False, 0)
+
+
+def _keys_present(given: Mapping[str, object], scan: BoundScan) -> KeysPresentResult:
+    # A sensor doesn't start Spark to ask for its time zone.
+    types, wanted = replace(scan.key_types, zone=scan.setting(TIME_ZONE)), {}
+    for name, values in given.items():
+        if types.of(name) == "void":
             return KeysPresentResult(False, 0)
-        keys = wanted[name] = typed_keys(name, values, type_, spark_provider(catalog).setting(TIME_ZONE))
-        if not len(keys) or keys.null_count or not shares_ordinals(type_, to_spark(keys.type)):
+        keys = wanted[name] = types.convert(name, values)
+        if not len(keys) or keys.null_count or not shares_ordinals(scan.definition.type_of(name), to_spark(keys.type)):
             raise InvalidArgumentError(f"The keys for {name!r} must be values of its type, not {values!r:.80}.")
-    total, found = sum(map(_count_distinct, wanted.values())), None
-    if len(wanted) == 1:  # With several columns, the indexes can't show that the keys share a row.
-        with suppress(InvalidArgumentError):
-            found = proven_keys(query_of(index), *next(iter(wanted.items())))
+    total = sum(map(_count_distinct, wanted.values()))
+    # With several columns, the indexes can't show that the keys share a row.
+    found = proven_keys(scan, *next(iter(wanted.items()))) if len(wanted) == 1 else None
     if found != total:
         try:
-            found = sum(map(_count_distinct, index.select(*wanted).lookup(wanted).columns))
+            rows, _ = lookup(scan.with_spec(columns=tuple(wanted)).with_keys(GivenKeys.of(wanted)))
+            found = sum(map(_count_distinct, rows.columns))
         except SparkUnavailableError:
             if found is None:
                 raise InvalidArgumentError(
-                    f"Only Spark can read {', '.join(wanted)} from the files of index {index.name!r}, and a sensor "
-                    "doesn't start it. Wait on one column that has an exact index."
+                    f"Only Spark can read {', '.join(wanted)} from the files of index {scan.dataset.name!r}, and a "
+                    "sensor doesn't start it. Wait on one column that has an exact index."
                 ) from None
             log.info("Only Spark can read these files, so a key counts once an update has indexed it.")
     return KeysPresentResult(found == total, found or 0)

@@ -10,8 +10,8 @@ from airflow_provider_ariadne.core.jobs import results, wire
 from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
 
 if TYPE_CHECKING:
+    from airflow_provider_ariadne.core.keys.given import Keys
     from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
-    from airflow_provider_ariadne.core.query.given_keys import Keys
     from airflow_provider_ariadne.core.schema.model import Schema
 else:
     # `wire` restores these from their tags, so msgspec must pass them through.

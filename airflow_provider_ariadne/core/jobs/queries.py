@@ -2,23 +2,21 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
-from airflow_provider_ariadne.core.engines.base import NeedsSparkError
 from airflow_provider_ariadne.core.errors import (
     AlreadyRunError,
-    FilesChangedError,
     InvalidArgumentError,
     LimitExceededError,
 )
 from airflow_provider_ariadne.core.jobs import job as jobs
-from airflow_provider_ariadne.core.jobs.job import Destination, KeyFile, KeyQuery, KeySource, KeyValues
-from airflow_provider_ariadne.core.jobs.keys import join_columns, key_frame, key_table, keys_not_found, lookup_keys
+from airflow_provider_ariadne.core.jobs.job import Destination, KeyFile, KeyQuery, KeySource
+from airflow_provider_ariadne.core.jobs.keys import join_columns, join_keys, key_frame, lookup_keys
 from airflow_provider_ariadne.core.jobs.output import Output
 from airflow_provider_ariadne.core.jobs.overlap import refuse_overlap
 from airflow_provider_ariadne.core.jobs.results import (
@@ -31,13 +29,14 @@ from airflow_provider_ariadne.core.jobs.results import (
 )
 from airflow_provider_ariadne.core.jobs.values import plain
 from airflow_provider_ariadne.core.jobs.writing import Writer
-from airflow_provider_ariadne.core.lake.changes import require_unchanged
+from airflow_provider_ariadne.core.keys.other_side import require_spark_types
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.query.given_keys import key_tables
+from airflow_provider_ariadne.core.query import lookup as lookups
+from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.executor import SparkRequiredError, require_unchanged_after_spark, retried, run
 from airflow_provider_ariadne.core.query.join_types import join_type
-from airflow_provider_ariadne.core.query.table_join import join_in_arrow
-from airflow_provider_ariadne.core.retry import retrying
-from airflow_provider_ariadne.core.scan import Scan, query_of
+from airflow_provider_ariadne.core.query.table_join import join_in_memory
+from airflow_provider_ariadne.core.scan import Scan, spec_of
 from airflow_provider_ariadne.core.storage.urls import canonical
 
 if TYPE_CHECKING:
@@ -47,6 +46,7 @@ log = logging.getLogger(__name__)
 
 RunQuery = Callable[[], tuple["DataFrame", Sequence[Plan]]]
 
+# Fewer than a query alone gets, since each attempt writes the whole result.
 _ATTEMPTS = 5
 # Rows that are returned go into Airflow's database.
 _RETURNED_BYTES = 1024 * 1024
@@ -71,33 +71,37 @@ class LookupRows:
 
 
 def join(catalog: IndexCatalog, job: jobs.JoinJob) -> JoinResult:
-    scan, on, how = _scan(catalog, job), join_columns(job.keys), join_type(job.how, "right", job.index_name)
-    scan = scan.select(*job.select) if job.select else scan
-    writer, table = _writer(catalog, job.output, job), key_table(catalog, scan, job.keys)
-    try:
-        if job.engine == "spark" or table is None:
-            raise NeedsSparkError("the engine is spark" if job.engine == "spark" else "only Spark holds the keys")
-        joined, plan = join_in_arrow(query_of(scan), table, on, how, "right")
-    except NeedsSparkError as cause:
+    scan, how = _scan(catalog, job), join_type(job.how, "right", job.index_name)
+    writer, keys = _writer(catalog, job.output, job), join_keys(catalog, job.keys)
+    spec = replace(spec_of(scan.select(*job.select) if job.select else scan), keys=keys)
+
+    def joined(scan: BoundScan) -> "tuple[pa.Table | DataFrame, list[Plan]]":
+        if scan.keys and (other_side := scan.keys.other_side) is not None:
+            rows, plan = join_in_memory(scan, how, lambda frame: frame, job.engine)
+            if not isinstance(rows, pa.Table):
+                require_spark_types(other_side)
+            return rows, [plan]
         if job.engine == "arrow":
-            raise InvalidArgumentError(f"Arrow can't join index {scan.name!r}: {cause}. Use engine='auto'.") from None
-        log.info("Spark joins index %r: %s", scan.name, cause)
-    else:
-        rows = writer.write_table(joined.rename_columns(_distinct_names(joined.column_names)))
-        return JoinResult(**vars(_result(catalog, rows, [plan], writer, job.keys)), engine="arrow")
+            raise SparkRequiredError("only Spark holds the keys")
+        frame, plans = key_frame(catalog, scan, job.keys)
+        from airflow_provider_ariadne.core.keys.frames import FrameKeys
+        from airflow_provider_ariadne.core.query.frame_join import join_frame
 
-    def query() -> tuple["DataFrame", list[Plan]]:
-        session = catalog.spark
-        from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
+        frame, plan = join_frame(scan, FrameKeys(frame, join_columns(job.keys)), how)
+        return frame, [*plans, plan]
 
-        if table is None and not isinstance(job.keys, KeyValues):
-            keys, plans = key_frame(catalog, scan, job.keys)
+    def attempt() -> JoinResult:
+        rows, plans = run(spec, joined)
+        if isinstance(rows, pa.Table):
+            count, engine = writer.write_table(rows.rename_columns(_distinct_names(rows.column_names))), "arrow"
         else:
-            keys, plans = from_arrow(session, table), []
-        frame, plan = scan.run_join(keys, on, how, "right")
-        return frame.toDF(*_distinct_names(frame.columns)), [*plans, plan]
+            count, engine = _write(catalog, rows.toDF(*_distinct_names(rows.columns)), plans, writer), "spark"
+        return JoinResult(**vars(_result(catalog, count, plans, writer, job.keys)), engine=engine)
 
-    return JoinResult(**vars(_result(catalog, *_write(catalog, query, writer), writer, job.keys)), engine="spark")
+    try:
+        return retried(attempt, _ATTEMPTS)
+    except SparkRequiredError as cause:
+        raise InvalidArgumentError(f"Arrow can't join index {scan.name!r}: {cause}. Use engine='auto'.") from None
 
 
 def lookup(catalog: IndexCatalog, job: jobs.LookupJob) -> LookupResult:
@@ -118,14 +122,21 @@ def lookup(catalog: IndexCatalog, job: jobs.LookupJob) -> LookupResult:
 
 def find(catalog: IndexCatalog, scan: Scan, source: KeySource, select: Sequence[str]) -> LookupRows:
     """Look the keys up. Their own columns are read even if they aren't selected, to tell which were found."""
-    keys, plans = lookup_keys(catalog, scan, source)
-    check_unchanged(catalog, plans)
-    names = [name for table in key_tables(keys) for name in table] if select else []
-    rows, plan = (scan.select(*names, *select) if select else scan).run_lookup(keys)
-    held = rows.select(range(len(names))).rename_columns(names) if select else rows
-    # Rows that were cut off may hold any of the keys.
-    missing = None if len(rows) == query_of(scan).limit else keys_not_found(scan, keys, held)
-    return LookupRows(rows.select(range(len(names), rows.num_columns)), [*plans, plan], missing)
+    keys, plans = lookup_keys(catalog, source)
+    require_unchanged_after_spark(catalog.storage, plans)
+
+    def work(scan: BoundScan) -> LookupRows:
+        assert scan.keys
+        names = scan.key_names
+        # The keys' columns come first, and are dropped again.
+        columns = (*names, *(select or ("*", *(each.name for each in scan.exploded))))
+        rows, plan = lookups.lookup(scan.with_spec(columns=columns))
+        # Rows that were cut off may hold any of the keys.
+        is_cut = len(rows) == scan.spec.limit
+        missing = None if is_cut else scan.keys.missing(dict(zip(names, rows.columns, strict=False)), scan.definition)
+        return LookupRows(rows.select(range(len(names), rows.num_columns)), [*plans, plan], missing)
+
+    return run(replace(spec_of(scan), keys=keys), work)
 
 
 def sql(catalog: IndexCatalog, job: jobs.SqlJob) -> SqlResult:
@@ -138,23 +149,22 @@ def sql(catalog: IndexCatalog, job: jobs.SqlJob) -> SqlResult:
         frame, plans = query()
         writer = writer if frame.columns else None
         try:
-            check_unchanged(catalog, plans)
+            require_unchanged_after_spark(catalog.storage, plans)
             rows = writer.write_frame(frame) if writer else None
         except Exception as error:
             message = f"The statement has run, so check its effects before you repeat it. {error}"
             raise AlreadyRunError(message) from error
     elif writer:
-        rows, plans = _write(catalog, query, writer)
+
+        def attempt(writer: Writer = writer) -> tuple[int, Sequence[Plan]]:
+            frame, plans = query()
+            return _write(catalog, frame, plans, writer), plans
+
+        rows, plans = retried(attempt, _ATTEMPTS)
     else:
         raise InvalidArgumentError("This query only reads, so it needs an output_path for its rows.")
     by_index = {plan.index: ReadStats.of([each for each in plans if each.index == plan.index]) for plan in plans}
     return SqlResult(**vars(_result(catalog, rows, plans, writer, None)), indexes=by_index)
-
-
-def check_unchanged(catalog: IndexCatalog, plans: Sequence[Plan], may_grow: bool = True) -> None:
-    """After Spark has read the plans' files. Rows that were handed over have been checked already."""
-    scanned = (task.file for plan in plans if not plan.is_handed_over for task in plan.tasks)
-    require_unchanged(catalog.storage, scanned, may_grow)
 
 
 def scan_of(index: Scan, where: str | None, all_versions: bool, with_source: bool) -> Scan:
@@ -188,19 +198,9 @@ def _indexes_in(text: str) -> list[str]:
     return [reference.name for reference in Statement.of(text, None).references]
 
 
-def _write(catalog: IndexCatalog, query: RunQuery, writer: Writer) -> tuple[int, Sequence[Plan]]:
-    """Publish the query's rows, and count them. Spark can misread a file that changes, so then it runs again."""
-
-    def attempt() -> tuple[int, Sequence[Plan]]:
-        rows, plans = query()
-        return writer.write_frame(rows, partial(check_unchanged, catalog, plans)), plans
-
-    try:
-        return retrying(attempt, FilesChangedError, _ATTEMPTS)
-    except FilesChangedError as error:
-        raise FilesChangedError(
-            f"{error} That happened {_ATTEMPTS} times in a row. Run this when the writer is done."
-        ) from None
+def _write(catalog: IndexCatalog, rows: "DataFrame", plans: Sequence[Plan], writer: Writer) -> int:
+    """Publish the rows and count them, unless a file changed meanwhile, which Spark may have misread."""
+    return writer.write_frame(rows, partial(require_unchanged_after_spark, catalog.storage, plans))
 
 
 def _distinct_names(names: Sequence[str]) -> list[str]:

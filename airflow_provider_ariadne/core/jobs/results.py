@@ -97,6 +97,9 @@ class ReadStats:
     files_total: int
     bytes_read: int
     bytes_total: int
+    # Those of the last plan, which is the query's own. Empty for a statement that reads no index.
+    route: str
+    route_reason: str
 
     @classmethod
     def of(cls, plans: Sequence["Plan"]) -> Self:
@@ -105,6 +108,7 @@ class ReadStats:
             sum(plan.files_total for plan in plans),
             sum(plan.bytes_read for plan in plans),
             sum(plan.bytes_total for plan in plans),
+            *((plans[-1].route, plans[-1].route_reason) if plans else ("", "")),
         )
 
 

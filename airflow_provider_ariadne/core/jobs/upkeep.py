@@ -24,7 +24,7 @@ from airflow_provider_ariadne.core.jobs.results import (
     VerifyResult,
 )
 from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
-from airflow_provider_ariadne.core.scan import query_of
+from airflow_provider_ariadne.core.scan import spec_of
 from airflow_provider_ariadne.core.upkeep.define import stored_glob
 
 log = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ def _unmentioned_settings(index: Index, job: jobs.CreateJob) -> list[str]:
 
     A job that gives any source gives all of them, so sources are listed only if it gives none.
     """
-    definition = query_of(index).stored.snapshot().definition
+    definition = spec_of(index).stored.snapshot().definition
     named = [definition.column_named(spec.name) for spec in job.columns]
     return [
         *(f"source {source.url}" for source in definition.sources if not job.sources),

@@ -78,7 +78,7 @@ def _arrow_stream(value: Any) -> str | None:
     """Serialize any library's table as a base64 Arrow stream. Return None if the value is a single column."""
     import pyarrow as pa
 
-    from airflow_provider_ariadne.core.query.given_keys import as_table
+    from airflow_provider_ariadne.core.keys.given import as_table
 
     if (table := as_table(value)) is None:
         return None

@@ -1,1 +1,1 @@
-"""One module for each kind of column index: what it extracts, and how it prunes."""
+"""The kinds of column index. Each varies where its keys come from (`sources`) or how they are stored (`encodings`)."""

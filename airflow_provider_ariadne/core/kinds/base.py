@@ -1,13 +1,14 @@
-"""The exact index, which the other kinds vary."""
+"""The exact index of a stored column. The other kinds are subclasses that override a part of it."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, In, InRange, IsNull
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, describe, find_path
 from airflow_provider_ariadne.core.segments.addresses import addressed, rows_at
@@ -47,7 +48,7 @@ class Hits(NamedTuple):
 
     @classmethod
     def of(cls, entries: pa.Table, selection: Selection) -> "Hits":
-        """For entries that are all selected. A span's keys have no ranks."""
+        """Return the hits of entries that are all selected. The keys of a span all get rank 0."""
         ranks = selection.ranks(entries["key"]) if isinstance(selection, Points) else np.zeros(len(entries), np.int64)
         return cls(comparable(entries["file"]), comparable(entries["block"]), ranks, ranks + 1)
 
@@ -60,8 +61,8 @@ class Hits(NamedTuple):
 class Entries(Protocol):
     """One column's entries, for the files that it covers and that are unchanged."""
 
-    # Whether a temporal key must find its superseded rows too.
-    every_version: bool
+    # Whether the probe wants only the latest version of each key.
+    latest_only: bool
 
     @property
     def shifts(self) -> set[int]: ...
@@ -81,8 +82,6 @@ class ColumnIndex(Generic[Spec]):
     # The session settings on which its keys depend, as they were when it was built.
     settings: dict[str, str] = field(default_factory=dict)
 
-    is_ordered: ClassVar[bool] = True
-
     @property
     def holds_every_key(self) -> bool:
         """Whether its entries' keys are the column's own values, all of them."""
@@ -97,11 +96,11 @@ class ColumnIndex(Generic[Spec]):
         return Extraction(self._key_type(type_), path)
 
     def inputs(self, schema: Schema) -> Schema:
-        """The top-level columns that it needs."""
+        """Return the top-level columns that its keys are made from."""
         return schema.only(path[0] for path in self.extraction(schema).paths)
 
     def is_valid_after(self, old: Schema, new: Schema) -> bool:
-        """Whether the entries still hold once the schema has changed."""
+        """Return whether the entries are still valid after a schema change."""
         return keeps_ordinals(self.extraction(old).type, self.extraction(new).type) and self._keeps_padding(old, new)
 
     def _keeps_padding(self, old: Schema, new: Schema) -> bool:
@@ -112,22 +111,27 @@ class ColumnIndex(Generic[Spec]):
         return stored_type(type_)
 
     def entries(self, keys: pa.Array, rows: np.ndarray | None, times: pa.Array | None) -> pa.Table:
-        """What to store for a batch of one file's keys, given as ordinals with their row numbers."""
+        """Return the entries to store for a batch of one file's keys, given as ordinals with their row numbers."""
         return addressed(keys, rows)
 
     def shift(self, most_keys_in_a_file: int) -> int:
+        """Return how many low bits to drop from each stored key."""
         return 0
 
     def canonical(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        """Sorted entries in a form that doesn't depend on how the files were batched, for `verify` to compare."""
+        """Normalize sorted entries so that `verify` can compare them, however the files were batched."""
         for entries in with_whole_keys(batches):
             starts, stops = rows_at(comparable(entries["block"]))
             entries = entries.append_column("start", [starts]).append_column("stop", [stops])
             latest = [("time", "max")] if "time" in entries.column_names else []
             yield entries.group_by(["key", "file"]).aggregate([("start", "min"), ("stop", "max"), *latest])
 
+    def claim(self, leaf: ColumnLeaf) -> Selection | str:
+        """Return the keys to probe for a leaf on this index's column, or the reason that it can't answer the leaf."""
+        return leaf.selection if isinstance(leaf, In | InRange) else why_no_index_answers(leaf)
+
     def hits(self, entries: Entries, selection: Selection) -> Iterator[Hits]:
-        """In steps, so that a probe can stop early."""
+        """Yield the addresses that might hold the selected keys, in steps so that a probe can stop early."""
         return (Hits.of(found, selection) for found in entries.find(selection))
 
     def owns(self, run: Run) -> bool:
@@ -144,3 +148,10 @@ class ColumnIndex(Generic[Spec]):
     def _require_new_name(self, schema: Schema) -> None:
         if find_path(schema, self.name):
             raise InvalidArgumentError(f"The files already have a column {self.name!r}. Choose another name.")
+
+
+def why_no_index_answers(leaf: ColumnLeaf) -> str:
+    """Return the reason that even an exact index couldn't prune for a leaf, or "" if one could."""
+    if isinstance(leaf, IsNull):
+        return "IS tests don't prune, since no index holds NULLs"
+    return "" if isinstance(leaf, In | InRange) else "an inequality or a NOT rules out too few values to prune"

@@ -1,14 +1,14 @@
-"""Finds each kind's class."""
+"""Maps each kind of column spec to its index class."""
 
 from typing import Any
 
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
-from airflow_provider_ariadne.core.kinds.bloom import BloomIndex
-from airflow_provider_ariadne.core.kinds.range import RangeIndex
+from airflow_provider_ariadne.core.kinds.encodings.bloom import BloomIndex
+from airflow_provider_ariadne.core.kinds.encodings.range import RangeIndex
+from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
+from airflow_provider_ariadne.core.kinds.sources.computed import ComputedIndex
+from airflow_provider_ariadne.core.kinds.sources.exploded import ExplodedIndex
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, spec_from_json, spec_to_json
-from airflow_provider_ariadne.core.kinds.transforms.computed import ComputedIndex
-from airflow_provider_ariadne.core.kinds.transforms.exploded import ExplodedIndex
-from airflow_provider_ariadne.core.kinds.transforms.temporal import TemporalIndex
 
 _KINDS: dict[str, type[ColumnIndex[Any]]] = {
     "regular": ColumnIndex,

@@ -1,6 +1,7 @@
 """Hive partition values: the `name=value` folders between a source and a file, typed as Spark types them."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -8,9 +9,12 @@ from decimal import Decimal
 from functools import cached_property, lru_cache
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.errors import BadFileError
+from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression, evaluate, restrict
 from airflow_provider_ariadne.core.log.definition import NO_SCHEMA
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type, to_arrow
@@ -42,11 +46,26 @@ class Partition:
 
     @cached_property
     def values(self) -> dict[str, str | None]:
-        """By lower-case name."""
+        """The folders' values, by lower-case column name."""
         return {name.lower(): value for name, value in self.pairs}
 
 
 NO_PARTITION = Partition()
+
+
+class PartitionValues:
+    """One partition column's value in each of some folders, as Spark's scan would give it."""
+
+    def __init__(self, column: ColumnRef, values: Sequence[pa.Scalar | None]) -> None:
+        """None stands for a value that only Spark can tell."""
+        self._column, self.known = column, np.array([value is not None for value in values], bool)
+        typed = pa.array(values, to_arrow(column.type))
+        self.values = pc.utf8_rpad(typed, column.width) if column.width else typed
+
+    def might_pass(self, predicate: Expression) -> np.ndarray:
+        """Return whether the rows in each folder could pass the predicate."""
+        own = restrict(predicate, lambda column: column == self._column)
+        return ~self.known | evaluate(own, pa.table([self.values], self._column.path))
 
 
 def partition_of(url: str, sources: tuple[SourcePath, ...]) -> Partition:
@@ -55,7 +74,7 @@ def partition_of(url: str, sources: tuple[SourcePath, ...]) -> Partition:
 
 @lru_cache(2**16)
 def partition_in(folder: str, sources: tuple[SourcePath, ...]) -> Partition:
-    """Of the files directly inside a folder."""
+    """Return the partition of the files directly inside a folder."""
     names = folder.split("/")
     roots = [source.root for source in sources if is_within(folder, source.root)]
     # A file outside every source has only the run of folders directly above it.
@@ -96,7 +115,7 @@ def _observed_type(raw: str) -> str:
 
 
 def widen_partition(first: SparkType, second: SparkType) -> SparkType:
-    """Text holds whatever nothing narrower does."""
+    """Return the narrowest type that holds both, as Spark widens partition columns. String is the fallback."""
     pair = {first, second}
     if all(kind(each) in ("integer", "long", "decimal") for each in pair):
         if pair == {"integer", "long"}:
@@ -129,7 +148,7 @@ def check_partition(partition: Partition, pinned: Schema | None) -> None:
 
 @lru_cache(2**16)
 def partition_value(text: str | None, type_: SparkType, zone: str) -> pa.Scalar | None:
-    """None where only Spark can say what the text means."""
+    """Parse a folder's value, or return None if only Spark can say what it means."""
     value: object = text
     if not is_arrow_type(type_):
         return None

@@ -1,16 +1,13 @@
 """The interface that folders and tables implement to list their data files."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-import pyarrow as pa
-
-from airflow_provider_ariadne.core.lake.partitions import NULL_FOLDER, partition_value, unescaped
+from airflow_provider_ariadne.core.expressions.tree import Expression, columns_needed
+from airflow_provider_ariadne.core.lake.partitions import NULL_FOLDER, PartitionValues, partition_value, unescaped
+from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.source import SourcePath
-from airflow_provider_ariadne.core.schema.model import Schema
-from airflow_provider_ariadne.core.segments.keys import to_ordinals
-from airflow_provider_ariadne.core.segments.selection import Selection
+from airflow_provider_ariadne.core.schema.model import quoted
 from airflow_provider_ariadne.core.storage.base import Stat
 from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
@@ -19,25 +16,26 @@ from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 class PartitionFilter:
     """The partitions that a query can match, so that a source needn't list the others."""
 
-    # By the lower-case name of a partition column.
-    wanted: Mapping[str, Selection]
-    schema: Schema
-    # The partition columns in lower case, the outermost first.
-    order: tuple[str, ...]
+    # What the query implies about the partition columns.
+    predicate: Expression
+    definition: Definition
     zone: str
 
     @property
     def depth(self) -> int:
-        """How many levels of folders it takes to reach the last of the wanted columns, in a regular lake."""
-        return max(place for place, name in enumerate(self.order, 1) if name in self.wanted)
+        """How many levels of folders it takes to reach the last of the tested columns, in a regular lake."""
+        tested = columns_needed(self.predicate)
+        return max(
+            (place for place, name in enumerate(self.definition.partition_columns, 1) if name in tested), default=1
+        )
 
     def rules_out(self, folder_name: str) -> bool:
         name, _, text = map(unescaped, folder_name.partition("="))
-        column, wanted = self.schema.find(name), self.wanted.get(name.lower())
-        if not text or column is None or wanted is None:
+        if not text or name.lower() not in columns_needed(self.predicate):
             return False
+        column = self.definition.column_ref(quoted([name]))
         value = partition_value(None if text == NULL_FOLDER else text, column.type, self.zone)
-        return value is not None and not wanted.contains(to_ordinals(pa.repeat(value, 1)))[0]
+        return value is not None and not PartitionValues(column, [value]).might_pass(self.predicate)[0]
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from airflow_provider_ariadne.core.expressions.tree import ColumnRef
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex, Extraction
+from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
 from airflow_provider_ariadne.core.kinds.registry import column_from_json, column_to_json, new_column
-from airflow_provider_ariadne.core.kinds.transforms.computed import ComputedIndex
-from airflow_provider_ariadne.core.kinds.transforms.exploded import ExplodedIndex
-from airflow_provider_ariadne.core.kinds.transforms.temporal import TemporalIndex
+from airflow_provider_ariadne.core.kinds.sources.computed import ComputedIndex
+from airflow_provider_ariadne.core.kinds.sources.exploded import ExplodedIndex
 from airflow_provider_ariadne.core.log import version1
 from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.schema.columns import TableSchema
 from airflow_provider_ariadne.core.schema.merging import left_out
-from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, find_path
+from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, find_path, quoted
 
 NO_SCHEMA = Schema()
 TABLE_FORMATS = ("delta", "iceberg")
@@ -100,6 +101,23 @@ class Definition:
         if found := find_path(self.schema, name):
             return found[0]
         return (column.name,) if (column := self.column_named(name)) else ()
+
+    def column_ref(self, name: str) -> ColumnRef:
+        """Resolve a stored, computed or exploded column. Every spelling of its name gives an equal result."""
+        if column := self.column_named(name):
+            at = self.extractions[column.id]
+            return ColumnRef(
+                column.name, at.type, at.path, at.array, at.expression, bool(at.array), self.width_of(name)
+            )
+        path, type_ = self.schema.resolve(name)
+        is_plain = self.path_of(".".join(path)) == path
+        return ColumnRef(".".join(path) if is_plain else quoted(path), type_, path, width=self.width_of(name))
+
+    def indexes_on(self, column: ColumnRef) -> list[ColumnIndex[Any]]:
+        """Return the indexes whose keys come from the column."""
+        source = (column.path, column.array, column.expression)
+        found = ((each, self.extractions[each.id]) for each in self.columns)
+        return [each for each, at in found if (at.path, at.array, at.expression) == source]
 
     def width_of(self, name: str) -> int:
         """Return the n of a CHAR(n) column, or 0 for any other column."""

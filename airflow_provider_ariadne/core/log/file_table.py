@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from airflow_provider_ariadne.core.log import version1
 from airflow_provider_ariadne.core.log.layers import layers_kept
 from airflow_provider_ariadne.core.log.layout import Layout
-from airflow_provider_ariadne.core.segments.keys import flat
+from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.selection import comparable
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.folder import BlobPart, checksum

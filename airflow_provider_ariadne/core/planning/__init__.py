@@ -1,1 +1,1 @@
-"""Pure: evidence in; read tasks and reasons out."""
+"""The pure planner: evidence from the probe goes in, and a route with its read tasks and reasons comes out."""

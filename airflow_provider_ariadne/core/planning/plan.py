@@ -1,8 +1,7 @@
 """What a query reads, and why."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,8 +26,6 @@ class ReadTask:
     page_map: "PageMap | None" = None
     # "pages", "row groups" or "scan".
     method: str = "scan"
-    # Whether so little can be skipped that one scan of all the tasks' files is quickest.
-    is_dense: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +48,9 @@ class Plan:
         columns: For each column that the query tests, whether it pruned.
         notes: Whatever else decided the plan.
         unindexed: The files that are read only because no update has indexed them yet.
+        route: How the rows are read: `pages` (by Arrow in this process), `polars` (a Polars scan in this process),
+            `executors` (by pages on Spark's executors) or `spark` (Spark's own scan).
+        route_reason: Why that route was chosen.
         is_handed_over: Whether Spark gets fetched rows in place of a scan of the files.
     """
 
@@ -61,6 +61,8 @@ class Plan:
     columns: dict[str, ColumnPlan]
     notes: tuple[str, ...] = ()
     unindexed: tuple[str, ...] = ()
+    route: str = ""
+    route_reason: str = ""
     is_handed_over: bool = False
 
     @property
@@ -90,21 +92,4 @@ class Plan:
             counts = Counter(task.method for task in self.tasks)
             ways = (way.format(f"{counts[name]:,} file(s)") for name, way in _WAYS.items() if counts[name])
             lines.append(f"It fetches {', and '.join(ways)}")
-        if self.is_handed_over:
-            lines.append("Spark gets the fetched rows, unless they turn out too many")
-        return "\n  ".join([self.summary, *lines, *self.notes])
-
-
-def as_fetched(plan: Plan, fetched: Mapping[str, int]) -> Plan:
-    """With the bytes that a read has counted, by URL."""
-    if not fetched:
-        return plan
-    tasks = (replace(task, bytes=fetched.get(task.file.url, task.bytes)) for task in plan.tasks)
-    return replace(plan, tasks=tuple(tasks))
-
-
-def as_file_scan(plan: Plan) -> Plan:
-    """For Spark's own reader, which can't be told to read chosen rows."""
-    notes = ("Spark scans these files",) if any(task.ranges is not None for task in plan.tasks) else ()
-    tasks = tuple(ReadTask(task.file, task.file.file.size) for task in plan.tasks)
-    return replace(plan, tasks=tasks, notes=plan.notes + notes)
+        return "\n  ".join([self.summary, *lines, *self.notes, f"Route {self.route}: {self.route_reason}"])

@@ -1,83 +1,109 @@
-"""Turns evidence into read tasks, and says why. Rows are left out only on proof."""
+"""Chooses a query's route. It does no I/O: each route prices the same read, and the cheapest wins."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import reduce
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from airflow_provider_ariadne.core.lake.files import LakeFile, Mask
-from airflow_provider_ariadne.core.planning.evidence import Abandoned, Both, Either, Evidence, Found
-from airflow_provider_ariadne.core.planning.plan import ColumnPlan, ReadTask
+from airflow_provider_ariadne.core.expressions.tree import Expression, columns_needed
+from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
+from airflow_provider_ariadne.core.lake.files import LakeFile
+from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.planning.plan import Plan, ReadTask
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
-from airflow_provider_ariadne.core.predicates.conditions import Unknown
 
-if TYPE_CHECKING:
-    from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
-
-_SPREAD = "the keys are spread over {} files. Files written with append(cluster_by={!r}) keep keys together"
-_COARSE = "Format version 1 indexed some of these files whole. update(rebuild=True) would refine them to pages"
+# The columns that give a row's position: its file, and two numbers that order the rows within that.
+PATH, BLOCK, ROW_NUMBER = "__ariadne_path", "__ariadne_block", "__ariadne_row"
+SPARK_SCAN = "spark"
 
 
 @dataclass(frozen=True)
-class Choice:
-    # None if nothing was learnt.
-    rows: RowRanges | None = None
-    reasons: dict[str, ColumnPlan] = field(default_factory=dict)
-    unindexed: frozenset[int] = frozenset()
-    notes: tuple[str, ...] = ()
+class ReadSpec:
+    """Which stored rows and columns a route has to deliver."""
+
+    definition: Definition
+    # The time zone of partition values with no offset. Empty while the session that decides it has yet to start.
+    zone: str
+    # Top-level columns, the filter's included.
+    columns: tuple[str, ...]
+    # Arrow can evaluate all of it. Routes that read in Arrow deliver exactly the rows that pass.
+    filter: Expression
+    # Whether to add each row's position.
+    with_position: bool = False
+
+    @cached_property
+    def filter_columns(self) -> tuple[str, ...]:
+        needed = columns_needed(self.filter)
+        return tuple(name for name in self.columns if name.lower() in needed)
 
 
-def choose(evidence: Evidence, present: Mask) -> Choice:
-    """The rows that might match, among the files that are present."""
-    match evidence:
-        case Unknown(reason, columns):
-            return Choice(None, dict.fromkeys(columns, ColumnPlan(False, reason)))
-        case Abandoned(columns):
-            reasons = {name: "planning stopped early, as " + _SPREAD.format("most", name) for name in columns}
-            return Choice(RowRanges.whole(present), {name: ColumnPlan(False, why) for name, why in reasons.items()})
-        case Found():
-            reasons_ = {name: _reason(name, evidence, int(np.count_nonzero(present))) for name in evidence.columns}
-            return Choice(
-                evidence.rows, reasons_, frozenset(evidence.unindexed.tolist()), (_COARSE,) * evidence.is_coarse
-            )
-    parts = [choose(part, present) for part in evidence.parts]
-    known = [part.rows for part in parts if part.rows is not None]
-    is_useless = isinstance(evidence, Either) and len(known) < len(parts)
-    useless = ColumnPlan(False, "it is under an OR with a condition that can't prune")
-    merged: dict[str, ColumnPlan] = {}
-    for part in parts:
-        for name, why in part.reasons.items():
-            why = useless if is_useless and why.pruned else why
-            if name not in merged or (part.rows is not None and (why.pruned or not merged[name].pruned)):
-                merged[name] = why
-    if is_useless or (isinstance(evidence, Both) and not known):
-        return Choice(None, merged)
-    rows = RowRanges.union(known) if isinstance(evidence, Either) else reduce(RowRanges.__and__, known)
-    notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
-    return Choice(rows, merged, frozenset[int]().union(*(part.unindexed for part in parts)), notes)
+@dataclass(frozen=True)
+class RouteRequest:
+    """Everything that the choice of route depends on."""
+
+    # The files and rows to read, priced as for a read by pages. It has no route yet.
+    draft: Plan
+    read: ReadSpec
+    # Why Spark has to evaluate the rest of the query on the rows that are read. Empty if Arrow can.
+    why_spark: str = ""
+    # Whether the query asks Spark where a row lies, which only Spark's own scan can tell.
+    needs_file_scan: bool = False
+    # Whether a cluster could take over the work.
+    has_cluster: bool = False
+    has_limit: bool = False
+    # A route to take whenever it can answer, whatever it costs.
+    preferred: str | None = None
+    # The routes that have already failed on this query, each with its error.
+    failures: Mapping[str, str] = field(default_factory=dict)
 
 
-def _reason(name: str, found: Found, total: int) -> ColumnPlan:
-    kept, unindexed, is_partial = len(found.rows.files), len(found.unindexed), found.rows.is_partial
-    if kept == total and not (unindexed or is_partial):
-        return ColumnPlan(False, _SPREAD.format("all", name))
-    reason = f"{kept:,} of {total:,} files might match"
-    if is_partial:
-        reason += f", in {len(found.rows.starts):,} range(s) of rows"
-    if unindexed:
-        reason += f"; {unindexed:,} of them are not yet indexed, so update() would help"
-    return ColumnPlan(kept < total or is_partial, reason)
+@dataclass(frozen=True)
+class Offer:
+    """A route's price for a read. The unit is the time that this process takes to read one byte by pages."""
+
+    cost: float
+    tasks: tuple[ReadTask, ...]
+    # Empty for the route of last resort, which is explained by why the others refused.
+    reason: str
+
+
+class Route(Protocol):
+    name: str
+    # No offer costs less, so the route needn't be asked once a cheaper one is in hand.
+    least_cost: float
+
+    def offer(self, request: RouteRequest) -> Offer | str:
+        """Return the route's price, or the reason that it can't give Spark's rows."""
+
+
+def choose_route(request: RouteRequest, routes: Sequence[Route]) -> Plan:
+    """Return the plan of the cheapest route that can answer. Spark's scan always can."""
+    offers: dict[str, Offer] = {}
+    refusals = []
+    for route in routes:
+        if route.name != request.preferred and any(each.cost <= route.least_cost for each in offers.values()):
+            continue
+        offer = request.failures.get(route.name) or route.offer(request)
+        if isinstance(offer, str):
+            refusals.append(offer)
+        else:
+            offers[route.name] = offer
+    name = request.preferred if request.preferred in offers else min(offers, key=lambda each: offers[each].cost)
+    reason = offers[name].reason or next(iter(refusals), "it was asked for")
+    is_handed_over = bool(request.why_spark) and name != SPARK_SCAN
+    if is_handed_over:
+        reason += f". Spark gets the fetched rows, since {request.why_spark}"
+    return replace(
+        request.draft, tasks=offers[name].tasks, route=name, route_reason=reason, is_handed_over=is_handed_over
+    )
 
 
 def read_tasks(
-    files: Sequence[LakeFile],
-    rows: RowRanges,
-    page_maps: Mapping[str, "PageMap"],
-    names: Sequence[str],
+    files: Sequence[LakeFile], rows: RowRanges, page_maps: Mapping[str, PageMap], names: Sequence[str]
 ) -> tuple[ReadTask, ...]:
-    """In order of URL. `files` are those of `rows`, and the names are the stored columns that the query reads."""
+    """Price reading some columns of the rows by pages, with a task for each of their files, in order of URL."""
     tasks = []
     for file, ranges in zip(files, rows.by_file(), strict=True):
         if (pages := page_maps.get(file.url)) is None:

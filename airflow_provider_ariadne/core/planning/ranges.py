@@ -1,4 +1,4 @@
-"""Sets of a dataset's rows."""
+"""Sets of a dataset's rows, stored as ranges."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class RowRanges:
 
     @classmethod
     def at(cls, files: np.ndarray, blocks: np.ndarray) -> "RowRanges":
-        """For addresses in any order."""
+        """Return the rows at some addresses, given in any order."""
         origins, (starts, stops) = files.astype(np.int64) << _ROW_BITS, rows_at(blocks)
         return cls.merged(origins + starts, origins + stops)
 
@@ -56,7 +56,7 @@ class RowRanges:
 
     @cached_property
     def files(self) -> np.ndarray:
-        """Their positions, ascending."""
+        """The positions of the files that have any of the rows, ascending."""
         files = self.starts >> _ROW_BITS
         return files[np.diff(files, prepend=-1) > 0]
 
@@ -65,7 +65,7 @@ class RowRanges:
         return bool((self.stops - self.starts < END).any())
 
     def by_file(self) -> list[np.ndarray | None]:
-        """For each of `files`, pairs of its own row numbers, or None for all of it."""
+        """Return each file's ranges in its own row numbers, or None for a whole file."""
         if not self.is_partial:
             return [None] * len(self.files)
         pairs = np.column_stack([self.starts, self.stops]) & END
@@ -73,7 +73,7 @@ class RowRanges:
         return [None if each[0, 1] - each[0, 0] == END else each for each in np.split(pairs, cuts)]
 
     def rows_touched(self, row_counts: np.ndarray, page_rows: int) -> np.ndarray:
-        """For each file, how many rows its touched pages hold, if all have so many. A count of 0 is unknown."""
+        """Estimate for each file how many rows the touched pages hold. A row count of 0 means unknown."""
         files = self.starts >> _ROW_BITS
         first, above = (self.starts & END) // page_rows, -(-(self.stops & END) // page_rows)
         pages = RowRanges.merged((files << _ROW_BITS) + first, (files << _ROW_BITS) + above)

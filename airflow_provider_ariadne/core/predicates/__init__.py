@@ -1,1 +1,1 @@
-"""Spark SQL text in; conditions on keys out."""
+"""Binds Spark SQL text to the expression tree."""

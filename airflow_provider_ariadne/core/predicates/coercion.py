@@ -1,4 +1,4 @@
-"""Where constants fall among a column's values once Spark has given both one type, in ANSI mode or not."""
+"""Spark's type coercion between a column and constants, wherever it is the same with and without ANSI mode."""
 
 import math
 import re
@@ -25,6 +25,14 @@ from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 TIMES = ("date", "timestamp", "timestamp_ntz")
 Scalar = int | Fraction | float | bytes
 
+_EXACT_NUMBERS = {*INTEGERS, "decimal"}
+# The constants that Spark compares with each kind of column in one way, whatever its settings.
+_COMPARABLE = (
+    dict.fromkeys(_EXACT_NUMBERS, _EXACT_NUMBERS)
+    | {name: {*_EXACT_NUMBERS, "double"} for name in ("float", "double")}
+    | {name: {*TIMES, "string"} for name in TIMES}
+    | {name: {name} for name in ("string", "binary", "boolean")}
+)
 _WIDEST_ZONE_OFFSET = 18 * 3_600_000_000
 _INTEGER_TEXT = re.compile(r"[+-]?[0-9]{1,19}")
 _NUMBER_TEXT = re.compile(rf"[+-]?(?=.{{1,{DOUBLE_DIGITS}}}\Z)[0-9]+(\.[0-9]+)?")
@@ -40,9 +48,17 @@ class Bounds:
     low: Scalar
     high: Scalar
 
+    @property
+    def is_point(self) -> bool:
+        # NaN differs from itself.
+        return self.low is self.high or self.low == self.high
+
 
 def bounds_of(constants: Sequence[Constant], type_: str, setting: Setting) -> list[Bounds] | None:
-    """For constants that Spark coerces together, as those of one IN list. NULLs are left out. None if unsure."""
+    """Place constants that Spark coerces together, such as an IN list, among a column's values.
+
+    NULLs are left out. Returns None if the coercion isn't certain.
+    """
     types = {constant.type for constant in constants} - {"void"}
     families = {"exact" if _is_exact(each) else each for each in types}
     if (len(families) > 1 and (type_, families) != ("double", {"exact", "double"})) or _loses_digits({type_, *types}):
@@ -51,8 +67,19 @@ def bounds_of(constants: Sequence[Constant], type_: str, setting: Setting) -> li
     return None if None in found else [bound for bound in found if bound]
 
 
+def compares_exactly(constant: Constant, type_: str, is_list: bool) -> bool:
+    """Return whether the constant's bounds decide Spark's verdict, and don't just rule values out."""
+    if constant.type == "string" and type_ in INTEGERS and constant.value is not None:
+        # Without ANSI mode, IN compares as text, and text that overflows the column's type is cast to NULL.
+        text, limit = constant.value.decode(errors="replace"), 2 ** ((8 << INTEGERS.index(type_)) - 1)
+        return bool(_INTEGER_TEXT.fullmatch(text)) and str(int(text)) == text and -limit <= int(text) < limit
+    # Without ANSI mode, IN compares times as text too. A date that we parse has one spelling.
+    is_textual = is_list and constant.type == "string" and type_ in ("timestamp", "timestamp_ntz")
+    return constant.value is not None and not is_textual and kind(constant.type) in _COMPARABLE[kind(type_)]
+
+
 def _is_exact(type_: str) -> bool:
-    return kind(type_) in (*INTEGERS, "decimal")
+    return kind(type_) in _EXACT_NUMBERS
 
 
 def _loses_digits(types: set[str]) -> bool:
@@ -130,6 +157,6 @@ def _time_bound(constant: Constant, type_: str, setting: Setting) -> Bounds | No
 
 
 def zone_slack(one: str, other: str, setting: Setting) -> int:
-    """How far a cast between two types of time can move a value. Only Spark knows its zones' rules."""
+    """Return how many microseconds a cast between two time types may move a value in the session's zone."""
     is_zoned = (one == "timestamp") != (other == "timestamp") and setting(TIME_ZONE) != "UTC"
     return _WIDEST_ZONE_OFFSET if is_zoned else 0

@@ -1,4 +1,4 @@
-"""The constants whose value is plain without Spark. It evaluates all others."""
+"""Parses the literals and parameters whose values are certain without Spark. Spark evaluates all other constants."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from airflow_provider_ariadne.core.predicates.syntax.lexer import Token
+from airflow_provider_ariadne.core.expressions.lexer import Token
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, marker_name
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
@@ -56,7 +56,7 @@ def read_literal(tokens: Sequence[Token], parsed: Parsed, setting: Setting) -> C
 
 
 def read_list(tokens: Sequence[Token], parsed: Parsed) -> list[Constant | None] | None:
-    """The elements of a parameter that is a list."""
+    """Return the elements of a list parameter, or None if the tokens are anything else."""
     value = _argument(tokens, parsed)
     return [*map(_of_python, value)] if type(value) is list else None
 
@@ -69,7 +69,7 @@ def _argument(tokens: Sequence[Token], parsed: Parsed) -> Any:
 
 
 def read_time(text: str) -> Constant | None:
-    """ISO text as a date, a time with no zone or an instant."""
+    """Parse ISO text as a date, a timestamp with no zone or an instant."""
     with suppress(ValueError):
         if found := _TIME.fullmatch(text):
             time = datetime.fromisoformat(text)
@@ -81,7 +81,7 @@ def read_time(text: str) -> Constant | None:
 
 
 def _plain(string: Token, setting: Setting) -> str | None:
-    """Escapes and doubled quotes mean different things in different versions and settings."""
+    """Return a string's text, unless it has escapes or doubled quotes, whose meaning depends on Spark's settings."""
     quote, text = string.text[0], string.text[1:-1]
     if quote not in "'\"" or quote in text or "\\" in text:
         return None
@@ -114,7 +114,7 @@ def _number(text: str, sign: str) -> Constant | None:
 
 
 def _of_python(value: Any) -> Constant | None:
-    """By exact type: Spark has rules of its own for subclasses, such as `datetime` and numpy's numbers."""
+    """Convert a parameter by its exact type. Spark has its own rules for subclasses such as numpy's numbers."""
     if value is None:
         return NULL
     if type(value) is bool or type(value) is float:

@@ -1,1 +1,1 @@
-"""Runs a query in four steps: list, probe, plan and read."""
+"""Runs a query: bind it to the listed dataset, then probe, plan and execute."""

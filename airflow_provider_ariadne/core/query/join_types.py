@@ -1,5 +1,6 @@
-"""Which joins can skip the index's files."""
+"""The types of join that can skip the index's files."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from airflow_provider_ariadne.core.errors import UnsupportedJoinTypeError
@@ -24,7 +25,27 @@ _ALIASES = {
 _ALLOWED = {"left": ("inner", "right", "left_semi"), "right": ("inner", "left", "left_semi", "left_anti")}
 
 
-def join_type(how: str, index_side: Side, index: str) -> str:
+@dataclass(frozen=True)
+class JoinType:
+    how: str
+    # The side that the index is on.
+    side: Side
+
+    @property
+    def is_semi_or_anti(self) -> bool:
+        return self.how in ("left_semi", "left_anti")
+
+    @property
+    def keeps_only_the_index(self) -> bool:
+        return self.is_semi_or_anti and self.side == "left"
+
+    @property
+    def keeps_only_the_keys(self) -> bool:
+        return self.is_semi_or_anti and self.side == "right"
+
+
+def join_type(how: str, index_side: Side, index: str) -> JoinType:
+    """Validate a join type given in any of Spark's spellings."""
     name = _ALIASES.get(str(how).lower().replace("_", ""))
     if name is None or name not in _ALLOWED[index_side]:
         cause = "keeps the index's unmatched rows, so it needs every file (join with to_df())" if name else "is unknown"
@@ -32,4 +53,4 @@ def join_type(how: str, index_side: Side, index: str) -> str:
             f"The join type {how!r} {cause}. With index {index!r} on the {index_side}, "
             f"use one of: {', '.join(_ALLOWED[index_side])}."
         )
-    return name
+    return JoinType(name, index_side)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.model import INTEGERS, SparkType, kind
 
@@ -50,12 +51,6 @@ def stored_type(type_: SparkType) -> pa.DataType:
         return pa.int64()
     wide = {"float": pa.float64(), "string": pa.large_string(), "binary": pa.large_binary()}
     return wide.get(kind(type_)) or to_arrow(type_)
-
-
-def flat(values: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if isinstance(values, pa.Array):
-        return values
-    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
 
 
 def to_ordinals(values: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.addresses import whole_files
-from airflow_provider_ariadne.core.segments.keys import flat, to_ordinals
+from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.model import Run, Segment
 from airflow_provider_ariadne.core.segments.selection import Selection, Span, comparable
 from airflow_provider_ariadne.core.storage.base import WHOLE_BYTES

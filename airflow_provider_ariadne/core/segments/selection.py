@@ -1,5 +1,6 @@
 """Which keys a probe wants: listed points, or a span."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_ariadne.core.segments.keys import Ordinal, flat
+from airflow_provider_ariadne.core.schema.arrays import flat
+from airflow_provider_ariadne.core.segments.keys import Ordinal
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
@@ -137,6 +139,27 @@ class Span:
 
 
 Selection = Points | Span
+
+
+class RowSet:
+    """Rows of keys, given as one array of ordinals for each column. NULL matches nothing."""
+
+    def __init__(self, ordinals: Sequence[pa.Array]) -> None:
+        self._points = [*map(Points.of, ordinals)]
+        # Columns are folded in one by one, each pair of ranks becoming a rank again, so that nothing overflows.
+        self._pairs: list[Points] = []
+        self.own_ranks = self.ranks(ordinals)
+
+    def ranks(self, ordinals: Sequence[pa.Array]) -> np.ndarray:
+        """Return a number for each row that identifies its equal in the set, or -1 if there is none."""
+        so_far = self._points[0].ranks(ordinals[0])
+        for place, (points, keys) in enumerate(zip(self._points[1:], ordinals[1:], strict=True)):
+            ranks = points.ranks(keys)
+            pairs = pa.array(so_far * len(points.keys) + ranks, mask=(so_far < 0) | (ranks < 0))
+            if place == len(self._pairs):
+                self._pairs.append(Points.of(pairs))
+            so_far = self._pairs[place].ranks(pairs)
+        return so_far
 
 
 def spread(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

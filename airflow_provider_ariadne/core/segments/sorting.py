@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.errors import StorageError
-from airflow_provider_ariadne.core.segments.keys import flat
+from airflow_provider_ariadne.core.schema.arrays import flat
 
 MERGE_ROWS = 64 * 1024
 # A batch of this many entries fits in the CPU cache.

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.addresses import WHOLE_FILE
-from airflow_provider_ariadne.core.segments.keys import Ordinal, after_prefix, flat, from_ordinals
+from airflow_provider_ariadne.core.segments.keys import Ordinal, after_prefix, from_ordinals
 from airflow_provider_ariadne.core.segments.model import Segment
 from airflow_provider_ariadne.core.segments.sorting import release_freed_memory
 from airflow_provider_ariadne.core.storage.folder import IndexFolder, checksum

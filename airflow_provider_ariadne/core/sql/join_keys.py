@@ -31,7 +31,7 @@ class JoinKey:
 
 
 @dataclass(frozen=True)
-class JoinKeys:
+class JoinKeyFinder:
     scopes: Scopes
     derivation: Derivation
 

@@ -11,19 +11,19 @@ from sqlglot import exp
 from airflow_provider_ariadne.core.engines.spark.checkpoint import evaluated_once
 from airflow_provider_ariadne.core.engines.spark.constants import evaluate
 from airflow_provider_ariadne.core.engines.spark.estimates import is_worth_reading
-from airflow_provider_ariadne.core.engines.spark.failures import SPARK_ERRORS
-from airflow_provider_ariadne.core.engines.spark.keys import JoinKeys, semi_joined
+from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
 from airflow_provider_ariadne.core.engines.spark.session import setting_of
 from airflow_provider_ariadne.core.engines.spark.views import Views
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.expressions.leaves import all_of
+from airflow_provider_ariadne.core.expressions.lexer import names_in
+from airflow_provider_ariadne.core.expressions.tree import Expression, Opaque
+from airflow_provider_ariadne.core.keys.frames import FrameKeys, semi_joined
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.planning.planner import choose
-from airflow_provider_ariadne.core.predicates.conditions import Condition, Unknown, all_of
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed
-from airflow_provider_ariadne.core.query.frames import dataset_rows
-from airflow_provider_ariadne.core.query.probe import Prober
-from airflow_provider_ariadne.core.query.request import Request
+from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.executor import Consumer, execute
 from airflow_provider_ariadne.core.schema.model import Field, Schema, describe, quoted
 from airflow_provider_ariadne.core.segments.keys import shares_ordinals
 from airflow_provider_ariadne.core.sql.join_keys import JoinKey, own_filters
@@ -37,7 +37,7 @@ from airflow_provider_ariadne.core.sql.statement import Reference, Statement
 class _Chosen:
     plan: Plan
     rows: DataFrame
-    probes: list[JoinKeys]
+    probes: list[FrameKeys]
     is_restricted: bool
 
 
@@ -50,7 +50,7 @@ class RewriteOptions:
 
 
 class Pruning:
-    """Analyses a statement on some definitions of its indexes, and then runs on listings that have the same."""
+    """Analyses a statement against its indexes' definitions, and then prunes scans that have those definitions."""
 
     def __init__(
         self, statement: Statement, definitions: Mapping[Reference, Definition], views: Views, options: RewriteOptions
@@ -59,24 +59,24 @@ class Pruning:
         setting, constants = partial(setting_of, views.spark), partial(evaluate, self.rewriting.fragment)
         self._scopes, self._pushdowns = find_pushdowns(statement, definitions, self._columns_of, setting, constants)
         self._sides = self._scopes and Sides(self._scopes, self.rewriting)
-        self._requests: dict[Reference, Request] = {}
+        self._scans: dict[Reference, BoundScan] = {}
         self._chosen: dict[Reference, _Chosen] = {}
         self._bytes: dict[Reference, int] = {}
 
     @property
-    def conditions(self) -> dict[Reference, Condition]:
-        return {reference: pushdown.condition for reference, pushdown in self._pushdowns.items()}
+    def predicates(self) -> dict[Reference, Expression]:
+        return {reference: pushdown.predicate for reference, pushdown in self._pushdowns.items()}
 
-    def run(self, requests: Mapping[Reference, Request]) -> list[Plan]:
-        self._requests = {reference: self._narrowed(reference, request) for reference, request in requests.items()}
-        while pending := [reference for reference in requests if reference not in self._chosen]:
+    def run(self, scans: Mapping[Reference, BoundScan]) -> list[Plan]:
+        self._scans = {reference: self._narrowed(reference, scan) for reference, scan in scans.items()}
+        while pending := [reference for reference in scans if reference not in self._chosen]:
             independent = [each for each in pending if len(pending) == 1 or not self._pushdowns[each].join_keys]
             for reference in independent or [min(pending, key=self._priority)]:
                 self._choose(reference)
-        return [self._chosen[reference].plan for reference in requests]
+        return [self._chosen[reference].plan for reference in scans]
 
     def options_after(self, error: AnalysisException) -> RewriteOptions | None:
-        """How another rewriting could succeed, if it could."""
+        """Return the options with which another rewriting could succeed, or None."""
         details, options = error.getMessageParameters() or {}, self._options
         missing = (details.get("objectName") or details.get("colName") or "").rpartition(".")[2].strip("`").lower()
         holders = sum(missing in pushdown.undecided for pushdown in self._pushdowns.values())
@@ -96,23 +96,23 @@ class Pruning:
         except SPARK_ERRORS:
             return None
 
-    def _narrowed(self, reference: Reference, request: Request) -> Request:
-        """The statement itself applies its conditions, so the query has no predicates."""
+    def _narrowed(self, reference: Reference, scan: BoundScan) -> BoundScan:
+        """Select the columns that the statement may need. It applies its own filters, so the scan has no `where`."""
         pushdown = self._pushdowns[reference]
-        request = request.assuming(Schema.of(Field(name, "void") for name in pushdown.assumed))
-        names = [name for (name,) in request.all_columns()]
+        scan = scan.assuming(Schema.of(Field(name, "void") for name in pushdown.assumed))
+        names = [name for (name,) in scan.all_columns()]
         if _names_all_its_columns(self.rewriting.parsed):
-            text = self.rewriting.parsed.text.lower()
-            names = [name for name in names if name.lower().replace("`", "``") in text]
+            spelled = names_in(self.rewriting.parsed.text)
+            names = [name for name in names if name.lower() in spelled]
         columns = (*map(quoted, zip(names)), *pushdown.exploded, *(pushdown.undecided & self._options.exploded))
-        return replace(request, query=replace(request.query, columns=columns, sql=self.rewriting.parsed.text))
+        return scan.with_spec(columns=columns, sql=self.rewriting.parsed.text)
 
     def _needs(self, join_key: JoinKey) -> list[Reference]:
-        """The references that must have their files before the key's side can be evaluated."""
+        """Return the references that must have their files before the key's side can be evaluated."""
         return self._scopes.references_in(join_key.side) if self._scopes else []
 
     def _priority(self, reference: Reference) -> tuple[bool, bool, int]:
-        """Whatever has no use for the others goes first, then what something narrows, then the smaller."""
+        """Order references: those that wait for no other come first, then filtered ones, then smaller ones."""
         needed = {each for _, join_key in self._pushdowns[reference].join_keys for each in self._needs(join_key)}
         waits = any(
             reference
@@ -130,37 +130,38 @@ class Pruning:
 
     def _filtered_bytes(self, reference: Reference) -> int:
         if reference not in self._bytes:
-            request = self._requests[reference]
-            files = request.dataset.files
-            rows = choose(_prober(request).probe(self._pushdowns[reference].condition), files.present).rows
-            self._bytes[reference] = int(files.sizes[rows.files if rows else files.present].sum())
+            scan = self._scans[reference]
+            prober = replace(scan.prober, latest_only=bool(scan.latest))
+            rows = prober.rows_of(prober.probe(self._pushdowns[reference].predicate))
+            self._bytes[reference] = int(scan.dataset.files.sizes[rows.files].sum())
         return self._bytes[reference]
 
     def _choose(self, reference: Reference) -> None:
-        request, pushdown = self._requests[reference], self._pushdowns[reference]
+        scan, pushdown = self._scans[reference], self._pushdowns[reference]
         probes, unusable = self._probes(reference)
-        rows, plan = dataset_rows(request, all_of([pushdown.condition, *unusable]), probes)
+        scan = replace(scan, pushed=all_of([pushdown.predicate, *unusable]), joins=tuple(probes))
+        rows, plan = execute(scan, Consumer(lambda scan, rows, plan: rows))
         self.rewriting.replace_reference(reference, rows)
         plan = replace(plan, notes=pushdown.notes + plan.notes)
         self._chosen[reference] = _Chosen(plan, rows, probes, self._is_restricted(reference))
 
-    def _probes(self, reference: Reference) -> tuple[list[JoinKeys], list[Condition]]:
-        request = self._requests[reference]
-        prober, by_side = _prober(request), dict[int, dict[str, JoinKey]]()
-        probes, unusable = [], list[Condition]()
+    def _probes(self, reference: Reference) -> tuple[list[FrameKeys], list[Expression]]:
+        scan = self._scans[reference]
+        by_side = dict[int, dict[str, JoinKey]]()
+        probes, unusable = [], list[Expression]()
         for name, join_key in self._pushdowns[reference].join_keys:
-            if not isinstance(column := prober.column(name), str):
+            if not isinstance(column := scan.prober.column(scan.definition.column_ref(name)), str):
                 by_side.setdefault(id(join_key.side), {}).setdefault(name, join_key)
             else:
-                unusable.append(Unknown(column, (name,)))
+                unusable.append(Opaque(column, (name,)))
         for join_keys in by_side.values():
             try:
                 probes.append(self._probe(reference, join_keys))
             except SideUnavailable as cause:
-                unusable.append(Unknown(f"the other side {cause}", tuple(join_keys)))
+                unusable.append(Opaque(f"the other side {cause}", tuple(join_keys)))
         return probes, unusable
 
-    def _probe(self, reference: Reference, join_keys: dict[str, JoinKey]) -> JoinKeys:
+    def _probe(self, reference: Reference, join_keys: dict[str, JoinKey]) -> FrameKeys:
         scopes, sides, first = self._scopes, self._sides, next(iter(join_keys.values()))
         assert scopes and sides
         if not set(self._needs(first)) <= set(self._chosen):
@@ -173,7 +174,7 @@ class Pruning:
             other = self._chosen[scopes.reference_of[relation]]
             if not is_worth_reading(other.plan.bytes_read, self._filtered_bytes(reference)):
                 raise SideTooLarge
-            rows = semi_joined(other.rows, other.probes, self._requests[scopes.reference_of[relation]].definition)
+            rows = semi_joined(other.rows, other.probes, self._scans[scopes.reference_of[relation]].definition)
             filters = own_filters(scopes, relation)
         elif self._options.keeps_sides:
             raise SideUnavailable("can't be replaced by its rows in this statement")
@@ -183,13 +184,13 @@ class Pruning:
             keys = self.rewriting.select(
                 items, self.rewriting.relation(rows, relation.alias if relation else ""), filters
             )
-            probe = JoinKeys(keys, {name: f"key{place}" for place, name in enumerate(join_keys)}, is_stored=True)
+            probe = FrameKeys(keys, {name: f"key{place}" for place, name in enumerate(join_keys)}, is_stored=True)
             if any(join_key.is_membership for join_key in join_keys.values()):
-                _require_same_types(self._requests[reference], probe)
+                _require_same_types(self._scans[reference], probe)
             # Evaluated here, where a failure only stops the pruning.
             if is_frozen and probe.fetch_if_few():
                 return probe
-            return JoinKeys(evaluated_once(keys), {key.name: key.path[0] for key in probe.columns}, is_stored=True)
+            return FrameKeys(evaluated_once(keys), {key.name: key.path[0] for key in probe.columns}, is_stored=True)
         except SPARK_ERRORS:
             raise SideUnavailable("has a key or a filter that fails on some of its rows") from None
 
@@ -199,12 +200,8 @@ class Pruning:
         return join_key.key if isinstance(join_key.key, str) else f"c{join_key.key}"
 
 
-def _prober(request: Request) -> Prober:
-    return Prober(request.dataset, request.barred, request.zone)
-
-
 def _names_all_its_columns(parsed: Parsed) -> bool:
-    """Whether a column that the text doesn't spell out can make no difference to the result."""
+    """Return whether a column that the text doesn't spell out can make no difference to the result."""
     if parsed.unsupported or not isinstance(parsed.tree, exp.Query):
         return False
     stars = (star for star in parsed.tree.find_all(exp.Star) if not (isinstance(star.parent, exp.Count)))
@@ -218,9 +215,9 @@ def _names_all_its_columns(parsed: Parsed) -> bool:
     )
 
 
-def _require_same_types(request: Request, probe: JoinKeys) -> None:
-    """IN casts by other rules than the `=` with which a probe is translated."""
+def _require_same_types(scan: BoundScan, probe: FrameKeys) -> None:
+    """Refuse an IN subquery of another type, since IN casts by other rules than the `=` that translates a probe."""
     for key in probe.columns:
-        ours = request.definition.type_of(key.name)
+        ours = scan.definition.type_of(key.name)
         if not shares_ordinals(ours, key.type):
             raise SideUnavailable(f"has a type mismatch: it gives {describe(key.type)}. Cast it to {describe(ours)}")

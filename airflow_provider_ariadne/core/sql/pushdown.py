@@ -6,15 +6,17 @@ from functools import partial
 
 from sqlglot import exp
 
+from airflow_provider_ariadne.core.expressions.leaves import all_of
+from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, Opaque
 from airflow_provider_ariadne.core.log.definition import Definition
-from airflow_provider_ariadne.core.predicates.conditions import AllOf, Condition, Unknown, all_of
-from airflow_provider_ariadne.core.predicates.key_columns import KeyColumns
+from airflow_provider_ariadne.core.predicates.binder import Evaluate, bind_nodes
 from airflow_provider_ariadne.core.predicates.literals import Setting, is_on
-from airflow_provider_ariadne.core.predicates.parse import Evaluate, read_conditions
+from airflow_provider_ariadne.core.predicates.operands import Operands
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in
+from airflow_provider_ariadne.core.query.exploded import require_element_tested
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.sql.blocks import Relation
-from airflow_provider_ariadne.core.sql.join_keys import JoinKey, JoinKeys
+from airflow_provider_ariadne.core.sql.join_keys import JoinKey, JoinKeyFinder
 from airflow_provider_ariadne.core.sql.lineage import Derivation, derivations
 from airflow_provider_ariadne.core.sql.scopes import Scopes
 from airflow_provider_ariadne.core.sql.statement import Reference, Statement
@@ -33,7 +35,7 @@ _SEE_ALIASES = (exp.Group, exp.Having, exp.Qualify, exp.Order, exp.Distribute, e
 @dataclass(frozen=True)
 class Pushdown:
     exploded: frozenset[str]
-    condition: Condition = AllOf(())  # noqa: RUF009
+    predicate: Expression = TRUE
     # Each with the name of the index's column.
     join_keys: tuple[tuple[str, JoinKey], ...] = ()
     is_filtered: bool = False
@@ -108,50 +110,57 @@ def _pushdown(
     setting: Setting,
     evaluate: Evaluate,
 ) -> Pushdown:
-    predicates: list[tuple[exp.Expr, KeyColumns]] = []
+    predicates: list[tuple[exp.Expr, Operands]] = []
     join_keys, unusable = [], []
     for derivation in found:
-        keys = KeyColumns(scopes.parsed, definition, partial(_resolve, scopes, derivation))
-        for join_key in JoinKeys(scopes, derivation).find():
+        keys = Operands(scopes.parsed, definition, partial(_resolve, scopes, derivation))
+        for join_key in JoinKeyFinder(scopes, derivation).find():
             if (key := keys.at(join_key.path)) and join_key.reason:
-                unusable.append(Unknown(join_key.reason, (key.name,)))
+                unusable.append(Opaque(join_key.reason, (key.name,)))
             elif key:
                 join_keys.append((key.name, join_key))
         for node, scope in scopes.block_of[derivation.relation].conjuncts:
             if derivation.relation in scope.restricted:
                 may_be_absent = derivation.relation in scope.absent or not derivation.is_innermost
-                predicates.append((node, KeyColumns(scopes.parsed, definition, keys.resolve, may_be_absent)))
+                predicates.append((node, Operands(scopes.parsed, definition, keys.resolve, may_be_absent)))
             else:
-                unusable.append(Unknown("the join keeps the rows that fail its ON clause", keys.named_in(node)))
+                unusable.append(Opaque("the join keeps the rows that fail its ON clause", keys.named_in(node)))
     joins = {id(join_key.key.parent) for _, join_key in join_keys if isinstance(join_key.key, exp.Expr)}
     joins.update(id(join_key.side.parent) for _, join_key in join_keys if isinstance(join_key.key, int))
     filters = [(node, keys) for node, keys in predicates if id(node) not in joins and keys.named_in(node)]
-    condition = all_of([read_conditions(scopes.parsed, filters, setting, evaluate, scopes.may_be_column), *unusable])
+    predicate = all_of([bind_nodes(scopes.parsed, filters, setting, evaluate, scopes.may_be_column), *unusable])
+    joined = {name.lower() for name, _ in join_keys}
+    only_filtered = exploded - joined - named_exploded(scopes, found[0].relation, outside_where=True)
+    require_element_tested(
+        predicate, definition, [it for it in definition.exploded if it.name.lower() in only_filtered]
+    )
     notes = (
         ()
         if filters or join_keys or unusable
         else ("All files are read: no filter or join applies to its rows one by one",)
     )
-    return Pushdown(exploded, condition, tuple(join_keys), bool(filters), notes)
+    return Pushdown(exploded, predicate, tuple(join_keys), bool(filters), notes)
 
 
 def _resolve(scopes: Scopes, derivation: Derivation, node: exp.Expr, names: Path) -> Path:
     return derivation.path_of(scopes.resolve(node, names))
 
 
-def named_exploded(scopes: Scopes, relation: Relation) -> frozenset[str]:
+def named_exploded(scopes: Scopes, relation: Relation, outside_where: bool = False) -> frozenset[str]:
+    """Return the relation's exploded columns that its SELECT names."""
     exploded, block = scopes.exploded(relation), scopes.block_of[relation]
     if not exploded:
         return exploded
     named = {name.lower() for each in block.shared if relation in each.left + each.right for name in each.names}
-    for column in columns_in(block.select):
+    in_where = {*map(id, columns_in(where))} if outside_where and (where := block.select.args.get("where")) else ()
+    for column in (each for each in columns_in(block.select) if id(each) not in in_where):
         if exploded.intersection(part.name.lower() for part in column.parts) and not _is_alias(column):
             named.update(path[0].lower() for origin, path in scopes.origins(column) if origin is relation)
     return exploded & named
 
 
 def named_of_unknown(scopes: Scopes, relation: Relation) -> list[str]:
-    """For an index that has never had files: the columns that nothing else in its SELECT has."""
+    """Guess the columns of an index that has never had files: those that nothing else in its SELECT has."""
     block = scopes.block_of[relation]
     names = [name for each in block.shared if relation in each.left + each.right for name in each.names]
     for column in columns_in(block.select):
@@ -163,7 +172,7 @@ def named_of_unknown(scopes: Scopes, relation: Relation) -> list[str]:
 
 
 def _is_alias(column: exp.Column) -> bool:
-    """Whether it stands for an item of the select list, as in `SELECT a AS b ... ORDER BY b`."""
+    """Return whether it stands for an item of the select list, as in `SELECT a AS b ... ORDER BY b`."""
     clause = column.find_ancestor(*_SEE_ALIASES, exp.Select)
     if column.table or not isinstance(clause, _SEE_ALIASES) or not isinstance(clause.parent, exp.Select):
         return False

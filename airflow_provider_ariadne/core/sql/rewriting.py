@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from sqlglot import exp
 
 from airflow_provider_ariadne.core.engines.spark.views import Views
-from airflow_provider_ariadne.core.predicates.syntax.lexer import Token
+from airflow_provider_ariadne.core.expressions.lexer import Token
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Extent
 from airflow_provider_ariadne.core.schema.model import quoted
 from airflow_provider_ariadne.core.sql.statement import Reference, Statement

@@ -14,20 +14,19 @@ from airflow_provider_ariadne.core.errors import (
     FilesChangedError,
     IndexNotFoundError,
 )
+from airflow_provider_ariadne.core.expressions.leaves import any_of
+from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression
 from airflow_provider_ariadne.core.index import Index
-from airflow_provider_ariadne.core.log.definition import NO_SCHEMA
+from airflow_provider_ariadne.core.log.definition import NO_SCHEMA, Definition
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.predicates.conditions import Condition, any_of
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments
-from airflow_provider_ariadne.core.query.frames import no_rows
-from airflow_provider_ariadne.core.query.request import Request, open_request
-from airflow_provider_ariadne.core.retry import retrying
-from airflow_provider_ariadne.core.scan import query_of
+from airflow_provider_ariadne.core.query.bound import BoundScan, can_skip_folders
+from airflow_provider_ariadne.core.query.executor import retried, run
+from airflow_provider_ariadne.core.query.spark_rows import no_rows
+from airflow_provider_ariadne.core.scan import spec_of
 from airflow_provider_ariadne.core.sql.pruning import Pruning, RewriteOptions
 from airflow_provider_ariadne.core.sql.rewriting import Rewriting
 from airflow_provider_ariadne.core.sql.statement import NAMESPACE, Reference, Statement, table_pattern
-
-_ATTEMPTS = 5
 
 
 class Indexes(Protocol):
@@ -46,8 +45,8 @@ class SqlRunner:
             return self._tables(pattern), []
         if not statement.references or statement.is_description:
             rewriting = Rewriting(statement, self.views)
-            for reference, request in self._open(self._indexes_of(statement), {}).items():
-                rewriting.replace_reference(reference, no_rows(request.assuming(NO_SCHEMA)))
+            for reference, scan in self._open(self._indexes_of(statement), {}).items():
+                rewriting.replace_reference(reference, no_rows(scan.assuming(NO_SCHEMA)))
             return rewriting.whole(), []
         options = RewriteOptions()
         while True:
@@ -70,39 +69,52 @@ class SqlRunner:
     def _prune(self, statement: Statement, options: RewriteOptions) -> tuple[Pruning, list[Plan]]:
         def attempt() -> tuple[Pruning, list[Plan]]:
             indexes = self._indexes_of(statement)
-            stored = {reference: query_of(index).stored.snapshot().definition for reference, index in indexes.items()}
-            if any(definition.partition_columns for definition in stored.values()):
-                # Only the partitions that the statement allows are listed, which holds unless a schema has changed.
-                pruning = Pruning(statement, stored, self.views, options)
-                requests = self._open(indexes, pruning.conditions)
-                if all(request.definition == stored[reference] for reference, request in requests.items()):
-                    return pruning, pruning.run(requests)
-            requests = self._open(indexes, {})
-            definitions = {reference: request.definition for reference, request in requests.items()}
-            pruning = Pruning(statement, definitions, self.views, options)
-            return pruning, pruning.run(requests)
+            snapshots = {reference: spec_of(index).stored.snapshot() for reference, index in indexes.items()}
+            try:
+                pruning, scans = self._analyse(
+                    statement, options, indexes, {it: each.definition for it, each in snapshots.items()}
+                )
+                return pruning, pruning.run(scans)
+            except CorruptIndexError as error:
+                if all(each.stored.snapshot().state.fence == each.state.fence for each in snapshots.values()):
+                    raise
+                raise FilesChangedError("An index was vacuumed while the statement was being planned.") from error
 
-        # Files may change, and a vacuum may take a version's segments, while other indexes are being planned.
-        return retrying(attempt, (FilesChangedError, CorruptIndexError), _ATTEMPTS)
+        return retried(attempt)
+
+    def _analyse(
+        self,
+        statement: Statement,
+        options: RewriteOptions,
+        indexes: Mapping[Reference, Index],
+        stored: Mapping[Reference, Definition],
+    ) -> tuple[Pruning, dict[Reference, BoundScan]]:
+        if any(map(can_skip_folders, stored.values())):
+            # Only the partitions that the statement allows are listed, which holds unless a schema has changed.
+            pruning = Pruning(statement, stored, self.views, options)
+            scans = self._open(indexes, pruning.predicates)
+            if all(scan.definition == stored[reference] for reference, scan in scans.items()):
+                return pruning, scans
+        scans = self._open(indexes, {})
+        return Pruning(statement, {it: scan.definition for it, scan in scans.items()}, self.views, options), scans
 
     def _open(
-        self, indexes: Mapping[Reference, Index], conditions: Mapping[Reference, Condition]
-    ) -> dict[Reference, Request]:
-        """All references to an index see one version and one listing."""
+        self, indexes: Mapping[Reference, Index], predicates: Mapping[Reference, Expression]
+    ) -> dict[Reference, BoundScan]:
+        """List each index once, so that all references to it see the same commit and files."""
 
-        def request(index: Index) -> Request:
-            query, own = query_of(index), [it for each, it in conditions.items() if indexes[each].name == index.name]
-            condition = any_of(own) if own else None
-            return query.attempts(lambda snapshot: open_request(query, snapshot, self.views.spark, (), condition))
+        def scan(index: Index) -> BoundScan:
+            own = [predicate for each, predicate in predicates.items() if indexes[each].name == index.name]
+            return run(spec_of(index), lambda scan: scan, self.views.spark, any_of(own) if own else TRUE)
 
-        requests = {name: request(index) for name, index in {it.name: it for it in indexes.values()}.items()}
-        return {reference: requests[index.name] for reference, index in indexes.items()}
+        scans = {name: scan(index) for name, index in {it.name: it for it in indexes.values()}.items()}
+        return {reference: scans[index.name] for reference, index in indexes.items()}
 
     def _indexes_of(self, statement: Statement) -> dict[Reference, Index]:
         return {reference: self._index(reference.name) for reference in statement.references}
 
     def _index(self, name: str) -> Index:
-        """SQL names ignore case."""
+        """Find an index, ignoring case as SQL does."""
         try:
             return self._indexes.get(name)
         except IndexNotFoundError:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from airflow_provider_ariadne.core.expressions.lexer import Token
 from airflow_provider_ariadne.core.log.definition import Definition
-from airflow_provider_ariadne.core.predicates.syntax.lexer import Token
 from airflow_provider_ariadne.core.predicates.syntax.parsed import columns_in
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.sql.blocks import Block, Relation, has_only

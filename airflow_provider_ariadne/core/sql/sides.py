@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from airflow_provider_ariadne.core.engines.spark.checkpoint import evaluated_once
 from airflow_provider_ariadne.core.engines.spark.estimates import TOO_LARGE, Estimate
-from airflow_provider_ariadne.core.engines.spark.failures import SPARK_ERRORS
+from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Extent
 from airflow_provider_ariadne.core.schema.model import quoted
 from airflow_provider_ariadne.core.sql.blocks import Relation

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from sqlglot import exp
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.predicates.syntax.lexer import Token, split
+from airflow_provider_ariadne.core.expressions.lexer import Token, split
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments, Extent, Parsed
 
 NAMESPACE = "ariadne"

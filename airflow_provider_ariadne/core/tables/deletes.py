@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_ariadne.core.errors import BadFileError
+from airflow_provider_ariadne.core.errors import BadFileError, UnreadableFileError
 from airflow_provider_ariadne.core.formats.parquet.footer import opened
 from airflow_provider_ariadne.core.schema.arrow import schema_of
 from airflow_provider_ariadne.core.schema.columns import Column, bind_columns, field_ids, project
@@ -112,8 +112,11 @@ def are_deleted(storage: Storage, file: DataFile, deletes: tuple[Deletes, ...], 
 def _deleted_bitmap(storage: Storage, file: DataFile, deletes: tuple[Deletes, ...]) -> "BitMap64":
     try:
         return _to_bitmap(np.concatenate([each.rows(storage, file) for each in deletes]))
-    except FileNotFoundError as error:
-        raise BadFileError(f"the record of its deleted rows is missing ({error})") from None
+    except (BadFileError, FileNotFoundError) as error:
+        cause = (
+            str(error) if isinstance(error, BadFileError) else f"the record of its deleted rows is missing ({error})"
+        )
+        raise UnreadableFileError(f"Can't read {file.url}: {cause}.", {file.url: cause}) from None
 
 
 @lru_cache(256)

@@ -11,8 +11,8 @@ from airflow_provider_ariadne.core.errors import (
     InvalidArgumentError,
 )
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
+from airflow_provider_ariadne.core.kinds.sources.computed import columns_named_in
 from airflow_provider_ariadne.core.kinds.specs import Bloom, ColumnSpec, Exploded, Range, Regular, sql_of
-from airflow_provider_ariadne.core.kinds.transforms.computed import columns_named_in
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.schema.columns import Column, TableSchema, member_types
 from airflow_provider_ariadne.core.schema.model import Array, Path, Schema, quoted

@@ -135,7 +135,6 @@ class Builder:
         extractor = Extractor(stored.folder, definition, zone, columns, addressed, threads, len(tasks) == 1)
         on_file = None if pool.is_remote else partial(self._advance, stored.name, 1)
         results: list[T] = []
-        causes: dict[DataFile, str]
         self._advance(stored.name, 0)
         with ExitStack() as stack:
             while tasks:

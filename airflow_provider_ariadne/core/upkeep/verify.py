@@ -10,8 +10,8 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.errors import CorruptIndexError, SourceNotFoundError
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
-from airflow_provider_ariadne.core.kinds.bloom import hashes
-from airflow_provider_ariadne.core.kinds.range import RangeIndex
+from airflow_provider_ariadne.core.kinds.encodings.bloom import hashes
+from airflow_provider_ariadne.core.kinds.encodings.range import RangeIndex
 from airflow_provider_ariadne.core.lake.dataset import held_to
 from airflow_provider_ariadne.core.lake.listing import compared, list_files
 from airflow_provider_ariadne.core.log.commit import retry_on_conflict
@@ -19,8 +19,8 @@ from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.log import HEAD
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import VerifyReport
+from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.addresses import END
-from airflow_provider_ariadne.core.segments.keys import flat
 from airflow_provider_ariadne.core.segments.merging import KeyRange, LiveIds
 from airflow_provider_ariadne.core.segments.reader import SegmentReader
 from airflow_provider_ariadne.core.segments.selection import comparable

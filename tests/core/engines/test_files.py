@@ -17,7 +17,7 @@ from airflow_provider_ariadne.core import (
     UnreadableFileError,
     UnsupportedSourceError,
 )
-from airflow_provider_ariadne.core.engines.arrow.fetch import ArrowEngine
+from airflow_provider_ariadne.core.routes.pages import PagesRoute
 from tests.support.lakes import assert_same, bag, files_read, ids, numbered, write
 
 both_engines = pytest.mark.parametrize("engine", ["arrow", "spark"])
@@ -217,7 +217,7 @@ def test_a_rewrite_that_keeps_size_and_mtime_is_seen(catalog, lake):
 
 def test_a_lookup_starts_again_when_a_file_changes_under_it(monkeypatch, catalog, lake):
     files = numbered(lake, 2)
-    index, fetch = build(catalog, lake), ArrowEngine.read
+    index, fetch = build(catalog, lake), PagesRoute.read
 
     def move_the_key_then_fetch(*arguments):
         monkeypatch.undo()
@@ -225,7 +225,7 @@ def test_a_lookup_starts_again_when_a_file_changes_under_it(monkeypatch, catalog
         write(files[1], id=[3], name=["moved"])
         return fetch(*arguments)
 
-    monkeypatch.setattr(ArrowEngine, "read", move_the_key_then_fetch)
+    monkeypatch.setattr(PagesRoute, "read", move_the_key_then_fetch)
     assert ids(index.lookup({"id": 3}), "name") == ["moved"]
 
 

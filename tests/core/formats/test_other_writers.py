@@ -24,8 +24,6 @@ from airflow_provider_ariadne.core.engines import workers
 from tests.support.lakes import assert_same, ids, write
 from tests.support.spark import needs_spark_4
 
-needs_query_fallback = pytest.mark.xfail(reason="A query doesn't yet fall back to Spark's scan.", strict=False)
-
 
 def merged(spark, lake):
     return spark.read.option("mergeSchema", True).parquet(str(lake))
@@ -237,7 +235,6 @@ def test_without_spark_such_a_file_is_named_and_the_others_are_indexed(tmp_path,
     assert index.stats().total_added == 1
 
 
-@needs_query_fallback
 @pytest.mark.parametrize("is_indexed", [False, True])
 def test_a_query_reads_a_column_that_arrow_cannot_decode(spark, catalog, lake, duckdb_v2, small_blocks, is_indexed):
     index = catalog.create("t", sources=[lake], columns=["k"])

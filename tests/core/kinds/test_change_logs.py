@@ -8,6 +8,7 @@ from functools import reduce
 from itertools import product
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
@@ -15,8 +16,6 @@ from pyspark.sql import functions as F
 from airflow_provider_ariadne.core import ColumnNotFoundError, IndexCatalog, InvalidArgumentError, Regular, Temporal
 from airflow_provider_ariadne.core.engines.spark import executors
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
-from airflow_provider_ariadne.core.lake import files as lake_files
-from airflow_provider_ariadne.core.query import frames
 from airflow_provider_ariadne.core.segments import addresses
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from tests.support.lakes import assert_same, files_read, ids, write
@@ -54,12 +53,11 @@ def matching(rows, keys):
 
 
 @pytest.mark.parametrize("seed", range(3 * int(os.environ.get("ARIADNE_SEEDS", 1))))
-def test_history(spark, catalog, lake, monkeypatch, seed):
+def test_history(request, spark, catalog, lake, monkeypatch, seed):
     rng, is_paged = random.Random(seed), seed % 3 != 1
     if is_paged:
         monkeypatch.setattr(addresses, "BLOCK_ROWS", 2)
-        monkeypatch.setattr(lake_files, "LEAST_ADDRESSED_BYTES", 0)
-        monkeypatch.setattr(frames, "LEAST_BYTES_WORTH_FETCHING", 0)
+        request.getfixturevalue("small_blocks")
     pools = {
         "tenant": VALUES[seed % 4],
         "id": VALUES[(seed + 1 + seed // 4) % 4],
@@ -74,7 +72,10 @@ def test_history(spark, catalog, lake, monkeypatch, seed):
         return pa.table({name: pools[name].take(pa.array(picks[name], pa.int8())) for name in names})
 
     def land(number):
-        write(lake / f"part-{number}.pq", draw(pools, 8).append_column("row", [range(number * 8, number * 8 + 8)]))
+        rows = draw(pools, 8).append_column("row", [range(number * 8, number * 8 + 8)])
+        # A delete that can't be ordered is an error.
+        ops = pc.if_else(pc.and_(rows["at"].is_valid(), rows["seq"].is_valid()), rows["op"], "u")
+        write(lake / f"part-{number}.pq", rows.set_column(rows.column_names.index("op"), "op", ops))
 
     for number in range(4, 14):
         land(number)

@@ -18,7 +18,7 @@ from airflow_provider_ariadne.core import (
     Temporal,
     UnreadableFileError,
 )
-from airflow_provider_ariadne.core.kinds.bloom import hashes
+from airflow_provider_ariadne.core.kinds.encodings.bloom import hashes
 from tests.support.lakes import files_read, ids, numbered, write
 
 

@@ -18,9 +18,9 @@ from airflow_provider_ariadne.core import (
     Temporal,
     UnreadableFileError,
 )
-from airflow_provider_ariadne.core.engines import base as engines
-from airflow_provider_ariadne.core.engines.spark import engine as spark_engine
-from airflow_provider_ariadne.core.query import frames
+from airflow_provider_ariadne.core.engines import budget as engines
+from airflow_provider_ariadne.core.engines.spark import rows as spark_rows
+from airflow_provider_ariadne.core.query import frame_join
 from airflow_provider_ariadne.core.storage.local import LocalStore
 from tests.support.lakes import ids, write
 
@@ -113,12 +113,13 @@ def test_a_half_written_file_fails_only_queries_that_may_need_it(catalog, lake):
             fails()
 
 
-def test_a_query_that_fixes_partition_values_lists_only_those(monkeypatch, catalog, lake):
+def test_under_a_pinned_schema_a_query_lists_only_its_partitions(monkeypatch, catalog, lake):
     for day in range(3):
         for region in ("eu", "us"):
             write(lake / f"day={day}" / f"region={region}" / "a.pq", id=[day])
     write(lake / "day=1" / "region=xx.pq", id=[7], region=["eu"])
-    index, listed, list_ = catalog.create("t", sources=[lake], columns=["id"]), set(), LocalStore.list
+    index = catalog.create("t", sources=[lake], columns=["id"], schema="id long, day int, region string")
+    listed, list_ = set(), LocalStore.list
     index.update()
     write(lake / "day=1" / "region=eu" / "new.pq", id=[8])
 
@@ -137,13 +138,13 @@ def test_a_query_that_fixes_partition_values_lists_only_those(monkeypatch, catal
         0,
         2,
     ]
-    write(lake / "day=1" / "region=eu" / "wider.pq", id=[9], note=["new"])
-    assert ids(catalog.sql(f"{query} AND note = 'new'")) == [9]
+    write(lake / "day=1" / "region=eu" / "hour=5" / "a.pq", id=[9])
+    assert ids(catalog.sql(f"{query} AND hour = 5")) == ids(index.where("day = 1").lookup({"hour": 5})) == [9]
 
 
 def test_an_unlisted_file_is_not_read_even_if_an_index_cannot_rule_it_out(catalog, lake):
     paths = [write(lake / f"day={day}" / "a.pq", id=[day]) for day in (1, 2)]
-    index = catalog.create("t", sources=[lake])
+    index = catalog.create("t", sources=[lake], schema="id long, day int")
     index.update()
     index.add_index("day")
     os.unlink(paths[1])
@@ -215,7 +216,7 @@ def test_a_lookup_has_a_limit_in_bytes_and_its_advice_works(monkeypatch, catalog
     write(lake / "a.pq", id=[1] * 2000, text=["x" * 1000] * 2000)
     index = scan(catalog.create("t", sources=[lake]))
     monkeypatch.setattr(engines, "MOST_BYTES", 10**6)
-    monkeypatch.setattr(spark_engine, "MOST_COLLECTED_BYTES", 10**6)
+    monkeypatch.setattr(spark_rows, "MOST_COLLECTED_BYTES", 10**6)
     with pytest.raises(LimitExceededError, match=r"1,000,000 bytes. Use select\(\) or limit\(\)"):
         index.lookup({"id": 1})
     assert (len(index.select("id").lookup({"id": 1})), len(index.limit(5).lookup({"id": 1}))) == (2000, 5)
@@ -223,8 +224,7 @@ def test_a_lookup_has_a_limit_in_bytes_and_its_advice_works(monkeypatch, catalog
 
 def test_wide_keys_are_not_forced_into_a_broadcast(monkeypatch, spark, set_conf, index):
     set_conf("spark.sql.autoBroadcastJoinThreshold", "-1")
-    monkeypatch.setattr(frames, "LEAST_BYTES_WORTH_FETCHING", 0)
-    monkeypatch.setattr(frames, "HANDED_OVER", engines.Budget(0, 0))
+    monkeypatch.setattr(frame_join, "_LEAST_BYTES_WORTH_A_BROADCAST", 0)
     for width, is_broadcast in ((10, True), (2**20, False)):
         joined = index.join(spark.range(40).selectExpr("id", f"repeat('x', {width}) AS payload"), "id")
         joined.createOrReplaceTempView("joined")

@@ -5,13 +5,13 @@ import random
 import numpy as np
 import pytest
 
+from airflow_provider_ariadne.core.expressions.tree import Opaque
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.lake.partitions import NO_PARTITION
 from airflow_provider_ariadne.core.log.layout import Layout
-from airflow_provider_ariadne.core.planning.evidence import Abandoned, Both, Either, Found
-from airflow_provider_ariadne.core.planning.planner import choose, read_tasks
+from airflow_provider_ariadne.core.planning.evidence import Abandoned, Intersection, Matches, Union, combine
+from airflow_provider_ariadne.core.planning.planner import read_tasks
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
-from airflow_provider_ariadne.core.predicates.conditions import Unknown
 from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.segments.addresses import BLOCK_ROWS, WHOLE_FILE, address_of
 from airflow_provider_ariadne.core.storage.base import DataFile
@@ -25,15 +25,15 @@ def found(*places, column="k", unindexed=()):
     """From (file, first block, last block), or (file,) for a whole one."""
     blocks = [address_of(*np.array(place[1:])[:, None])[0] if place[1:] else WHOLE_FILE for place in places]
     rows = RowRanges.at(np.array([place[0] for place in places], int), np.array(blocks, np.int32))
-    return Found((column,), rows, np.array(unindexed, int))
+    return Matches((column,), rows, np.array(unindexed, int))
 
 
 def random_evidence(rng, depth=3):
     if depth and rng.random() < 0.7:
         parts, sets = zip(*(random_evidence(rng, depth - 1) for _ in range(rng.randint(1, 3))), strict=True)
-        return rng.choice([(Both(parts), set.intersection(*sets)), (Either(parts), set.union(*sets))])
+        return rng.choice([(Intersection(parts), set.intersection(*sets)), (Union(parts), set.union(*sets))])
     if rng.random() < 0.15:
-        return rng.choice([Unknown("why", ("k",)), Abandoned(("k",))]), EVERYTHING
+        return rng.choice([Opaque("why", ("k",)), Abandoned(("k",))]), EVERYTHING
     places = [
         rng.choice([(file,), *[(file, *sorted(rng.choices(range(BLOCKS), k=2)))] * 4])
         for file in rng.choices(range(FILES), k=rng.randrange(7))
@@ -47,7 +47,7 @@ def random_evidence(rng, depth=3):
 def test_tasks_hold_exactly_the_rows_that_the_evidence_allows(seed):
     rng = random.Random(seed)
     for evidence, expected in (random_evidence(rng) for _ in range(100)):
-        rows = choose(evidence, PRESENT).rows or RowRanges.whole(PRESENT)
+        rows = combine(evidence, PRESENT).rows or RowRanges.whole(PRESENT)
         files = [LakeFile(DataFile(f"/{file}", 9, ""), Layout(Schema()), NO_PARTITION) for file in rows.files]
         assert expected == {
             (int(task.file.url[1:]), block)
@@ -58,8 +58,8 @@ def test_tasks_hold_exactly_the_rows_that_the_evidence_allows(seed):
 
 
 def test_each_column_gets_its_reason():
-    useless = Either((found((0,), column="a"), Unknown("it has no index", ("b",))))
-    choice = choose(Both((useless, found((1, 2, 2), (3,), unindexed=[3]))), PRESENT)
+    useless = Union((found((0,), column="a"), Opaque("it has no index", ("b",))))
+    choice = combine(Intersection((useless, found((1, 2, 2), (3,), unindexed=[3]))), PRESENT)
     assert {name: (each.pruned, each.reason) for name, each in choice.reasons.items()} == {
         "a": (False, "it is under an OR with a condition that can't prune"),
         "b": (False, "it has no index"),

@@ -5,10 +5,11 @@ from functools import partial
 
 import pytest
 
-from airflow_provider_ariadne.core.engines.arrow.reader import column_at
+from airflow_provider_ariadne.core.engines.spark import constants
 from airflow_provider_ariadne.core.engines.spark.session import setting_of
-from airflow_provider_ariadne.core.predicates.exact import exact_test
-from airflow_provider_ariadne.core.scan import query_of
+from airflow_provider_ariadne.core.expressions.tree import evaluate, is_exact
+from airflow_provider_ariadne.core.predicates.binder import bind_predicate
+from airflow_provider_ariadne.core.scan import spec_of
 from tests.core.predicates.test_random_predicates import OPAQUE, ROUNDS, atom, compound
 
 
@@ -20,15 +21,23 @@ def test_every_verdict_is_sparks(spark, awkward, set_conf, ansi, zone, seed):
     set_conf("spark.sql.codegen.factoryMode", "NO_CODEGEN")
     set_conf("spark.sql.codegen.wholeStage", "false")
     rng, index = random.Random(f"{ansi} {zone} {seed}"), awkward.get("exact")
-    definition = query_of(index).stored.snapshot().definition
+    definition = spec_of(index).stored.snapshot().definition
+
+    known = {}
+
+    def values(texts):
+        known.update({text: constants.evaluate(spark.sql, [text])[0] for text in texts if text not in known})
+        return [known[text] for text in texts]
 
     def compiled(texts):
-        return {text: test for text in texts if (test := exact_test(text, definition, partial(setting_of, spark)))}
+        bind = partial(bind_predicate, definition=definition, setting=partial(setting_of, spark), evaluate=values)
+        return {text: tree for text in texts if is_exact(tree := bind(text))}
 
     tests = compiled([*OPAQUE, *(atom(rng) for _ in range(600))])
     tests |= compiled([compound(rng, [*tests]) for _ in range(40)])
     assert len(tests) > 100
-    verdicts = ", ".join(f"({text})" for text in tests)
+    tests |= compiled([f"NOT ({text})" for text in rng.sample([*tests], 60)])
+    verdicts = ", ".join(f"({text}) IS TRUE" for text in tests)
     rows = spark.read.parquet(index.sources[0].root).selectExpr("*", f"array({verdicts}) AS verdicts").toArrow()
     for (text, test), sparks in zip(tests.items(), zip(*rows["verdicts"].to_pylist(), strict=True), strict=True):
-        assert test(partial(column_at, rows)).to_pylist() == list(sparks), text
+        assert evaluate(test, rows).tolist() == list(sparks), text

@@ -18,7 +18,7 @@ from airflow_provider_ariadne.core import (
     Temporal,
 )
 from airflow_provider_ariadne.core.lake.partitions import NULL_FOLDER
-from airflow_provider_ariadne.core.predicates.parse import named_columns
+from airflow_provider_ariadne.core.predicates.binder import named_columns
 from tests.support.lakes import assert_same, files_read, ids, write
 
 ALL = "0123"
@@ -177,7 +177,7 @@ def partitioned(tmp_path_factory, spark):
         "region IS NOT NULL": "013",
         "n NOT IN (1, 2.5)": "03",
         "NOT (n = 0 OR region IS NOT NULL)": "23",
-        "NOT region <=> 'eu'": ALL,
+        "NOT region <=> 'eu'": "123",
         "n NOT IN ('01')": ALL,
     }.items(),
 )

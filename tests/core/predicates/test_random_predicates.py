@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from airflow_provider_ariadne.core.engines.spark.failures import SPARK_ERRORS
-from airflow_provider_ariadne.core.predicates.conditions import to_sql
-from airflow_provider_ariadne.core.query.request import open_request
-from airflow_provider_ariadne.core.scan import query_of
+from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
+from airflow_provider_ariadne.core.expressions.tree import to_sql
+from airflow_provider_ariadne.core.query.executor import run
+from airflow_provider_ariadne.core.scan import spec_of
 
 ROUNDS = int(os.environ.get("ARIADNE_TEST_ROUNDS", "1"))
 NUMBERS = """
@@ -94,10 +94,8 @@ def compound(rng, atoms, depth=2):
 
 def pruning(scan, predicate):
     """The numbers of the files that are kept, and the SQL of the condition."""
-
-    query = query_of(scan.where(predicate))
-    request = open_request(query, query.stored.snapshot())
-    return {int(Path(file).stem) for file in scan.where(predicate).explain().files}, to_sql(request.condition)
+    sql = run(spec_of(scan.where(predicate)), lambda bound: to_sql(bound.predicate))
+    return {int(Path(file).stem) for file in scan.where(predicate).explain().files}, sql
 
 
 def verdicts(rows, claims):

@@ -10,10 +10,10 @@ from pyspark.sql import Window
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core import Bloom, Computed, CorruptIndexError, Exploded, Range, Regular, Temporal, join
-from airflow_provider_ariadne.core.engines.base import Budget
+from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3
 from airflow_provider_ariadne.core.lake import files as lake_files
-from airflow_provider_ariadne.core.query import frames
+from airflow_provider_ariadne.core.query import executor
 from airflow_provider_ariadne.core.segments import addresses
 from airflow_provider_ariadne.core.storage.local import LocalStore
 from tests.support.lakes import assert_same, files_read, ids
@@ -140,7 +140,7 @@ def test_a_query_that_asks_for_file_names_scans_the_files(catalog, files, index)
 
 
 def test_a_large_answer_is_left_to_sparks_scan(monkeypatch, spark, lake, files, index):
-    monkeypatch.setattr(frames, "HANDED_OVER", Budget(10**6, 100))
+    monkeypatch.setattr(executor, "HANDED_OVER", Budget(10**6, 100))
     keys = spark.range(0, 90, 3)
     ours, plan = index.run_join(keys, "id", "left", "right")
     assert_same(ours, keys.join(spark.read.parquet(str(lake)), "id", "left"))
@@ -161,7 +161,7 @@ def test_keys_of_another_type_still_match_a_new_file(spark, catalog, lake):
 
 def test_limit_stops_the_read(monkeypatch, index):
     opened, read = set(), LocalStore.read_ranges
-    monkeypatch.setattr("airflow_provider_ariadne.core.engines.arrow.fetch.workers", lambda _: 1)
+    monkeypatch.setattr("airflow_provider_ariadne.core.routes.pages.workers", lambda _: 1)
     monkeypatch.setattr(
         LocalStore, "read_ranges", lambda self, file, *rest: (opened.add(file), read(self, file, *rest))[1]
     )

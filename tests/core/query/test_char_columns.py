@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_provider_ariadne.core import UnreadableFileError
-from airflow_provider_ariadne.core.engines.arrow import dense
 from tests.support.lakes import assert_same, ids, write
 from tests.support.spark import needs_spark_4
 
@@ -26,10 +25,9 @@ def write_declared(path, **columns):
 
 @needs_spark_4
 @pytest.mark.parametrize("is_fetched", [False, True])
-def test_filters_joins_and_lookups_give_sparks_rows(request, monkeypatch, spark, catalog, lake, is_fetched):
+def test_filters_joins_and_lookups_give_sparks_rows(request, spark, catalog, lake, is_fetched):
     if is_fetched:
         request.getfixturevalue("small_blocks")
-        monkeypatch.setattr(dense, "LEAST_BYTES", 0)
     first = write_declared(lake / "a.pq", id=[1, 2, 3], code=["ab", "é   ", None])
     write_declared(lake / "b.pq", id=[4, 5], code=["abcd", ""])
     index, plain = catalog.create("t", sources=[lake], columns=["id", "code"]), spark.read.parquet(str(lake))

@@ -9,8 +9,9 @@ import pytest
 from airflow_provider_ariadne.core import InvalidArgumentError
 from airflow_provider_ariadne.core.jobs.job import KeyFile, KeyValues
 from airflow_provider_ariadne.core.jobs.queries import find
+from airflow_provider_ariadne.core.keys.convert import typed_keys
+from airflow_provider_ariadne.core.keys.given import key_tables
 from airflow_provider_ariadne.core.kinds.specs import Bloom
-from airflow_provider_ariadne.core.query.given_keys import key_tables, typed_keys
 from tests.support.lakes import ids, write
 
 ID = UUID("12345678-9abc-def0-1234-56789abcdef0")

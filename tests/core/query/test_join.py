@@ -7,8 +7,8 @@ from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core import AriadneError, ColumnNotFoundError, Regular, UnsupportedJoinTypeError, join
 from airflow_provider_ariadne.core.engines.spark import estimates
-from airflow_provider_ariadne.core.engines.spark import keys as join_keys
-from airflow_provider_ariadne.core.query import join_probe
+from airflow_provider_ariadne.core.keys import frames as join_keys
+from airflow_provider_ariadne.core.probing import frames as frame_probe
 from tests.support.lakes import assert_same, files_read, ids, write
 
 
@@ -101,15 +101,15 @@ def test_a_probe_that_changes_between_evaluations_is_evaluated_once(spark, index
         assert row.name == f"n{row.id}"
 
 
-@pytest.mark.parametrize("most_slices", [16, 0], ids=["in slices", "joined by Spark"])
-def test_probes_too_large_for_the_driver(monkeypatch, spark, lake, files, index, most_slices):
+def test_probes_too_large_for_the_driver(monkeypatch, spark, lake, files, index):
     monkeypatch.setattr(join_keys, "DRIVER_KEYS", 8)
-    monkeypatch.setattr(join_probe, "MOST_SLICES", most_slices)
     late = write(lake / "late.parquet", id=[1000], name=["late"])
     many = spark.range(10).union(spark.range(49, 60)).union(spark.range(1000, 1001))
     ours = index.join(many, "id")
     assert_same(ours, spark.read.parquet(str(lake)).join(many, "id"))
     assert files_read(ours) == {files[0], files[4], late}
+    monkeypatch.setattr(frame_probe, "MOST_SLICES", 2)
+    assert "over 16 keys" in index.explain(many).columns["id"].reason
 
 
 def test_a_large_probe_that_touches_every_file_stops_planning(monkeypatch, spark, index):

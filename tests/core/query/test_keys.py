@@ -8,7 +8,7 @@ import pytest
 from pyspark.sql.types import ArrayType, StringType, StructType
 
 from airflow_provider_ariadne.core import Bloom, InvalidArgumentError, LimitExceededError, Regular
-from airflow_provider_ariadne.core.engines import base as engines
+from airflow_provider_ariadne.core.engines import budget as engines
 from tests.support.lakes import assert_same, files_read, ids, write
 from tests.support.spark import needs_spark_4
 

@@ -15,7 +15,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core import Bloom, IndexCatalog, Regular, join
-from airflow_provider_ariadne.core.engines.base import Budget
+from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.query import table_join
 from tests.support.lakes import ids, numbered, write

@@ -3,15 +3,14 @@
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from pyspark.errors import AnalysisException
 
 from airflow_provider_ariadne.core import Computed, Exploded, IndexCatalog, Range, Regular, Temporal
 from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3
-from airflow_provider_ariadne.core.query import frames
 from tests.support.lakes import assert_same, files_read, write
+from tests.support.routes import preferring
 
 VIEWS = {
     "keys": "SELECT * FROM VALUES (3L, 'a'), (3L, 'b'), (27L, 'b'), (99L, 'c'), (NULL, 'a') AS t(k, tag)",
@@ -38,7 +37,7 @@ class Shop:
                 pytest.skip("Spark 3.5 itself refuses the statement.")
             raise
         # Half the statements get fetched rows in place of a scan.
-        with mock.patch.object(frames, "LEAST_BYTES_WORTH_FETCHING", 2**30 * (zlib.crc32(query.encode()) % 2)):
+        with preferring(("pages", "spark")[zlib.crc32(query.encode()) % 2]):
             ours, plans = self.catalog.run_sql(query, args)
         assert_same(ours, expected)
         indexed = {file for file in files_read(ours) if Path(file).parent.name in {plan.index for plan in plans}}

@@ -177,7 +177,7 @@ def test_iceberg_types_and_versions_that_we_lack_are_refused_by_name(iceberg, in
 
 
 def test_a_missing_data_file_is_an_error(delta, indexes, monkeypatch):
-    monkeypatch.setattr("airflow_provider_ariadne.core.query.request._ATTEMPTS", 1)
+    monkeypatch.setattr("airflow_provider_ariadne.core.query.executor._ATTEMPTS", 1)
     delta.append(orders(0))
     index = indexes.create("t", sources=[delta.path], columns=["id"])
     next(delta.path.glob("*.parquet")).unlink()

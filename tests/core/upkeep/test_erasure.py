@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_provider_ariadne.core import Bloom, Exploded, IndexCatalog, Range, Temporal, UnreadableFileError
-from airflow_provider_ariadne.core.kinds.bloom import hashes
+from airflow_provider_ariadne.core.kinds.encodings.bloom import hashes
 from airflow_provider_ariadne.core.lake import files as lake_files
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.upkeep import vacuum

@@ -3,14 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from airflow_provider_ariadne.core.engines.arrow.reader import (
-    FileReader,
-    column_at,
-    elements_of,
-    follow,
-    key_at,
-    why_not_arrow,
-)
+from airflow_provider_ariadne.core.engines.arrow.reader import FileReader, why_not_arrow
 from airflow_provider_ariadne.core.engines.sink import KeySink
 from airflow_provider_ariadne.core.formats.parquet.decoding import faults
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
@@ -18,6 +11,7 @@ from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.planning.plan import ReadTask
+from airflow_provider_ariadne.core.schema.arrays import column_at, elements_of, follow, key_at
 from airflow_provider_ariadne.core.storage.storage import Storage
 
 

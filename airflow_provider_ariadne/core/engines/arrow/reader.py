@@ -1,25 +1,22 @@
 """Reads a file's columns as the dataset's schema has them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_ariadne.core.engines.base import Reading
-from airflow_provider_ariadne.core.errors import BadFileError, UnreadableFileError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch, ParquetReader
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.lake.partitions import partition_value
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.planning.plan import ReadTask
+from airflow_provider_ariadne.core.schema.arrays import conform
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type, to_arrow
-from airflow_provider_ariadne.core.schema.model import Path, Schema
-from airflow_provider_ariadne.core.segments.keys import flat
-from airflow_provider_ariadne.core.segments.selection import Points, comparable
+from airflow_provider_ariadne.core.schema.model import Schema
+from airflow_provider_ariadne.core.segments.selection import Points
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.tables.deletes import are_deleted
 
@@ -30,7 +27,7 @@ def arrow_schema(schema: Schema, names: tuple[str, ...]) -> pa.Schema:
 
 
 def why_not_arrow(definition: Definition, zone: str, names: Sequence[str], files: Iterable[LakeFile]) -> str | None:
-    """None if Arrow's values for these top-level columns are provably Spark's."""
+    """Return the reason that Arrow might read these top-level columns differently from Spark, or None."""
     if not format_named(definition.format).is_read_by_arrow:
         return f"only Spark reads {definition.format}"
     columns = definition.schema.only(names)
@@ -51,7 +48,7 @@ def _partition_values(file: LakeFile, columns: Schema, zone: str) -> dict[str, p
 
 
 class FileReader:
-    """For one thread. Names are top-level columns as the schema spells them."""
+    """Reads one Parquet file in the dataset's types. It is not thread-safe, and takes the schema's column names."""
 
     def __init__(self, storage: Storage, task: ReadTask, schema: Schema, zone: str) -> None:
         self._reader = ParquetReader(storage, task.file.file, task.page_map)
@@ -70,7 +67,7 @@ class FileReader:
         return self._reader.bytes_read
 
     def scan(self, names: tuple[str, ...], keys: Mapping[str, Points] | None = None) -> Iterator[Batch]:
-        """At least the task's rows that hold one of the `keys` in each of those columns."""
+        """Yield the task's rows. Row groups may be skipped whose statistics rule out the `keys` of some column."""
         stored = {each: points for name, points in (keys or {}).items() for each in self._stored((name,))}
         for rows, table in self._reader.scan(self._stored(names), self._ranges, stored):
             table = self._conformed(table, names)
@@ -108,71 +105,3 @@ class FileReader:
             for each in schema
         ]
         return pa.Table.from_arrays(columns, schema=schema)
-
-
-@contextmanager
-def opened(storage: Storage, task: ReadTask, reading: Reading) -> Iterator[FileReader]:
-    try:
-        with FileReader(storage, task, reading.definition.schema, reading.zone) as reader:
-            yield reader
-    except BadFileError as error:
-        raise UnreadableFileError(str(error), {task.file.url: str(error)}) from None
-
-
-def conform(values: pa.Array, type_: pa.DataType) -> pa.Array:
-    """A cast that, like Spark's reader, matches struct fields without case and fills missing ones with NULL."""
-    if values.type == type_:
-        return values
-    if values.null_count == len(values):
-        return pa.nulls(len(values), type_)
-    if values.type in (pa.binary(), pa.large_binary(), pa.binary_view()) and type_ == pa.string():
-        # Spark's strings need not be valid UTF-8.
-        return values.cast(pa.binary()).view(type_)
-    if pa.types.is_duration(values.type) and not pa.types.is_duration(type_):
-        return values.view(pa.int64()).cast(type_)
-    if isinstance(values, pa.ExtensionArray):
-        return conform(values.storage, type_)
-    if pa.types.is_struct(type_):
-        found = {each.name.lower(): values.field(place) for place, each in enumerate(values.type)}
-        fields = [conform(found.get(each.name.lower(), pa.nulls(len(values))), each.type) for each in type_]
-        return pa.StructArray.from_arrays(fields, fields=list(type_), mask=values.is_null())
-    if pa.types.is_map(type_):
-        keys, items = conform(values.keys, type_.key_type), conform(values.items, type_.item_type)
-        return pa.MapArray.from_arrays(_offsets(values), keys, items, type_, mask=values.is_null())
-    if pa.types.is_list(type_):
-        if not pa.types.is_list(values.type):
-            ends = np.cumsum(comparable(pc.list_value_length(values).fill_null(0)))
-            values = pa.ListArray.from_arrays(
-                np.append(0, ends).astype(np.int32), values.flatten(), mask=values.is_null()
-            )
-        elements = conform(values.values, type_.value_type)
-        return pa.ListArray.from_arrays(_offsets(values), elements, type_, mask=values.is_null())
-    return values.cast(type_)
-
-
-def _offsets(lists: pa.Array) -> pa.Array:
-    # A copy, because Arrow refuses a mask beside sliced offsets.
-    return pa.array(lists.offsets.to_numpy().copy())
-
-
-def follow(values: pa.Array | pa.ChunkedArray, path: Path) -> pa.Array:
-    """A struct's field at any depth, NULL wherever a struct above it is."""
-    for name in path:
-        values = pc.struct_field(values, values.type.get_field_index(name))
-    return flat(values)
-
-
-def elements_of(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """The elements of all the lists, each with the number of its list."""
-    lengths = comparable(pc.list_value_length(lists).fill_null(0))
-    return np.repeat(np.arange(len(lists)), lengths), pc.list_flatten(lists)
-
-
-def column_at(rows: pa.Table, path: Path) -> pa.Array:
-    return follow(rows[path[0]], path[1:])
-
-
-def key_at(rows: pa.Table, paths: Sequence[Path]) -> pa.Array:
-    """A key's one column, or a struct of its several."""
-    parts = [column_at(rows, path) for path in paths]
-    return pa.StructArray.from_arrays(parts, [*map(str, range(len(parts)))]) if len(parts) > 1 else parts[0]

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema, column_at, conform
+from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.lake.partitions import NULL_FOLDER
+from airflow_provider_ariadne.core.schema.arrays import column_at, conform
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Path, Schema, quoted
 from airflow_provider_ariadne.core.segments.selection import comparable
 

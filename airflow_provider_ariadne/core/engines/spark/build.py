@@ -14,13 +14,12 @@ import pyarrow.parquet as pq
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
-from airflow_provider_ariadne.core.engines.arrow.reader import elements_of
 from airflow_provider_ariadne.core.engines.sink import KeySink
 from airflow_provider_ariadne.core.engines.spark.compat import error_text
-from airflow_provider_ariadne.core.engines.spark.failures import SPARK_ERRORS
 from airflow_provider_ariadne.core.engines.spark.reader import (
     PATH,
     ROW_NUMBER,
+    SPARK_ERRORS,
     column,
     decode_path,
     field_of,
@@ -33,6 +32,7 @@ from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.lake.folder import list_visible
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
+from airflow_provider_ariadne.core.schema.arrays import elements_of
 from airflow_provider_ariadne.core.schema.model import Schema, SparkType, quoted
 from airflow_provider_ariadne.core.segments import addresses
 from airflow_provider_ariadne.core.storage.base import DataFile
@@ -96,8 +96,8 @@ def _isolate_failure(
 ) -> list[list[LakeFile]]:
     """Record the files that made a Spark job fail, and return the batches to retry. Raise if no file did."""
     text = error_text(error)
-    named = {decode_path(path) for path in _FAILED_FILE.findall(text)}
-    culprits = [each for each in batch if spark_url(each.file.url, storage) in named]
+    blamed = blamed_files(error, storage, (each.url for each in batch))
+    culprits = [each for each in batch if each.url in blamed]
     if not culprits and _DATA_ERROR.search(text):
         if len(batch) > 1:
             return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
@@ -107,6 +107,13 @@ def _isolate_failure(
         raise error
     failures |= {each.file: BadFileError(_root_cause(text)) for each in culprits}
     return [[each for each in batch if each not in culprits]]
+
+
+def blamed_files(error: Exception, storage: Storage, urls: Iterable[str]) -> dict[str, str]:
+    """Return those of the files that a failed Spark job says it couldn't read, each with the cause."""
+    text = error_text(error)
+    named = {decode_path(path) for path in _FAILED_FILE.findall(text)}
+    return {url: _root_cause(text) for url in urls if spark_url(url, storage) in named}
 
 
 def _root_cause(text: str) -> str:

@@ -18,7 +18,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from airflow_provider_ariadne.core.engines.spark.compat import is_connect
-from airflow_provider_ariadne.core.engines.spark.failures import SPARK_ERRORS
+from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
 from airflow_provider_ariadne.core.engines.spark.session import is_cluster
 from airflow_provider_ariadne.core.engines.spark.shipping import core_checksum, ship_core
 from airflow_provider_ariadne.core.errors import AriadneError

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
@@ -26,6 +28,7 @@ from airflow_provider_ariadne.core.lake.inspection import read_settings
 from airflow_provider_ariadne.core.lake.partitions import partition_value
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.layout import Layout
+from airflow_provider_ariadne.core.planning.planner import BLOCK, PATH, ROW_NUMBER
 from airflow_provider_ariadne.core.schema.arrow import schema_of, to_arrow
 from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, quoted
 from airflow_provider_ariadne.core.storage.base import DataFile
@@ -33,8 +36,8 @@ from airflow_provider_ariadne.core.storage.folder import checksum
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local
 
-# Each row's file, and two numbers that order the rows within it.
-PATH, BLOCK, ROW_NUMBER = "__ariadne_path", "__ariadne_block", "__ariadne_row"
+# What a failed Spark call raises. Classic PySpark converts only some of the JVM's exceptions.
+SPARK_ERRORS = (PySparkException, Py4JJavaError)
 _VALUE = "__ariadne_partition_"
 _IS_LIVE = f"{BITS} IS NULL OR bit_get({BITS}, int({ROW_NUMBER} & 63)) = 0"
 _MOST_BASES = 8

@@ -6,7 +6,6 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.errors import BadFileError, UnreadableFileError
 from airflow_provider_ariadne.core.formats.base import SparkScan
 from airflow_provider_ariadne.core.formats.parquet import Parquet
 from airflow_provider_ariadne.core.lake.files import LakeFile
@@ -89,10 +88,7 @@ def deleted_words(storage: Storage, files: Sequence[LakeFile]) -> pa.Table:
 
     def words_of(number: int) -> pa.Table:
         file = files[number]
-        try:
-            rows = deleted_rows(storage, file.file, file.mapping.deletes if file.mapping else ())
-        except BadFileError as error:
-            raise UnreadableFileError(f"Can't read {file.url}: {error}.", {file.url: str(error)}) from None
+        rows = deleted_rows(storage, file.file, file.mapping.deletes if file.mapping else ())
         words, starts = np.unique(rows >> 6, return_index=True)
         bits = np.bitwise_or.reduceat(np.int64(1) << (rows & 63), starts)
         return pa.table({FILE_NUMBER: np.full(len(words), number), WORD: words, BITS: bits})

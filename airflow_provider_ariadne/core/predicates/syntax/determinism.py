@@ -7,8 +7,8 @@ from itertools import pairwise
 from sqlglot import exp
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.expressions.lexer import Token
 from airflow_provider_ariadne.core.kinds.specs import Computed
-from airflow_provider_ariadne.core.predicates.syntax.lexer import Token
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Extent, Parsed, marker_name
 from airflow_provider_ariadne.core.schema.model import Schema
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from airflow_provider_ariadne.core.predicates.syntax.lexer import (
+from airflow_provider_ariadne.core.expressions.lexer import (
     Token,
     dotted_name,
     require_shallow,

@@ -14,7 +14,7 @@ from itertools import accumulate, islice, pairwise
 from sqlglot import TokenType, exp
 from sqlglot.dialects.spark import Spark
 
-from airflow_provider_ariadne.core.predicates.syntax.lexer import Token
+from airflow_provider_ariadne.core.expressions.lexer import Token
 
 _SPARK = Spark()
 # sqlglot backtracks, on some shapes exponentially.

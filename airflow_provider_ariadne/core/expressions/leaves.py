@@ -1,0 +1,163 @@
+"""The leaves that compare columns with keys, by their ordinals, and the constructors that merge them."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+
+import numpy as np
+import pyarrow as pa
+
+from airflow_provider_ariadne.core.expressions.tree import (
+    TRUE,
+    And,
+    ColumnRef,
+    Expression,
+    Leaf,
+    Or,
+    conjuncts,
+    joined_sql,
+)
+from airflow_provider_ariadne.core.segments.keys import to_ordinals
+from airflow_provider_ariadne.core.segments.selection import Points, RowSet, Selection, Span, comparable
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnLeaf(Leaf):
+    """A test of one column."""
+
+    column: ColumnRef
+    sql: str = field(default="true", kw_only=True)
+
+    @property
+    def columns(self) -> tuple[ColumnRef, ...]:
+        return (self.column,)
+
+    def evaluate(self, rows: pa.Table) -> np.ndarray:
+        return self.column.test(rows, self.matches)
+
+    @abstractmethod
+    def matches(self, values: pa.Array) -> np.ndarray:
+        """Return whether each of the column's values passes."""
+
+
+@dataclass(frozen=True, eq=False)
+class In(ColumnLeaf):
+    """The column equals one of some keys."""
+
+    ordinals: pa.Array
+
+    @cached_property
+    def selection(self) -> Points:
+        return Points.of(self.ordinals)
+
+    def matches(self, values: pa.Array) -> np.ndarray:
+        return self.selection.contains(to_ordinals(values))
+
+
+@dataclass(frozen=True, eq=False)
+class InRange(ColumnLeaf):
+    """The column lies between two bounds."""
+
+    selection: Span
+
+    def matches(self, values: pa.Array) -> np.ndarray:
+        return self.selection.contains(to_ordinals(values))
+
+
+@dataclass(frozen=True, eq=False)
+class NotIn(ColumnLeaf):
+    """The column has a value, which is outside some keys or a range."""
+
+    excluded: Selection
+
+    def matches(self, values: pa.Array) -> np.ndarray:
+        return comparable(values.is_valid()) & ~self.excluded.contains(to_ordinals(values))
+
+
+@dataclass(frozen=True, eq=False)
+class IsNull(ColumnLeaf):
+    is_negated: bool = False
+
+    def matches(self, values: pa.Array) -> np.ndarray:
+        return comparable(values.is_valid() if self.is_negated else values.is_null())
+
+
+@dataclass(frozen=True, eq=False)
+class KeyRows(Leaf):
+    """Several columns equal one and the same row of keys."""
+
+    # A NULL stands for a key that no row has.
+    ordinals: Mapping[ColumnRef, pa.Array]
+    sql: str = "true"
+
+    @property
+    def columns(self) -> tuple[ColumnRef, ...]:
+        return tuple(self.ordinals)
+
+    @cached_property
+    def by_column(self) -> list[In]:
+        """What it implies about each column."""
+        return [In(column, keys) for column, keys in self.ordinals.items()]
+
+    @cached_property
+    def _row_set(self) -> RowSet:
+        return RowSet([*self.ordinals.values()])
+
+    def evaluate(self, rows: pa.Table) -> np.ndarray:
+        if all(column.has_one_value(rows) for column in self.ordinals):
+            return self._row_set.ranks([to_ordinals(column.values(rows)) for column in self.ordinals]) >= 0
+        return reduce(np.logical_and, (each.evaluate(rows) for each in self.by_column))
+
+    def restricted(self, keep: Callable[[ColumnRef], bool]) -> Expression:
+        kept = {column: keys for column, keys in self.ordinals.items() if keep(column)}
+        return self if len(kept) == len(self.ordinals) else key_rows(kept)
+
+
+def key_rows(ordinals: Mapping[ColumnRef, pa.Array]) -> Expression:
+    """Return the test that the columns equal some row of these keys."""
+    if len(ordinals) > 1:
+        return KeyRows(ordinals)
+    return In(*next(iter(ordinals.items()))) if ordinals else TRUE
+
+
+def all_of(expressions: Iterable[Expression]) -> Expression:
+    """Join expressions with AND, merging the ranges of each column.
+
+    A file may hold keys above one bound and below the other, and none between them.
+    """
+    ranges: dict[ColumnRef, InRange] = {}
+    others = []
+    for part in (part for each in expressions for part in conjuncts(each)):
+        if isinstance(part, InRange):
+            ranges[part.column] = _overlap(ranges[part.column], part) if part.column in ranges else part
+        else:
+            others.append(part)
+    parts = (*ranges.values(), *others)
+    return parts[0] if len(parts) == 1 else And(parts)
+
+
+def any_of(expressions: Iterable[Expression]) -> Expression:
+    """Join expressions with OR, merging the keys of each column into one probe."""
+    lists: dict[ColumnRef, list[In]] = {}
+    others = []
+    for part in (part for each in expressions for part in (each.parts if isinstance(each, Or) else [each])):
+        if isinstance(part, In):
+            lists.setdefault(part.column, []).append(part)
+        else:
+            others.append(part)
+    merged = (
+        In(column, pa.concat_arrays([each.ordinals for each in same]), sql=joined_sql("OR", (it.sql for it in same)))
+        for column, same in lists.items()
+    )
+    parts = (*merged, *others)
+    return parts[0] if len(parts) == 1 else Or(parts)
+
+
+def _overlap(first: InRange, second: InRange) -> InRange:
+    spans = (first.selection, second.selection)
+    low, low_open = max(((span.low, span.low_open) for span in spans if span.low is not None), default=(None, False))
+    high, high_closed = min(
+        ((span.high, not span.high_open) for span in spans if span.high is not None), default=(None, True)
+    )
+    return replace(first, selection=Span(low, high, low_open, not high_closed), sql=f"{first.sql} AND {second.sql}")

@@ -1,0 +1,193 @@
+"""The DataFrame on the other side of a join, and how its keys are brought to the driver."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from airflow_provider_ariadne.core.engines.spark.checkpoint import evaluated_once
+from airflow_provider_ariadne.core.engines.spark.compat import to_table
+from airflow_provider_ariadne.core.engines.spark.estimates import Estimate
+from airflow_provider_ariadne.core.engines.spark.reader import column, from_arrow, struct_type
+from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
+from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, find_path, quoted
+from airflow_provider_ariadne.core.segments.keys import to_ordinals
+from airflow_provider_ariadne.core.segments.selection import comparable
+
+DRIVER_KEYS = 1_000_000
+FEW_ROWS = 2000
+_HELD = "_held"
+# collect() would shift timestamps and mangle invalid UTF-8.
+_COLLECTED_INTACT: dict[SparkType, tuple[str, pa.DataType]] = {
+    "integer": ("bigint", pa.int64()),
+    "long": ("bigint", pa.int64()),
+    "string": ("binary", pa.binary()),
+}
+
+
+@dataclass(frozen=True)
+class JoinColumn:
+    """A join column: its name in the index, and its path and type in the DataFrame."""
+
+    name: str
+    path: Path
+    type: SparkType
+    alias: str
+    # The n of CHAR(n).
+    width: int
+
+
+def join_columns(frame: DataFrame, on: Mapping[str, str]) -> list[JoinColumn]:
+    if not isinstance(frame, DataFrame):
+        raise InvalidArgumentError(
+            f"The keys must be a Spark DataFrame, not {type(frame)}. lookup() takes a pyarrow.Table, "
+            "and to_df() makes a DataFrame of an index."
+        )
+    schema, columns = Schema.from_json(frame.schema.jsonValue()), []
+    for place, (name, theirs) in enumerate(on.items()):
+        found = find_path(schema, theirs)
+        if found is None:
+            raise ColumnNotFoundError(
+                f"The DataFrame has no column {theirs!r}. Its columns: {', '.join(schema.names)}."
+            )
+        columns.append(JoinColumn(name, *found, f"__ariadne_key{place}", schema.widths.get(found[0], 0)))
+    return columns
+
+
+class FrameKeys:
+    """A DataFrame to join with. Asking for its keys checkpoints `frame`, so that the probe and the join agree."""
+
+    def __init__(self, frame: DataFrame, on: Mapping[str, str], is_stored: bool = False) -> None:
+        """`is_stored` says that the frame is a checkpoint, which needs no estimate and no other copy."""
+        self.columns = join_columns(frame, on)
+        if frame.isStreaming:
+            raise InvalidArgumentError("A streaming DataFrame has no keys to prune with yet. Use join_stream().")
+        self.original = self.frame = frame
+        self._is_stored = is_stored
+        self._few: pa.Table | None = None
+        # The keys, once all are on the driver.
+        self.collected: pa.Table | None = None
+
+    @classmethod
+    def of_table(cls, spark: SparkSession, keys: pa.Table, definition: Definition) -> "FrameKeys":
+        """Wrap a lookup's keys, whose columns have the index's names."""
+        aliases = {name: f"key{place}" for place, name in enumerate(keys.column_names)}
+        frame = from_arrow(spark, keys.rename_columns(list(aliases.values())))
+        for name, alias in aliases.items():
+            if definition.type_of(name) == "collated string":
+                # Spark refuses to compare columns of two collations.
+                type_: Any = struct_type(definition.schema)
+                for part in definition.path_of(name):
+                    type_ = type_[part].dataType
+                frame = frame.withColumn(alias, frame[alias].cast(type_))
+        result = cls(frame, aliases, is_stored=True)
+        result._few = keys.rename_columns([each.alias for each in result.columns])
+        return result
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.columns]
+
+    @cached_property
+    def _frozen(self) -> DataFrame:
+        if not (self._is_stored or self.original.isLocal()):
+            self.frame = evaluated_once(self.original, eager=False)
+        return self.frame
+
+    def values(self, columns: Sequence[JoinColumn]) -> DataFrame:
+        return _projected(self._frozen, columns)
+
+    def matches(self, definition: Definition) -> Column:
+        """Return the join condition between the dataset's rows and `values`."""
+        equal = (column(definition.path_of(each.name)) == F.col(each.alias) for each in self.columns)
+        return reduce(lambda left, right: left & right, equal)
+
+    def estimate(self, columns: Sequence[JoinColumn]) -> Estimate | None:
+        """Return Spark's estimate of the keys, or None if they are checkpointed or on the driver already."""
+        return None if self._is_stored or self.original.isLocal() else Estimate.of(_projected(self.original, columns))
+
+    def peek(self, columns: Sequence[JoinColumn], count: int) -> pa.Table | None:
+        """Return a sample of the keys without a checkpoint. Another evaluation may give different ones."""
+        return _first_rows(self.original, columns, count)
+
+    def few(self, columns: Sequence[JoinColumn]) -> pa.Table | None:
+        """Return all the keys if they are few and `collect` leaves them intact, or else None."""
+        if self._few is not None:
+            return self._few.select([each.alias for each in columns])
+        return _few_rows(self._frozen, columns)
+
+    def fetch_if_few(self) -> bool:
+        """Collect the keys of a checkpointed frame in one job, and return whether they were few."""
+        self._few = _few_rows(self.frame.coalesce(1), self.columns)
+        return self._few is not None
+
+    @property
+    def are_few_and_local(self) -> bool:
+        return self.collected is not None and len(self.collected) <= FEW_ROWS and self.original.isLocal()
+
+    def translated(self, columns: Sequence[JoinColumn], held: Mapping[JoinColumn, DataFrame]) -> DataFrame:
+        """Pair each key with the indexed (`held`) keys of another type that Spark's coercion makes equal to it."""
+        values = self.values(columns)
+        for each in columns:
+            if each in held:
+                theirs = held[each].select(F.col("key").alias(each.alias + _HELD))
+                values = values.where(f"{each.alias} IS NOT NULL").distinct()
+                values = values.join(theirs, F.col(each.alias) == F.col(each.alias + _HELD), "left").distinct()
+        return values
+
+
+def semi_joined(rows: DataFrame, joins: Sequence[FrameKeys], definition: Definition) -> DataFrame:
+    for keys in joins:
+        rows = rows.join(keys.values(keys.columns), keys.matches(definition), "left_semi")
+    return rows
+
+
+def slice_count(values: DataFrame) -> int:
+    distinct_keys = to_table(values.agg(F.approx_count_distinct(F.xxhash64(*values.columns))))[0][0].as_py()
+    return max(math.ceil(distinct_keys / DRIVER_KEYS), 1)
+
+
+def slices(values: DataFrame, count: int) -> Iterator[pa.Table]:
+    number = F.pmod(F.xxhash64(*values.columns), F.lit(count))
+    return (to_table(values.where(number == each).distinct()) for each in range(count))
+
+
+def without_nulls(values: pa.Table, columns: Sequence[JoinColumn]) -> pa.Table:
+    """Drop the rows with a NULL key, which join nothing."""
+    if not any(values[each.alias].null_count for each in columns):
+        return values
+    return values.filter(np.logical_and.reduce([comparable(values[each.alias].is_valid()) for each in columns]))
+
+
+def key_ordinals(values: pa.Table, columns: Sequence[JoinColumn]) -> dict[JoinColumn, pa.Array]:
+    """Return the ordinals of keys that Spark has collected, or of their translations where they have some."""
+    values, names = without_nulls(values, columns), set(values.column_names)
+    return {each: to_ordinals(values[each.alias + _HELD * (each.alias + _HELD in names)]) for each in columns}
+
+
+def _projected(frame: DataFrame, columns: Sequence[JoinColumn]) -> DataFrame:
+    return frame.selectExpr(*(f"{quoted(each.path)} AS {each.alias}" for each in columns))
+
+
+def _few_rows(frame: DataFrame, columns: Sequence[JoinColumn]) -> pa.Table | None:
+    most = min(FEW_ROWS, DRIVER_KEYS)
+    first = _first_rows(frame, columns, most + 1)
+    return first if first is not None and len(first) <= most else None
+
+
+def _first_rows(frame: DataFrame, columns: Sequence[JoinColumn], count: int) -> pa.Table | None:
+    """Collect the first keys, or return None if their type wouldn't survive. Unlike `toArrow`, it needs no shuffle."""
+    if any(each.type not in _COLLECTED_INTACT for each in columns):
+        return None
+    casts, types = zip(*(_COLLECTED_INTACT[each.type] for each in columns), strict=True)
+    raw = frame.selectExpr(*(f"CAST({quoted(each.path)} AS {cast})" for each, cast in zip(columns, casts, strict=True)))
+    rows = raw.take(count)
+    arrays = [pa.array([row[place] for row in rows], type_) for place, type_ in enumerate(types)]
+    return pa.table(arrays, [each.alias for each in columns])

@@ -1,0 +1,1 @@
+"""The kinds that store something other than each key with its addresses."""

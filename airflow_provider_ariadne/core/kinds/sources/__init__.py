@@ -1,0 +1,1 @@
+"""The kinds whose keys are not simply the values of a stored column."""

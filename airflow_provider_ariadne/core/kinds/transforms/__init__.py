@@ -1,1 +1,0 @@
-"""The kinds that change a dataset's rows or columns, as well as pruning it."""

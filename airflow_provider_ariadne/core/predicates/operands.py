@@ -1,0 +1,210 @@
+"""Resolves an operand in SQL to a column of the dataset, and builds the leaves that compare it with constants."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from airflow_provider_ariadne.core.expressions.leaves import In, InRange
+from airflow_provider_ariadne.core.expressions.lexer import Token, split
+from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression, Opaque, Or
+from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.predicates.coercion import Bounds
+from airflow_provider_ariadne.core.predicates.literals import DAY
+from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in, is_operand, unwrapped
+from airflow_provider_ariadne.core.schema.model import (
+    Path,
+    decimal_digits,
+    describe,
+    kind,
+    lowered,
+    quoted,
+)
+from airflow_provider_ariadne.core.segments.keys import after_prefix, stored_type, to_ordinals
+from airflow_provider_ariadne.core.segments.selection import Span
+
+_CONTINUOUS = ("float", "double", "string", "binary")
+_LITERALS = {
+    "date": "date_from_unix_date({})",
+    "timestamp": "timestamp_micros({}L)",
+    "timestamp_ntz": "TIMESTAMP_NTZ '1970-01-01 00:00:00' + INTERVAL {} MICROSECOND",
+    "boolean": "({} = 1)",
+}
+# Takes a column reference and the names that it spells. Gives its path in the index's rows, or () if it isn't there.
+Resolver = Callable[[exp.Expr, Path], Path]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A column in a comparison. Its methods take constants as `Bounds`, and return leaves."""
+
+    column: ColumnRef
+    # The type in which constants are given.
+    type: str
+    # How Spark SQL names it. For a test of an array's elements, that is the array.
+    sql: str
+
+    @property
+    def name(self) -> str:
+        return self.column.name
+
+    def equal_to(self, bounds: Sequence[Bounds]) -> Expression:
+        if not all(each.is_point for each in bounds):
+            spans = Or(tuple(self._span(bound.low, bound.high, False, False) for bound in bounds))
+            # Ranges of one column get intersected, and two tests of an array may find different elements.
+            return Opaque("the constant's time zone is unknown", (self.name,)) if self._is_array else spans
+        values = [value for value in map(self._value_at, bounds) if value is not None]
+        test = f"IN ({', '.join(map(self._literal, values))})"
+        return In(self.column, self._ordinals(values), sql=self._sql(test) if values else "false")
+
+    def ordinals_at(self, bounds: Sequence[Bounds]) -> pa.Array:
+        """Return the ordinal of each constant, or NULL where the column's type can't hold it."""
+        return self._ordinals([*map(self._value_at, bounds)])
+
+    def compared(self, operator: str, bound: Bounds) -> Expression:
+        is_open = "=" not in operator
+        if operator.startswith("<"):
+            return self._span(None, bound.high, False, is_open)
+        return self._span(bound.low, None, is_open, False)
+
+    def starting_with(self, prefix: bytes) -> Expression:
+        span = Span(prefix, after_prefix(prefix), high_open=True)
+        return InRange(self.column, span, sql=f"startswith({self.sql}, {self._literal(prefix)})")
+
+    @property
+    def _is_array(self) -> bool:
+        return bool(self.column.array) and not self.column.is_exploded
+
+    def _value_at(self, bound: Bounds) -> Any:
+        value: Any = bound.low
+        if self.type in _CONTINUOUS:
+            return value
+        least, most = self._extremes
+        return int(value) if least <= value <= most and value == int(value) else None
+
+    def _span(self, low: Any, high: Any, low_open: bool, high_open: bool) -> Expression:
+        if self.type in _CONTINUOUS:
+            return self._within(low, high, low_open, high_open)
+        least, most = self._extremes
+        low = low if low is None else max(math.floor(low) + 1 if low_open else math.ceil(low), least)
+        high = high if high is None else min(math.ceil(high) - 1 if high_open else math.floor(high), most)
+        is_empty = (least if low is None else low) > (most if high is None else high)
+        return self.equal_to([]) if is_empty else self._within(low, high, False, False)
+
+    def _within(self, low: Any, high: Any, low_open: bool, high_open: bool) -> Expression:
+        ends = ((">" if low_open else ">=", low), ("<" if high_open else "<=", high))
+        tests = [self._sql(f"{operator} {self._literal(value)}") for operator, value in ends if value is not None]
+        low, high = (value if value is None else self._ordinals([value])[0].as_py() for _, value in ends)
+        return InRange(self.column, Span(low, high, low_open, high_open), sql=" AND ".join(tests))
+
+    @property
+    def _extremes(self) -> tuple[int, int]:
+        if kind(self.type) == "decimal":
+            most = 10 ** decimal_digits(self.type)[0] - 1
+            return -most, most
+        return {"boolean": (0, 1), "date": (-(2**31), 2**31 - 1)}.get(self.type, (-(2**63), 2**63 - 1))
+
+    def _ordinals(self, values: Sequence[Any]) -> pa.Array:
+        if kind(self.type) == "decimal":
+            return to_ordinals(pa.array([value and self._decimal(value) for value in values], stored_type(self.type)))
+        if self.type in ("float", "double"):
+            return to_ordinals(pa.array(values, pa.float64()))
+        return pa.array(values, pa.large_binary() if self.type in _CONTINUOUS else pa.int64())
+
+    def _decimal(self, steps: int) -> Decimal:
+        return Decimal(f"{steps}e-{decimal_digits(self.type)[1]}")
+
+    def _literal(self, value: Any) -> str:
+        if self.type in ("float", "double"):
+            return f"CAST('{value + 0.0!r}' AS DOUBLE)"
+        if self.type in _CONTINUOUS:
+            return f"CAST(X'{value.hex()}' AS {self.type})"
+        if kind(self.type) == "decimal":
+            return f"CAST('{self._decimal(value):f}' AS {self.type})"
+        return _LITERALS.get(self.type, "{}L").format(value)
+
+    def _sql(self, test: str) -> str:
+        value = "element" if self._is_array else self.sql
+        # The sum turns -0.0 into 0.0, and keeps the test from Parquet's statistics, which omit NaN.
+        test = f"{value} + 0D {test}" if self.type in ("float", "double") else f"{value} {test}"
+        return f"exists({self.sql}, element -> {test})" if self._is_array else test
+
+
+@dataclass(frozen=True, kw_only=True)
+class DayOperand(Operand):
+    """The date of a timestamp column. Each day is a range of that column."""
+
+    time: Operand
+    # How far the session's time zone may move a day's ends, in microseconds.
+    slack: int
+
+    def equal_to(self, bounds: Sequence[Bounds]) -> Expression:
+        days = tuple(self._span(bound.low, bound.high, False, False) for bound in bounds)
+        return Or(days) if days else self.time.equal_to([])
+
+    def _within(self, low: Any, high: Any, low_open: bool, high_open: bool) -> Expression:
+        start = None if low is None else low * DAY - self.slack
+        end = None if high is None else (high + 1) * DAY + self.slack
+        return self.time._span(start, end, False, True)
+
+
+@dataclass(frozen=True)
+class Operands:
+    """Resolves the operands in one SQL text against one dataset."""
+
+    parsed: Parsed
+    definition: Definition
+    resolve: Resolver
+    # An outer join may supply a row of NULLs, for which an expression can have a value that no file holds.
+    may_be_absent: bool = False
+
+    def of(self, node: exp.Expr) -> Operand | None:
+        """Resolve a column's name, or the expression of a computed column."""
+        names = self.parsed.name_of(node)
+        return self.at(self.resolve(node, names)) if names else self._computed(node)
+
+    def at(self, path: Path) -> Operand | None:
+        """Resolve a path among the stored, computed and exploded columns."""
+        # A column's own name may hold dots.
+        for name in (".".join(path), quoted(path)):
+            if path and lowered(found := self.definition.path_of(name)) == lowered(path):
+                column = self.definition.column_ref(name)
+                return Operand(column, describe(column.type), quoted(found))
+        return None
+
+    def elements_of(self, node: exp.Expr) -> Operand | None:
+        """Resolve an array, or a field of an array of structs, that has an exploded index."""
+        names = self.parsed.name_of(node)
+        path = self.resolve(node, names) if names else ()
+        for column in (self.definition.column_ref(each.name) for each in self.definition.exploded):
+            if lowered(column.array + column.path) == lowered(path):
+                return Operand(replace(column, is_exploded=False), describe(column.type), quoted(path))
+        return None
+
+    def named_in(self, node: exp.Expr) -> tuple[str, ...]:
+        """Return the dataset's columns within a node, as plans name them."""
+        paths = (self.resolve(column, tuple(part.name for part in column.parts)) for column in columns_in(node))
+        return tuple(dict.fromkeys(key.name if (key := self.at(path)) else ".".join(path) for path in paths if path))
+
+    def _computed(self, node: exp.Expr) -> Operand | None:
+        if not self.definition.computed or self.may_be_absent or not is_operand(node) or not node.find(exp.Column):
+            return None
+        tokens = self.parsed.tokens_of(unwrapped(node, self.parsed))
+        for column in columns_in(node):
+            names = tuple(part.name for part in column.parts)
+            path, starts = self.resolve(column, names), [part.meta.get("start", -1) for part in column.parts]
+            if not path or -1 in starts or names[-len(path) :] != path:
+                return None
+            tokens = [token for token in tokens if not starts[0] <= token.start < starts[-len(path)]]
+        for computed in self.definition.computed:
+            if _spelling(tokens) == _spelling([*split(computed.spec.sql_expression)]):
+                return self.at((computed.name,))
+        return None
+
+
+def _spelling(tokens: Sequence[Token]) -> list[str]:
+    return [token.keyword or token.text for token in tokens if token.kind != "comment"]

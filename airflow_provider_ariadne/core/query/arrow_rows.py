@@ -1,0 +1,67 @@
+"""Streams a local route's stored rows through the query's operators in Arrow."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema
+from airflow_provider_ariadne.core.engines.budget import Budget
+from airflow_provider_ariadne.core.expressions.tree import Expression, evaluate, is_stored, restrict
+from airflow_provider_ariadne.core.formats.parquet.reader import Batch
+from airflow_provider_ariadne.core.planning.plan import Plan
+from airflow_provider_ariadne.core.planning.planner import ROW_NUMBER, ReadSpec
+from airflow_provider_ariadne.core.query.bound import FILE, ROW, BoundScan
+from airflow_provider_ariadne.core.query.exploded import explode
+from airflow_provider_ariadne.core.query.latest.arrow import LatestVersions
+from airflow_provider_ariadne.core.query.sinks import Collector, Transform
+from airflow_provider_ariadne.core.routes.base import LocalRoute, Sink
+from airflow_provider_ariadne.core.routes.pages import to_table
+from airflow_provider_ariadne.core.schema.arrays import column_at
+from airflow_provider_ariadne.core.schema.model import Path
+
+
+def read_locally(
+    scan: BoundScan,
+    route: LocalRoute,
+    plan: Plan,
+    read: ReadSpec,
+    predicate: Expression,
+    budget: Budget,
+    limit: int | None,
+) -> tuple[pa.Table, Plan]:
+    """Return the query's rows, and the plan with the bytes that were really fetched.
+
+    Rows that are handed over to Spark may be more than the query's, and have no derived columns yet.
+    """
+    predicate, is_final = restrict(predicate, is_stored), not plan.is_handed_over
+
+    def finish(_: int, rows: pa.Table) -> pa.Table:
+        if is_final and scan.deleted:
+            rows = rows.filter(~evaluate(scan.deleted, rows))
+        if is_final and scan.exploded:
+            rows = explode(rows, scan.definition, scan.exploded)
+        return rows.filter(evaluate(predicate, rows))
+
+    def add_source(task: int, rows: pa.Table) -> pa.Table:
+        urls = pa.repeat(plan.tasks[task].file.url if len(rows) else "", len(rows))
+        return rows.append_column(FILE, urls).append_column(ROW, rows[ROW_NUMBER])
+
+    collector = Collector(budget, limit)
+    # A plain scan's route has applied the whole predicate already.
+    output: Sink = Transform(finish, collector) if scan.latest or (is_final and scan.exploded) else collector
+    latest = LatestVersions(scan, plan.tasks, budget) if scan.latest else None
+    sink = Transform(add_source, latest or output) if scan.source_columns else latest or output
+    # An empty batch gives the result its columns even if nothing matches.
+    sink.add(0, to_table(Batch(np.arange(0), arrow_schema(scan.definition.schema, read.columns).empty_table()), read))
+    fetched = route.read(scan.dataset.storage, plan.tasks, read, sink)
+    if latest:
+        output.add(0, latest.result())
+    if fetched:
+        plan = replace(plan, tasks=tuple(replace(it, bytes=fetched.get(it.file.url, it.bytes)) for it in plan.tasks))
+    return collector.table(), plan
+
+
+def project(rows: pa.Table, paths: Sequence[Path]) -> pa.Table:
+    return pa.table([column_at(rows, path) for path in paths], [path[-1] for path in paths])

@@ -1,0 +1,299 @@
+"""The list and bind steps: resolves a query's names, predicates and keys against the dataset as it is now."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
+from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
+from airflow_provider_ariadne.core.expressions.leaves import all_of
+from airflow_provider_ariadne.core.expressions.tree import (
+    TRUE,
+    Expression,
+    Opaque,
+    columns_needed,
+    is_exact,
+    leaves_of,
+    restrict,
+)
+from airflow_provider_ariadne.core.formats import format_named
+from airflow_provider_ariadne.core.keys.binding import BoundKeys, GivenKeys, KeyTypes
+from airflow_provider_ariadne.core.kinds.base import ColumnIndex
+from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
+from airflow_provider_ariadne.core.lake.dataset import Dataset, as_indexed, list_dataset
+from airflow_provider_ariadne.core.lake.sources import PartitionFilter
+from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.log.snapshot import Snapshot
+from airflow_provider_ariadne.core.probing.prober import Prober
+from airflow_provider_ariadne.core.query.exploded import require_element_tested
+from airflow_provider_ariadne.core.query.spec import ScanSpec
+from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, quoted
+from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from airflow_provider_ariadne.core.keys.frames import FrameKeys
+    from airflow_provider_ariadne.core.predicates.literals import Constant
+
+# The columns that `with_source()` adds.
+FILE, ROW = "_file", "_row"
+
+
+@dataclass(frozen=True)
+class BoundScan:
+    """A query over one listing of the dataset. Each part is resolved when it is first needed."""
+
+    spec: ScanSpec
+    dataset: Dataset
+    # Set once Spark takes part in the query.
+    session: "SparkSession | None" = None
+    keys: BoundKeys | None = None
+    # The DataFrames that rows must join. Once Spark takes part, `keys` are among them.
+    joins: "tuple[FrameKeys, ...]" = ()
+    # A predicate that the caller applies itself, as a SQL statement does.
+    pushed: Expression = TRUE
+
+    @property
+    def definition(self) -> Definition:
+        return self.dataset.definition
+
+    @property
+    def latest(self) -> TemporalIndex | None:
+        """The index whose keys' latest versions are the query's rows, if any."""
+        return None if self.spec.all_versions else self.definition.temporal
+
+    @property
+    def key_types(self) -> KeyTypes:
+        return KeyTypes(self.dataset, self.spec.spark.time_zone, self.path_of)
+
+    def with_spec(self, **changes: Any) -> "BoundScan":
+        return replace(self, spec=replace(self.spec, **changes))
+
+    def with_keys(self, given: GivenKeys) -> "BoundScan":
+        keys = given.bind(self.key_types)
+        return replace(self.assuming(keys.schema), keys=keys)
+
+    def with_join(self, keys: "FrameKeys") -> "BoundScan":
+        scan = self.assuming(Schema.of(Field(each.name, each.type) for each in keys.columns))
+        for name in keys.names:
+            scan.path_of(name)
+        return replace(scan, session=keys.frame.sparkSession, joins=(*self.joins, keys))
+
+    def assuming(self, schema: Schema) -> "BoundScan":
+        """Give these columns to an index that has never had files, and so has no schema and no rows."""
+        if self.definition.schema.fields:
+            return self
+        return replace(self, dataset=self.dataset.assuming(schema), spec=ScanSpec(self.spec.stored, self.spec.spark))
+
+    def in_spark(self) -> "BoundScan":
+        """Start a session if need be, and bind to it: its settings decide what the predicates mean."""
+        if self.session is not None:
+            return self
+        session = self.spec.spark.session()
+        return replace(self, session=session, joins=self.keys.frames(session, self.definition) if self.keys else ())
+
+    def setting(self, name: str) -> str:
+        return self.spec.spark.setting(name, self.session)
+
+    @cached_property
+    def zone(self) -> str:
+        """The time zone of partition values that have no offset."""
+        partitions = self.definition.schema.only(self.definition.partition_columns)
+        has_local_times = any(each.type == "timestamp" for each in partitions.fields)
+        return self.definition.time_zone or (self.setting(TIME_ZONE) if has_local_times else "")
+
+    # The predicate
+
+    @cached_property
+    def predicate(self) -> Expression:
+        """All that a row must pass, but for `joins`."""
+        where = all_of(map(self._bind, self.spec.predicates))
+        asked_for = {name.strip("`").lower() for name in (*self.key_names, *self.spec.columns)}
+        require_element_tested(
+            where, self.definition, [each for each in self.exploded if each.name.lower() not in asked_for]
+        )
+        keys = self.keys.predicate(self.definition) if self.keys and not self.joins else TRUE
+        # A Column may read any column.
+        filters = Opaque(reads=frozenset(name for (name,) in self.all_columns())) if self.spec.filters else TRUE
+        return all_of([where, self.pushed, keys, filters])
+
+    @cached_property
+    def deleted(self) -> Expression | None:
+        """The test that a latest version is a delete, if the dataset has one."""
+        return self._bind(self.latest.spec.deleted) if self.latest and self.latest.spec.deleted else None
+
+    def _bind(self, sql: str) -> Expression:
+        # sqlglot is slow to import, and a plain lookup doesn't need it.
+        from airflow_provider_ariadne.core.predicates.binder import bind_predicate
+
+        return bind_predicate(sql, self.definition, self.setting, self._evaluate)
+
+    def _evaluate(self, texts: Sequence[str]) -> Sequence["Constant | None"]:
+        """Ask Spark for the values of constant expressions, if a session is running."""
+        session = self.session or self.spec.spark.at_hand()
+        if session is None:
+            return [None] * len(texts)
+        from airflow_provider_ariadne.core.engines.spark.constants import evaluate
+
+        return evaluate(session.sql, texts)
+
+    @cached_property
+    def why_spark(self) -> str:
+        """The reason that Arrow can't evaluate the whole query, or "" if it can."""
+        if self.joins:
+            return "it joins a DataFrame"
+        if self.spec.filters:
+            return "only Spark evaluates a Column"
+        if self.computed:
+            return "only Spark evaluates a computed column"
+        for test in (self.predicate, self.deleted or TRUE):
+            if not is_exact(test):
+                causes = (
+                    f"{', '.join(leaf.columns)}: {leaf.reason}"
+                    for leaf in leaves_of(test)
+                    if isinstance(leaf, Opaque) and leaf.columns
+                )
+                return f"only Spark evaluates the predicate ({next(causes, 'it is more than a plain comparison')})"
+        return why_not_arrow(self.definition, self.zone, self.stored_columns, []) or ""
+
+    # The columns
+
+    def path_of(self, name: str) -> Path:
+        """Resolve a name among the result's columns, or raise `ColumnNotFoundError`."""
+        if name.lower() in self.source_columns:
+            return (name.lower(),)
+        if path := self.definition.path_of(name):
+            return path
+        names = [name for (name,) in self.all_columns(self.definition.exploded)]
+        raise ColumnNotFoundError(
+            f"Index {self.dataset.name!r} has no column {name!r}. Its columns: {', '.join(names)}."
+        )
+
+    def all_columns(self, exploded: Sequence[ColumnIndex[Any]] = ()) -> list[Path]:
+        derived = (each.name for each in (*self.definition.computed, *exploded))
+        return [(name,) for name in (*self.definition.schema.names, *derived, *self.source_columns)]
+
+    @cached_property
+    def key_names(self) -> list[str]:
+        return self.keys.names if self.keys else [name for keys in self.joins for name in keys.names]
+
+    @cached_property
+    def source_columns(self) -> tuple[str, ...]:
+        has_rows = format_named(self.definition.format).has_row_numbers
+        names = (FILE, ROW)[: 1 + has_rows] if self.spec.with_source else ()
+        if taken := [name for name in names if self.definition.path_of(name)]:
+            raise InvalidArgumentError(f"with_source() adds a column {taken[0]!r}, which the dataset already has.")
+        return names
+
+    @cached_property
+    def exploded(self) -> tuple[ColumnIndex[Any], ...]:
+        """The exploded columns that the query names."""
+        named = {name.strip("`").lower() for name in (*self.key_names, *self.spec.columns)}
+        if self.definition.exploded and self.spec.predicates:
+            from airflow_provider_ariadne.core.predicates.binder import named_columns
+
+            named.update(*map(named_columns, self.spec.predicates))
+        return tuple(column for column in self.definition.exploded if column.name.lower() in named)
+
+    @cached_property
+    def output(self) -> list[Path]:
+        """The result's columns. Without a `select`, the exploded columns that the query names follow the others."""
+        if self.spec.columns == ("*",):
+            return self.all_columns(self.exploded)
+        star = self.all_columns()[: len(self.definition.schema.fields) + len(self.definition.computed)]
+        paths = [path for name in self.spec.columns for path in (star if name == "*" else [self.path_of(name)])]
+        return paths + [(name,) for name in self.source_columns if (name,) not in paths]
+
+    @cached_property
+    def _needed(self) -> set[str]:
+        paths = (*self.output, *map(self.path_of, self.key_names))
+        return {path[0].lower() for path in paths} | columns_needed(self.predicate)
+
+    @cached_property
+    def computed(self) -> tuple[ColumnIndex[Any], ...]:
+        """The computed columns that the query needs."""
+        return tuple(each for each in self.definition.computed if each.name.lower() in self._needed)
+
+    @cached_property
+    def stored_columns(self) -> tuple[str, ...]:
+        """The top-level columns that have to be read from the files."""
+        schema, derived = self.definition.schema, (*self.computed, *self.exploded, *filter(None, [self.latest]))
+        return tuple(
+            schema.only([*self._needed, *(name for each in derived for name in each.inputs(schema).names)]).names
+        )
+
+    # What may prune
+
+    @cached_property
+    def stale(self) -> dict[str, str]:
+        """The indexed columns whose entries don't describe the values that this session sees, with the reasons."""
+        definition, table, reasons = self.definition, self.dataset.table, {}
+        for column in definition.columns if definition.schema.fields else ():
+            if definition.type_of(column.name) == "void":
+                reasons[column.name] = "it is not yet indexed, so update() would help"
+            # A build takes a table's partition times that have no offset as UTC.
+            is_local = table and column.inputs(definition.schema).only(table.local_time_columns).fields
+            for setting, value in (*column.settings.items(), *[(TIME_ZONE, "UTC")] * bool(is_local)):
+                if (now := self.setting(setting)).lower() != value.lower():
+                    reasons[column.name] = (
+                        f"it was indexed with {setting}={value}, and this session has {now or 'yet to start'}"
+                    )
+        return reasons
+
+    @cached_property
+    def prunable(self) -> list[str]:
+        """The indexed and partition columns, as plans name them."""
+        definition = self.definition
+        partitions = (quoted([name]) for name in definition.schema.only(definition.partition_columns).names)
+        return [*(each.name for each in definition.columns), *(definition.column_ref(name).name for name in partitions)]
+
+    @cached_property
+    def prober(self) -> Prober:
+        """The prober of a plain scan, which sees every stored row."""
+        barred = dict(self.stale)
+        if self.spec.using is not None:
+            used = {*map(self.path_of, self.spec.using)}
+            barred |= {name: "using() leaves it out" for name in self.prunable if self.path_of(name) not in used}
+        return Prober(self.dataset, barred, self.zone)
+
+
+def bind(
+    spec: ScanSpec, snapshot: Snapshot, session: "SparkSession | None" = None, pushed: Expression = TRUE
+) -> BoundScan:
+    """List the dataset, and bind the query to it."""
+
+    def bound(dataset: Dataset) -> BoundScan:
+        scan = BoundScan(spec, dataset, session, pushed=pushed)
+        return scan.with_keys(spec.keys) if spec.keys else scan
+
+    definition = snapshot.definition
+    if definition.is_table:
+        # Only the log knows which rows are deleted, so it is read even under `indexed_only()`.
+        dataset = list_dataset(snapshot)
+        if dataset.table and dataset.table.local_time_columns:
+            zone = spec.spark.setting(TIME_ZONE, session) or spec.spark.time_zone()
+            dataset = replace(dataset, table=dataset.table.in_zone(zone))
+        return bound(dataset)
+    if not spec.lists_files:
+        return bound(as_indexed(snapshot))
+    if can_skip_folders(definition) and spec.using is None and (spec.all_versions or not definition.temporal):
+        # A new folder may still bring another partition column, which the query may even name.
+        with suppress(ColumnNotFoundError):
+            scan = bound(as_indexed(snapshot))
+            partitions = restrict(scan.predicate, lambda each: each.top_name.lower() in definition.partition_columns)
+            only = PartitionFilter(partitions, definition, scan.zone) if partitions != TRUE else None
+            if (dataset := list_dataset(snapshot, only)).definition.schema == definition.schema:
+                return replace(scan, dataset=dataset)
+    return bound(list_dataset(snapshot))
+
+
+def can_skip_folders(definition: Definition) -> bool:
+    """Return whether partitions that a query rules out needn't be listed.
+
+    Any new file could add a column or widen a type, unless a pinned schema fixes every column, partitions included.
+    """
+    pinned, partitions = definition.pinned, definition.partition_columns
+    return bool(pinned and partitions and not definition.is_table and all(map(pinned.find, partitions)))

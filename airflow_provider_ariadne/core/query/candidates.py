@@ -1,0 +1,74 @@
+"""Runs the probe for a bound scan, and turns its result into the planner's input."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from airflow_provider_ariadne.core.expressions.leaves import all_of
+from airflow_provider_ariadne.core.expressions.tree import Expression, is_stored, restrict
+from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
+from airflow_provider_ariadne.core.planning.evidence import Candidates, Intersection, combine
+from airflow_provider_ariadne.core.planning.plan import Plan
+from airflow_provider_ariadne.core.planning.planner import ReadSpec, read_tasks
+from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.probing.prober import Prober
+from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.storage.folder import BlobPart, IndexFolder
+from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
+
+_MOST_PAGE_MAPS_OF_WHOLE_FILES = 1000
+
+
+@dataclass(frozen=True)
+class Probed:
+    candidates: Candidates
+    # The scan's predicate, with the keys of its joins where the driver has them.
+    predicate: Expression
+    # What the read itself may filter by. Under an operator that needs other rows too, it is weaker than `predicate`.
+    read_filter: Expression
+
+
+def probe(scan: BoundScan, prober: Prober) -> Probed:
+    """Find the rows that might pass the scan's predicate and joins."""
+    evidence, predicates = [prober.probe(scan.predicate)], [scan.predicate]
+    for keys in scan.joins:
+        from airflow_provider_ariadne.core.probing.frames import FrameProbe
+
+        found = FrameProbe(prober, scan.spec.spark, keys).run()
+        evidence.append(found.evidence)
+        predicates.append(found.predicate)
+    predicate = all_of(predicates)
+    return Probed(combine(Intersection(tuple(evidence)), scan.dataset.files.present), predicate, predicate)
+
+
+def read_spec(scan: BoundScan, filter_: Expression) -> ReadSpec:
+    with_position = bool(scan.latest or scan.source_columns)
+    return ReadSpec(scan.definition, scan.zone, scan.stored_columns, restrict(filter_, is_stored), with_position)
+
+
+def draft_plan(scan: BoundScan, candidates: Candidates) -> Plan:
+    """Load the candidate files' page maps, and return a plan that has its tasks but no route yet."""
+    dataset, files, folder = scan.dataset, scan.dataset.files, scan.dataset.snapshot.stored.folder
+    rows = candidates.rows_among(files.present)
+    if files.unlisted is not None:
+        rows &= RowRanges.whole(~np.append(files.unlisted, np.zeros(len(files.fresh), bool)))
+    needed = dataset.lake_files(rows.files)
+    is_worth_loading = rows.is_partial or len(needed) <= _MOST_PAGE_MAPS_OF_WHOLE_FILES
+    parts = {file.url: file.page_map for file in needed if file.page_map and is_worth_loading}
+    page_maps = requests_in_parallel(lambda part: _page_map(folder, part), parts.values(), folder.url)
+    unindexed = np.array(sorted(candidates.unindexed.intersection(rows.files.tolist())), np.int64)
+    return Plan(
+        dataset.name,
+        read_tasks(needed, rows, dict(zip(parts, page_maps, strict=True)), scan.stored_columns),
+        int(files.present.sum()),
+        int(files.sizes[files.present].sum()),
+        candidates.reasons,
+        candidates.notes,
+        tuple(sorted(row.file.url for row in files.at(unindexed))),
+    )
+
+
+@lru_cache(4096)
+def _page_map(folder: IndexFolder, part: BlobPart) -> PageMap:
+    return PageMap.decode(folder.read_part(part))

@@ -1,0 +1,72 @@
+"""Joins a scan's rows with a DataFrame in Spark, giving the columns that plain Spark gives."""
+
+from functools import partial
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from airflow_provider_ariadne.core.engines.spark.estimates import has_fixed_width, measured
+from airflow_provider_ariadne.core.keys.frames import FrameKeys
+from airflow_provider_ariadne.core.planning.plan import Plan
+from airflow_provider_ariadne.core.planning.planner import SPARK_SCAN
+from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.executor import Consumer, execute
+from airflow_provider_ariadne.core.query.join_types import JoinType
+from airflow_provider_ariadne.core.query.spark_rows import limited, selected
+from airflow_provider_ariadne.core.routes import ROUTES
+from airflow_provider_ariadne.core.routes.base import LocalRoute
+from airflow_provider_ariadne.core.schema.model import lowered, quoted
+
+_BROADCAST_ROWS, _BROADCAST_BYTES = 100_000, 32 * 2**20
+# A shuffle of less than this is as quick as measuring the other side for a broadcast.
+_LEAST_BYTES_WORTH_A_BROADCAST = 4 * 2**20
+
+
+def join_frame(scan: BoundScan, keys: FrameKeys, join: JoinType) -> tuple[DataFrame, Plan]:
+    return execute(scan.with_join(keys), Consumer(partial(joined, join)))
+
+
+def joined(join: JoinType, scan: BoundScan, ours: DataFrame, plan: Plan) -> DataFrame:
+    """Join the scan's rows with its one DataFrame."""
+    (keys,) = scan.joins
+    theirs, output, paths = keys.frame, scan.output, [*map(scan.path_of, keys.names)]
+    if plan.route == SPARK_SCAN and plan.bytes_read >= _LEAST_BYTES_WORTH_A_BROADCAST:
+        theirs = _broadcast_if_small(keys) if join.how == "inner" or join.keeps_only_the_index else theirs
+    elif isinstance(ROUTES[plan.route], LocalRoute) and keys.are_few_and_local and not join.is_semi_or_anti:
+        # Two sides in one partition each join with no exchange, whereas a broadcast is a job of its own. Spark would
+        # move a semi or an anti join below the coalesce. Every type of join can build its right side.
+        theirs = theirs.coalesce(1)
+        ours, theirs = (
+            (ours, theirs.hint("shuffle_hash")) if join.side == "left" else (ours.hint("shuffle_hash"), theirs)
+        )
+    condition: list[str] | list[Column]
+    pairs = list(zip(paths, keys.columns, strict=True))
+    if all(len(path) == 1 and lowered(path) == lowered(each.path) for path, each in pairs):
+        # Equal names: Spark keeps one copy of each join column.
+        unselected = [path for path in paths if path not in output]
+        ours = ours if output == [(name,) for name in ours.columns] else selected(ours, unselected + output)
+        condition = [path[0] for path in paths]
+        hidden = [path[0] for path in unselected] if join.keeps_only_the_index else []
+    else:
+        hidden = [each.alias for each in keys.columns]
+        ours = selected(ours, output, *(f"{quoted(path)} AS {each.alias}" for path, each in pairs))
+        condition = [F.col(each.alias) == theirs[quoted(each.path)] for each in keys.columns]
+    left, right = (ours, theirs) if join.side == "left" else (theirs, ours)
+    result = left.join(right, condition, join.how)
+    return limited(scan, result.drop(*hidden) if hidden else result)
+
+
+def _broadcast_if_small(keys: FrameKeys) -> DataFrame:
+    """Hint a broadcast if the side is small. Spark can't tell how few rows a filter leaves, and we have counted."""
+    frame, collected = keys.frame, keys.collected
+    if collected is None or len(collected) > _BROADCAST_ROWS:
+        return frame
+    measured_keys = {
+        each.path[0] for each in keys.columns if len(each.path) == 1 and each.alias in collected.column_names
+    }
+    others = [each for each in frame.schema if each.name not in measured_keys]
+    if all(has_fixed_width(each.dataType) for each in others):
+        size = collected.nbytes + 8 * len(others) * len(collected)
+    else:
+        size = measured(frame)[1]
+    return frame.hint("broadcast") if size <= _BROADCAST_BYTES else frame

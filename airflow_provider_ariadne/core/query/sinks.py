@@ -1,0 +1,51 @@
+"""The operators that a local route streams its batches through."""
+
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from airflow_provider_ariadne.core.engines.budget import Budget
+from airflow_provider_ariadne.core.routes.base import Sink
+
+
+@dataclass(frozen=True)
+class Transform:
+    """Applies a function to each batch, given with its task's number."""
+
+    function: Callable[[int, pa.Table], pa.Table]
+    sink: Sink
+
+    @property
+    def rows_wanted(self) -> int:
+        return self.sink.rows_wanted
+
+    def add(self, task: int, rows: pa.Table) -> None:
+        self.sink.add(task, self.function(task, rows))
+
+
+class Collector:
+    """Gathers batches in the order of their tasks, and raises `LimitExceededError` as soon as they pass the budget."""
+
+    def __init__(self, budget: Budget, limit: int | None) -> None:
+        self._budget, self._limit = budget, sys.maxsize if limit is None else limit
+        self._batches: dict[int, list[pa.Table]] = defaultdict(list)
+        self._rows = self._bytes = 0
+        self._lock = threading.Lock()
+
+    @property
+    def rows_wanted(self) -> int:
+        return self._limit - self._rows
+
+    def add(self, task: int, rows: pa.Table) -> None:
+        with self._lock:
+            rows = rows if len(rows) <= self.rows_wanted else rows[: self.rows_wanted]
+            self._batches[task].append(rows)
+            self._rows, self._bytes = self._rows + len(rows), self._bytes + rows.nbytes
+        self._budget.check(self._rows, self._bytes)
+
+    def table(self) -> pa.Table:
+        return pa.concat_tables(rows for task in sorted(self._batches) for rows in self._batches[task]).combine_chunks()

@@ -1,0 +1,36 @@
+"""A query as the user built it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
+from airflow_provider_ariadne.core.keys.binding import GivenKeys
+from airflow_provider_ariadne.core.log.snapshot import StoredIndex
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column
+
+
+@dataclass(frozen=True)
+class ScanSpec:
+    stored: StoredIndex
+    spark: SparkProvider
+    columns: tuple[str, ...] = ("*",)
+    predicates: tuple[str, ...] = ()
+    # Predicates given as PySpark Columns, which only Spark can read.
+    filters: "tuple[Column, ...]" = ()
+    keys: GivenKeys | None = None
+    using: tuple[str, ...] | None = None
+    lists_files: bool = True
+    limit: int | None = None
+    all_versions: bool = False
+    with_source: bool = False
+    # The SQL statement that the scan is part of, if any.
+    sql: str = ""
+
+    @property
+    def needs_file_scan(self) -> bool:
+        """Whether the query may ask Spark where a row lies, which only Spark's own scan can tell."""
+        return bool(self.filters) or any(
+            sign in text.lower() for text in (self.sql, *self.predicates) for sign in ("input_file_", "_metadata")
+        )

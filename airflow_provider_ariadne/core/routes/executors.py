@@ -1,0 +1,81 @@
+"""The `executors` route: Spark's executors read by pages, for an answer that is too large for the driver."""
+
+import math
+import pickle
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from airflow_provider_ariadne.core.lake.changes import require_unchanged
+from airflow_provider_ariadne.core.planning.plan import ReadTask
+from airflow_provider_ariadne.core.planning.planner import BLOCK, PATH, ROW_NUMBER, Offer, ReadSpec, RouteRequest
+from airflow_provider_ariadne.core.routes.base import CLUSTER_COST, RouteError, SparkRoute, why_only_spark_reads
+from airflow_provider_ariadne.core.routes.pages import matching_rows, opened, required_keys, to_table
+from airflow_provider_ariadne.core.schema.model import Field, Schema
+from airflow_provider_ariadne.core.storage.storage import Storage
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+# Spark's own reader is quicker for each byte, as its rows needn't pass through Python.
+_MOST_SHARE_OF_THE_FILES = 0.25
+_BYTES_FOR_A_TASK = 128 * 2**20
+# Each Spark task is sent all the read tasks.
+_MOST_FILES = 4096
+_ROWS_IN_A_BATCH = 10_000
+_POSITION = Schema.of([Field(ROW_NUMBER, "long"), Field(PATH, "string"), Field(BLOCK, "long")])
+
+
+class ExecutorsRoute(SparkRoute):
+    name = "executors"
+    least_cost = CLUSTER_COST
+
+    def offer(self, request: RouteRequest) -> Offer | str:
+        tasks, size = request.draft.tasks, request.draft.bytes_read
+        if why := why_only_spark_reads(request):
+            return why
+        # Deleted rows need packages that executors may lack.
+        has_deletes = any(task.file.mapping and task.file.mapping.deletes for task in tasks)
+        if not request.why_spark or not request.read.columns or not 0 < len(tasks) <= _MOST_FILES or has_deletes:
+            return "the executors can't read these files by pages"
+        scanned = sum(task.bytes for task in tasks if task.method == "scan")
+        is_sparse = 2 * scanned <= size <= _MOST_SHARE_OF_THE_FILES * sum(task.file.file.size for task in tasks)
+        cost = CLUSTER_COST if is_sparse and request.has_cluster else math.inf
+        return Offer(cost, tasks, "the answer is too large for the driver, yet a small part of its files")
+
+    def frame(self, spark: "SparkSession", storage: Storage, tasks: Sequence[ReadTask], spec: ReadSpec) -> "DataFrame":
+        """Return a lazy DataFrame whose executors read the pages. An action fails if a file has changed by then."""
+        from airflow_provider_ariadne.core.engines.spark.executors import can_work, core_count, numbered
+        from airflow_provider_ariadne.core.engines.spark.reader import struct_type, with_all_columns
+
+        if not can_work(spark, storage, [tasks[0].file.url]):
+            raise RouteError("the executors can't run our code")
+        size = sum(task.bytes for task in tasks)
+        count = min(len(tasks), max(core_count(spark), math.ceil(size / _BYTES_FOR_A_TASK)))
+        shares = [pickle.dumps(tasks[start::count]) for start in range(count)]
+        fetched, position = spec.definition.schema.only(spec.columns), _POSITION if spec.with_position else Schema()
+        rows = numbered(spark, count, size).mapInArrow(
+            partial(_read_share, storage, spec, shares), struct_type(fetched + position)
+        )
+        return with_all_columns(rows, fetched, spec.definition, position.names)
+
+
+def _read_share(
+    storage: Storage, spec: ReadSpec, shares: Sequence[bytes], batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    from airflow_provider_ariadne.core.engines.spark.executors import number_in
+
+    tasks: Sequence[ReadTask] = pickle.loads(shares[number_in(batches)])
+    for task in tasks:
+        try:
+            with opened(storage, task, spec) as reader:
+                for batch in matching_rows(reader, spec, required_keys(spec.filter)):
+                    rows = to_table(batch, spec)
+                    if spec.with_position:
+                        rows = rows.append_column(PATH, pa.repeat(task.file.url, len(rows)))
+                        rows = rows.append_column(BLOCK, pa.repeat(0, len(rows)))
+                    yield from rows.to_batches(_ROWS_IN_A_BATCH)
+        finally:
+            require_unchanged(storage, [task.file])

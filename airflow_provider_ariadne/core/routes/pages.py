@@ -1,0 +1,115 @@
+"""The `pages` route: Arrow decodes the filter's columns first, and the others only where those hold a match."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from airflow_provider_ariadne.core.engines.arrow.reader import FileReader
+from airflow_provider_ariadne.core.errors import BadFileError
+from airflow_provider_ariadne.core.expressions.leaves import In, KeyRows
+from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, conjuncts, evaluate
+from airflow_provider_ariadne.core.formats.parquet.reader import Batch
+from airflow_provider_ariadne.core.planning.plan import ReadTask
+from airflow_provider_ariadne.core.planning.planner import ROW_NUMBER, Offer, ReadSpec, RouteRequest
+from airflow_provider_ariadne.core.routes.base import DecodeError, LocalRoute, Sink, why_only_spark_reads
+from airflow_provider_ariadne.core.schema.model import INTEGERS
+from airflow_provider_ariadne.core.segments.selection import Points
+from airflow_provider_ariadne.core.storage.storage import Storage
+from airflow_provider_ariadne.core.storage.threads import in_parallel, workers
+
+# Matches are gathered up to this many before their other columns are fetched.
+_ROWS_PER_TAKE = 16_384
+
+
+class PagesRoute(LocalRoute):
+    name = "pages"
+
+    def offer(self, request: RouteRequest) -> Offer | str:
+        draft = request.draft
+        reason = "Arrow reads only what might match, with no JVM"
+        return why_only_spark_reads(request) or Offer(draft.bytes_read, draft.tasks, reason)
+
+    def read(self, storage: Storage, tasks: Sequence[ReadTask], spec: ReadSpec, sink: Sink) -> Mapping[str, int]:
+        fetched, keys = {}, required_keys(spec.filter)
+
+        def read_task(number: int) -> None:
+            url = tasks[number].file.url
+            if not sink.rows_wanted:
+                fetched[url] = 0
+                return
+            with opened(storage, tasks[number], spec) as reader:
+                for batch in matching_rows(reader, spec, keys, min(max(sink.rows_wanted, 1), _ROWS_PER_TAKE)):
+                    sink.add(number, to_table(batch, spec))
+                    if not sink.rows_wanted:
+                        break
+                if reader.bytes_read is not None:
+                    fetched[url] = reader.bytes_read
+
+        in_parallel(read_task, range(len(tasks)), workers(tasks[0].file.url if tasks else "/"))
+        return fetched
+
+
+@contextmanager
+def opened(storage: Storage, task: ReadTask, spec: ReadSpec) -> Iterator[FileReader]:
+    """Open a task's file, so that an error in its contents names it."""
+    try:
+        with FileReader(storage, task, spec.definition.schema, spec.zone) as reader:
+            yield reader
+    except BadFileError as error:
+        raise DecodeError(f"{task.file.url}: {error}", {task.file.url: str(error)}) from None
+
+
+def required_keys(filter_: Expression) -> dict[str, Points]:
+    """Return the top-level columns that must hold one of some keys, and whose Parquet statistics can be trusted."""
+    leaves = (leaf for part in conjuncts(filter_) for leaf in (part.by_column if isinstance(part, KeyRows) else [part]))
+    return {
+        column.path[0]: leaf.selection
+        for leaf in leaves
+        if isinstance(leaf, In) and (column := leaf.column).type in (*INTEGERS, "date", "string")
+        if len(column.path) == 1 and not column.array and not column.width
+    }
+
+
+def matching_rows(
+    reader: FileReader, spec: ReadSpec, keys: Mapping[str, Points], step: int = _ROWS_PER_TAKE
+) -> Iterator[Batch]:
+    """Yield the rows of one file that pass the filter, fetching the other columns for `step` matches at a time."""
+    if spec.filter == TRUE:
+        yield from reader.scan(spec.columns)
+        return
+    held: list[Batch] = []
+
+    def flush() -> Iterator[Batch]:
+        rows, tested = np.concatenate([each.rows for each in held]), pa.concat_tables(each.table for each in held)
+        held.clear()
+        return with_other_columns(reader, Batch(rows, tested), spec.columns)
+
+    for rows, table in reader.scan(spec.filter_columns, keys):
+        matches = np.flatnonzero(evaluate(spec.filter, table))
+        for start in range(0, len(matches), step):
+            some = matches[start : start + step]
+            held.append(Batch(rows[some], table.take(some)))
+            if sum(len(each.rows) for each in held) >= step:
+                yield from flush()
+    if held:
+        yield from flush()
+
+
+def with_other_columns(reader: FileReader, found: Batch, names: tuple[str, ...]) -> Iterator[Batch]:
+    """Fetch those of the named columns that some rows lack."""
+    held = found.table.schema.names
+    others = tuple(name for name in names if name not in held)
+    for start in range(0, len(found.rows), _ROWS_PER_TAKE):
+        rows, table = found.rows[start : start + _ROWS_PER_TAKE], found.table.slice(start, _ROWS_PER_TAKE)
+        columns = dict(
+            zip((*held, *others), table.columns + (reader.take(others, rows).columns if others else []), strict=True)
+        )
+        yield Batch(rows, pa.Table.from_arrays([columns[name] for name in names], names))
+
+
+def to_table(batch: Batch, spec: ReadSpec) -> pa.Table:
+    return (
+        batch.table.append_column(ROW_NUMBER, pa.array(batch.rows, pa.int64())) if spec.with_position else batch.table
+    )
