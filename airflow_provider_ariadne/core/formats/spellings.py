@@ -1,4 +1,4 @@
-"""Which text Spark reads as which type, and the local ways of writing numbers and dates that we read besides.
+"""Regular expressions for the text that Spark parses as each type, and for local number and date formats.
 
 The patterns suit both Python's `re` and Arrow's RE2.
 """
@@ -46,8 +46,8 @@ _TOKEN = r"'[^']*'|([A-Za-z])\1*|."
 _PAD, _WHOLE = r"[\x00-\x20]*", r"(?:0|[1-9]\d*)"
 
 
-class Reading(NamedTuple):
-    """Text that has a type."""
+class TypePattern(NamedTuple):
+    """A regular expression for text that parses as `type`."""
 
     type: str
     pattern: str
@@ -56,19 +56,19 @@ class Reading(NamedTuple):
 
 
 def marks_of(locale: str) -> str:
-    """The decimal mark and the group mark. Empty for a locale whose numbers only Spark knows."""
+    """Return a locale's decimal separator and thousands separator, or "" if only Spark knows the locale."""
     return _LOCALES.get(locale.lower(), "")
 
 
 def day_order(options: Mapping[str, str]) -> str:
-    """`d` or `M`, if the options' dates start with the day or the month."""
+    """Return `d` or `M` if the options' date formats start with the day or the month, and else an empty string."""
     starts = (options.get(name, "")[:1] for name in FORMAT_OPTIONS.values())
     return next((each for each in starts if each in ("d", "M")), "")
 
 
 @lru_cache(256)
-def spellings(given: Pairs, pinned: str | None) -> dict[str, list[Reading]]:
-    """The ways to write a column, Spark's own first. Each has its readings, narrowest first."""
+def spellings(given: Pairs, pinned: str | None) -> dict[str, list[TypePattern]]:
+    """Return the patterns of each format that a column may be in: Spark's format first, and narrowest type first."""
     options = dict(given)
     found = {SPARK: _as_pinned(options, pinned) if pinned else _as_inferred(options)}
     if pinned and options.get("mode") == "DROPMALFORMED":
@@ -82,55 +82,58 @@ def spellings(given: Pairs, pinned: str | None) -> dict[str, list[Reading]]:
         if options.keys() & FORMAT_OPTIONS.values():
             found[ISO] = _as_pinned({}, pinned) if pinned else _iso_times()
         for day in (day for day in DAYS if day not in TWO_WAY_DAYS or day.startswith(day_order(options))):
-            readings = [Reading("date", _formatted(day)), Reading(LOCAL_TIMESTAMP, _formatted(day + CLOCK))]
-            found[day] = readings[:1] if pinned == "date" else readings
+            patterns = [TypePattern("date", _formatted(day)), TypePattern(LOCAL_TIMESTAMP, _formatted(day + CLOCK))]
+            found[day] = patterns[:1] if pinned == "date" else patterns
     return found
 
 
-def _as_inferred(options: Mapping[str, str]) -> list[Reading]:
-    """Unlike Spark, this keeps 00123 as text, and 10:30 too, which Spark puts on the day of each query."""
-    numbers = [*_plain_numbers(), Reading("double", _java_double(_WHOLE, options))]
+def _as_inferred(options: Mapping[str, str]) -> list[TypePattern]:
+    """Return the patterns of Spark's type inference.
+
+    Unlike Spark, they keep 00123 as text, and 10:30 too, which Spark puts on the day of each query.
+    """
+    numbers = [*_plain_numbers(), TypePattern("double", _java_double(_WHOLE, options))]
     times = _iso_times()
     if day := options.get("dateFormat"):
-        times = [Reading("date", _formatted(day, options.get("locale"))), *_iso_times(has_days=False)]
+        times = [TypePattern("date", _formatted(day, options.get("locale"))), *_iso_times(has_days=False)]
     if "timestampFormat" in options:
         times = [times[0], *_as_pinned(options, "timestamp")]
-    return [*numbers, *times, Reading("boolean", "(?i:true|false)", True)]
+    return [*numbers, *times, TypePattern("boolean", "(?i:true|false)", True)]
 
 
-def _as_pinned(options: Mapping[str, str], type_: str) -> list[Reading]:
+def _as_pinned(options: Mapping[str, str], type_: str) -> list[TypePattern]:
     if type_ in INTEGERS:
-        return [Reading(type_, _integer(8 << INTEGERS.index(type_), "0*"), True)]
+        return [TypePattern(type_, _integer(8 << INTEGERS.index(type_), "0*"), True)]
     if type_ in ("float", "double"):
-        return [_plain_numbers()[-1], Reading(type_, _java_double(r"\d+", options))]
+        return [_plain_numbers()[-1], TypePattern(type_, _java_double(r"\d+", options))]
     if kind(type_) == "decimal" and (marks := marks_of(options.get("locale", "en"))):
         # Spark drops group marks anywhere, so that 12,5 would become 125.
         (point, group), (precision, scale) = map(re.escape, marks), decimal_digits(type_)
         plain = rf"[+-]?(?:0*\d{{0,{precision - scale}}}{point}\d+|0*\d{{1,{max(precision - scale, 1)}}}{point}?)"
         other = rf"[+-]?(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+(?:{point}\d*)?|\d*{point}?\d+[eE][+-]?\d+)"
-        return [Reading(type_, plain, point != ","), Reading(type_, f"{plain}|{other}")]
+        return [TypePattern(type_, plain, point != ","), TypePattern(type_, f"{plain}|{other}")]
     if type_ not in FORMAT_OPTIONS:
-        return [Reading(type_, "(?i:true|false)", True) if type_ == "boolean" else Reading(type_, ANYTHING)]
+        return [TypePattern(type_, "(?i:true|false)", True) if type_ == "boolean" else TypePattern(type_, ANYTHING)]
     rest = r"(?:[ T](?s:.*))?" if type_ == "date" else f"(?:[ T]{_time()})?"
     lenient = rf"[+-]?\d{{4,6}}(?:-(?:0?[1-9]|1[0-2]))?|(?:[+-]?\d{{0,2}})(?:{_formatted('yyyy-M-d')}){rest}"
     lenient = f"{_PAD}(?:{lenient}{'' if type_ == 'date' else f'|T?{_time(True)}'}){_PAD}"
-    iso = [*_iso_times()[: 1 if type_ == "date" else None], Reading(LOCAL_TIMESTAMP, lenient)]
+    iso = [*_iso_times()[: 1 if type_ == "date" else None], TypePattern(LOCAL_TIMESTAMP, lenient)]
     if (pattern := options.get(FORMAT_OPTIONS[type_])) is None:
         return iso
     has_zone = re.search("[VzOXxZ]", re.sub(r"'[^']*'|\[.*\]", "", pattern))
-    own = Reading("timestamp" if has_zone else LOCAL_TIMESTAMP, _formatted(pattern, options.get("locale")))
+    own = TypePattern("timestamp" if has_zone else LOCAL_TIMESTAMP, _formatted(pattern, options.get("locale")))
     return [own, *(iso if options.get("enableDateTimeParsingFallback") == "true" else ())]
 
 
 @cache
-def _plain_numbers() -> list[Reading]:
+def _plain_numbers() -> list[TypePattern]:
     # Java takes 1.5E1 for a whole number, as it has as many decimals as its exponent.
     shifted = "|".join(rf"[1-9]\.\d{{{count}}}[eE]\+?0*{count}" for count in range(1, 18))
     return [
-        Reading("integer", _integer(32), True),
-        Reading("long", _integer(64), True),
-        Reading("decimal", rf"[+-]?(?:{_WHOLE}\.?(?:[eE][+-]?0+)?|{shifted})"),
-        Reading("double", rf"[+-]?(?:{_WHOLE}(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", True),
+        TypePattern("integer", _integer(32), True),
+        TypePattern("long", _integer(64), True),
+        TypePattern("decimal", rf"[+-]?(?:{_WHOLE}\.?(?:[eE][+-]?0+)?|{shifted})"),
+        TypePattern("double", rf"[+-]?(?:{_WHOLE}(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", True),
     ]
 
 
@@ -141,8 +144,11 @@ def _java_double(whole: str, options: Mapping[str, str]) -> str:
     return f"{_PAD}[+-]?(?:(?:{number})[dDfF]?|NaN|Infinity){_PAD}|{special}"
 
 
-def _local_numbers(point: str, group: str, digits: int, doubles: list[Reading]) -> list[Reading]:
-    """With up to so many digits before the point. Accountants' (4.50) and 4.50- are negative, but (212) may be text."""
+def _local_numbers(point: str, group: str, digits: int, doubles: list[TypePattern]) -> list[TypePattern]:
+    """Return the patterns of numbers with these separators, and up to `digits` digits before the point.
+
+    Accountants' (4.50) and 4.50- are negative, but (212) may be text.
+    """
     digit, first = f"[0-9{WIDE[:10]}]", f"[1-9{WIDE[1:10]}]"
 
     def whole(most: int) -> str:
@@ -152,14 +158,16 @@ def _local_numbers(point: str, group: str, digits: int, doubles: list[Reading]) 
     sign, fraction = f"[+{WIDE[10:12]}-]?", f"{whole(digits)}{point}{digit}+"
     also = "".join(f"|{each.pattern}" for each in doubles)
     return [
-        Reading("integer", sign + whole(min(digits, 9))),
-        Reading("long", sign + whole(min(digits, 18))),
-        Reading("double", rf"{sign}(?:{whole(digits)}|{fraction}(?:[eE][+-]?\d+)?)|\({fraction}\)|{fraction}-{also}"),
+        TypePattern("integer", sign + whole(min(digits, 9))),
+        TypePattern("long", sign + whole(min(digits, 18))),
+        TypePattern(
+            "double", rf"{sign}(?:{whole(digits)}|{fraction}(?:[eE][+-]?\d+)?)|\({fraction}\)|{fraction}-{also}"
+        ),
     ]
 
 
 def _integer(bits: int, zeros: str = "") -> str:
-    """Whole numbers that fit in so many bits."""
+    """Return a pattern for the integers that fit in a signed type of this many bits."""
     top = str(2 ** (bits - 1))
     below = (
         rf"{top[:at]}[{int(at == 0)}-{int(digit) - 1}]\d{{{len(top) - at - 1}}}"
@@ -170,22 +178,22 @@ def _integer(bits: int, zeros: str = "") -> str:
 
 
 @cache
-def _iso_times(has_days: bool = True) -> list[Reading]:
+def _iso_times(has_days: bool = True) -> list[TypePattern]:
     day, any_day, optional = _formatted("yyyy-MM-dd"), _formatted("yyyy-M-d"), "?" * has_days
     clock = r"[ T](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d+)?"
     month = r"|\d{4}-(?:0?[1-9]|1[0-2])" * has_days
     return [
-        *[Reading("date", day, True)] * has_days,
-        Reading("timestamp", f"{day}{clock}(?:Z|{_OFFSET})", True),
-        Reading(LOCAL_TIMESTAMP, f"{day}{clock}", True),
-        Reading("timestamp", f"{_PAD}{any_day}[ T]{_time(has_zone=True)}{_PAD}"),
-        Reading(LOCAL_TIMESTAMP, f"{_PAD}(?:{any_day}(?:[ T]{_time()}){optional}{month}){_PAD}"),
+        *[TypePattern("date", day, True)] * has_days,
+        TypePattern("timestamp", f"{day}{clock}(?:Z|{_OFFSET})", True),
+        TypePattern(LOCAL_TIMESTAMP, f"{day}{clock}", True),
+        TypePattern("timestamp", f"{_PAD}{any_day}[ T]{_time(has_zone=True)}{_PAD}"),
+        TypePattern(LOCAL_TIMESTAMP, f"{_PAD}(?:{any_day}(?:[ T]{_time()}){optional}{month}){_PAD}"),
     ]
 
 
 @cache
 def _time(has_minutes: bool = False, has_zone: bool = False) -> str:
-    """Spark takes a zone only after the seconds."""
+    """Return a pattern for a time of day. Spark accepts a time zone only after the seconds."""
     names = "|".join(sorted(map(re.escape, zoneinfo.available_timezones() - {"localtime", "Factory", "ROC"})))
     zone = f" *(?:Z|UT|(?:UTC?|GMT)?{_OFFSET}|{_JAVA_ZONES}|{names})"
     hour, sixty = r"(?:[01]?\d|2[0-3])", r":[0-5]?\d"
@@ -195,7 +203,7 @@ def _time(has_minutes: bool = False, has_zone: bool = False) -> str:
 
 
 def _formatted(pattern: str, locale: str | None = None) -> str:
-    """The real dates and times in one of Spark's datetime patterns."""
+    """Translate one of Spark's datetime patterns to a regular expression that matches only valid dates."""
 
     def part(days: str, months: tuple[int, ...], years: str, found: re.Match[str]) -> str:
         text, letter = found[0], found[1]

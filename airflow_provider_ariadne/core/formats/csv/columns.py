@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.formats.spellings import (
     POINT,
     SPARK,
     TWO_WAY_DAYS,
-    Reading,
+    TypePattern,
     day_order,
     marks_of,
     spellings,
@@ -37,7 +37,7 @@ class ColumnInference:
         self._spellings = spellings(tuple(options.items()), pinned)
         # The inferred type under each remaining spelling. Empty for a column of text.
         self.types: dict[str, str] = dict.fromkeys(self._spellings, "void")
-        self._last = dict.fromkeys(self._spellings, Reading("void", "", True))
+        self._last = dict.fromkeys(self._spellings, TypePattern("void", "", True))
         self.example = ""
 
     def add(self, cells: pa.Array) -> None:
