@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.engines.arrow.reader import FileReader, why_n
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import BadFileError, SparkUnavailableError, UnreadableFileError
 from airflow_provider_ariadne.core.formats import format_named
-from airflow_provider_ariadne.core.formats.parquet.decoding import MOST_BATCH_ROWS, first_batch_rows
+from airflow_provider_ariadne.core.formats.parquet.batches import MOST_BATCH_ROWS, first_batch_rows
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap, map_pages
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.lake.dataset import Dataset, dataset_of

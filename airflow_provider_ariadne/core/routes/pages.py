@@ -10,6 +10,7 @@ from airflow_provider_ariadne.core.engines.arrow.reader import FileReader
 from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.expressions.leaves import In, KeyRows
 from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, conjuncts, evaluate
+from airflow_provider_ariadne.core.formats.parquet.batches import BATCH_BYTES
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.planning.planner import ROW_NUMBER, Offer, ReadSpec, RouteRequest
@@ -19,7 +20,7 @@ from airflow_provider_ariadne.core.segments.selection import Points
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import in_parallel, workers
 
-# Matches are gathered up to this many before their other columns are fetched.
+# Matches are gathered up to this many, or to a batch's size, before their other columns are fetched.
 _ROWS_PER_TAKE = 16_384
 
 
@@ -80,6 +81,7 @@ def matching_rows(
         yield from reader.scan(spec.columns)
         return
     held: list[Batch] = []
+    held_rows = held_bytes = 0
 
     def flush() -> Iterator[Batch]:
         rows, tested = np.concatenate([each.rows for each in held]), pa.concat_tables(each.table for each in held)
@@ -91,7 +93,9 @@ def matching_rows(
         for start in range(0, len(matches), step):
             some = matches[start : start + step]
             held.append(Batch(rows[some], table.take(some)))
-            if sum(len(each.rows) for each in held) >= step:
+            held_rows, held_bytes = held_rows + len(some), held_bytes + held[-1].table.get_total_buffer_size()
+            if held_rows >= step or held_bytes > BATCH_BYTES:
+                held_rows = held_bytes = 0
                 yield from flush()
     if held:
         yield from flush()
@@ -101,12 +105,11 @@ def with_other_columns(reader: FileReader, found: Batch, names: tuple[str, ...])
     """Fetch those of the named columns that some rows lack."""
     held = found.table.schema.names
     others = tuple(name for name in names if name not in held)
-    for start in range(0, len(found.rows), _ROWS_PER_TAKE):
-        rows, table = found.rows[start : start + _ROWS_PER_TAKE], found.table.slice(start, _ROWS_PER_TAKE)
-        columns = dict(
-            zip((*held, *others), table.columns + (reader.take(others, rows).columns if others else []), strict=True)
-        )
-        yield Batch(rows, pa.Table.from_arrays([columns[name] for name in names], names))
+    start = 0
+    for taken in reader.take(others, found.rows) if others else [found.table.select([])]:
+        rows = slice(start, start := start + len(taken))
+        columns = dict(zip((*held, *others), found.table[rows].columns + taken.columns, strict=True))
+        yield Batch(found.rows[rows], pa.Table.from_arrays([columns[name] for name in names], names))
 
 
 def to_table(batch: Batch, spec: ReadSpec) -> pa.Table:

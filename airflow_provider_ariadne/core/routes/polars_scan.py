@@ -16,7 +16,7 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema
 from airflow_provider_ariadne.core.expressions.tree import evaluate
 from airflow_provider_ariadne.core.forks import polars_is_usable
-from airflow_provider_ariadne.core.formats.parquet.decoding import MOST_BATCH_ROWS
+from airflow_provider_ariadne.core.formats.parquet.batches import BATCH_BYTES, MOST_BATCH_ROWS, expanded
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.kinds.encodings.range import RangeIndex
 from airflow_provider_ariadne.core.log.layout import Layout
@@ -107,11 +107,14 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
 
     def receive(frame: polars.DataFrame) -> bool:
         """Return True to stop the scan."""
-        table = frame.to_arrow()
-        rows, table = comparable(table[_ROW]).astype(np.int64), table.select(schema.names).cast(schema)
-        passes = evaluate(spec.filter, table)
         try:
-            take(Batch(rows, table) if passes.all() else Batch(rows[passes], table.filter(passes)))
+            # Rows that repeat a dictionary's entry share it only for as long as they stay string views.
+            for views in frame.to_arrow(compat_level=polars.CompatLevel.newest()).to_batches():
+                for batch in expanded(views, BATCH_BYTES):
+                    table = pa.Table.from_batches([batch])
+                    rows, table = comparable(table[_ROW]).astype(np.int64), table.select(schema.names).cast(schema)
+                    passes = evaluate(spec.filter, table)
+                    take(Batch(rows, table) if passes.all() else Batch(rows[passes], table.filter(passes)))
         except Exception as error:
             # Polars would wrap it in an error of its own.
             errors.append(error)

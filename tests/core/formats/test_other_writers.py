@@ -142,6 +142,19 @@ IndexCatalog({str(tmp_path / "indexes")!r}).create("t", sources=[{str(lake)!r}])
     assert "b.parquet: column 'secret': it is encrypted" in done.stderr
 
 
+def test_an_encrypted_file_that_replaced_an_indexed_one_does_not_abort_the_process(tmp_path, lake, encrypted):
+    (lake / "b.parquet").rename(tmp_path / "encrypted")
+    program = f"""import os
+from airflow_provider_ariadne.core import IndexCatalog
+index = IndexCatalog({str(tmp_path / "indexes")!r}).create("t", sources=[{str(lake)!r}], columns=["id"])
+index.update()
+os.replace({str(tmp_path / "encrypted")!r}, {str(lake / "a.parquet")!r})
+index.indexed_only().lookup({{"id": 1}})"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert "a.parquet" in done.stderr.splitlines()[-1]
+
+
 def test_a_schema_can_leave_out_an_encrypted_column(spark, catalog, lake, encrypted, small_blocks):
     index = catalog.create("t", sources=[lake], schema="id BIGINT", columns=["id"])
     index.update()

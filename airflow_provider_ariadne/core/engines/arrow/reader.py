@@ -76,8 +76,9 @@ class FileReader:
                 rows, table = rows[is_live], table.filter(is_live)
             yield Batch(rows, table)
 
-    def take(self, names: tuple[str, ...], rows: np.ndarray) -> pa.Table:
-        return self._conformed(self._reader.take(self._stored(names), rows), names)
+    def take(self, names: tuple[str, ...], rows: np.ndarray) -> Iterator[pa.Table]:
+        """Yield the rows with these ascending row numbers, in batches of bounded size."""
+        return (self._conformed(table, names) for table in self._reader.take(self._stored(names), rows))
 
     def _stored(self, names: tuple[str, ...]) -> Sequence[str]:
         if self._mapping:

@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.errors import BadFileError
-from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, Column
+from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, MappedColumn
 from airflow_provider_ariadne.core.formats.parquet.thrift import (
     BINARY,
     I32,
@@ -23,12 +22,6 @@ from airflow_provider_ariadne.core.formats.parquet.thrift import (
     list_of,
 )
 from airflow_provider_ariadne.core.formats.typed import parse_error
-
-BATCH_BYTES = 16 * 2**20
-MOST_BATCH_ROWS = 128 * 1024
-# A dictionary hides how wide the rows are, so a long read starts with a sample.
-_SAMPLE_ROWS = 4096
-_ROWS_WITHOUT_A_SAMPLE = 32 * 1024
 
 _NUMBER = field(I64) + b"%b"
 # FileMetaData: version, schema, num_rows, row_groups, created_by.
@@ -58,10 +51,16 @@ class Excerpt:
     start_in_file: int
     size: int = 0
     rows: int = 0
+    has_chunk_start: bool = False
+    # Whether the page map marks any of its pages as needing the dictionary, and any as not.
+    has_coded_pages: bool = False
+    has_other_pages: bool = False
+    # Of the whole chunk.
+    uncompressed_size: int = 0
 
 
 def footer_for(
-    columns: Sequence[Column], groups: Iterable[Mapping[int, Excerpt]], writer: str, in_file: bool = False
+    columns: Sequence[MappedColumn], groups: Iterable[Mapping[int, Excerpt]], writer: str, in_file: bool = False
 ) -> bytes:
     """Encode the footer of a file with these columns. Each row group has an excerpt for each leaf to read."""
     types = [type_ for column in columns for type_ in column.types]
@@ -91,36 +90,14 @@ def faults(url: str) -> Iterator[None]:
 
 
 def decoder(
-    source: pa.NativeFile, footer: pq.FileMetaData | None = None, **options: int | list[int]
+    source: pa.NativeFile, footer: pq.FileMetaData | None = None, **options: int | Sequence[int]
 ) -> pq.ParquetReader:
     reader = pq.ParquetReader()
     reader.open(source, metadata=footer, coerce_int96_timestamp_unit="us", **{"pre_buffer": False, **options})
     return reader
 
 
-def first_batch_rows(rows: int) -> int:
-    """Return the size of the first batch. A long read starts small, to measure the rows' width."""
-    return rows if rows <= _ROWS_WITHOUT_A_SAMPLE else _SAMPLE_ROWS
-
-
-def batches(
-    reader: pq.ParquetReader, groups: Sequence[int], leaves: Sequence[int], rows: int, row_bytes: float, limit: int
-) -> Iterator[pa.RecordBatch]:
-    """Yield at least the first `rows` rows, in batches of up to about `limit` bytes."""
-
-    def fitting(width: float) -> int:
-        return max(min(rows, MOST_BATCH_ROWS, int(limit / max(width, 1))), 1)
-
-    first = max(min(fitting(row_bytes), first_batch_rows(rows)), 1)
-    for batch in reader.iter_batches(first, groups, leaves, use_threads=False):
-        yield batch
-        if (rows := rows - len(batch)) <= 0:
-            return
-        reader.set_batch_size(fitting(max(row_bytes, batch.get_total_buffer_size() / max(len(batch), 1))))
-    raise BadFileError("it can't be read as Parquet (a column has fewer rows than the footer says)")
-
-
-def column_type(column: Column) -> pa.DataType:
+def column_type(column: MappedColumn) -> pa.DataType:
     return decoder(pa.BufferReader(MAGIC + footer_for([column], [], ""))).schema_arrow.field(0).type
 
 

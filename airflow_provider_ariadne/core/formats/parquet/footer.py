@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.errors import UnsupportedTypeError
-from airflow_provider_ariadne.core.formats.parquet.decoding import faults, leaf_types
+from airflow_provider_ariadne.core.errors import BadFileError, UnsupportedTypeError
+from airflow_provider_ariadne.core.formats.parquet.decoding import decoder, faults, leaf_types
 from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC
 from airflow_provider_ariadne.core.formats.parquet.thrift import read_struct
 from airflow_provider_ariadne.core.log.layout import Pairs
@@ -105,21 +105,36 @@ def opened(storage: Storage, file: DataFile) -> Iterator[pq.ParquetFile]:
 def _inspected(storage: Storage, file: DataFile) -> Iterator[_OpenFile]:
     """Open a file for inspection, even if only Spark can decode it."""
     with storage.open(file) as source, faults(file.url):
-        tail = source.read_at(min(file.size, _TAIL_BYTES), max(file.size - _TAIL_BYTES, 0))
-        length = int.from_bytes(tail[-8:-4], "little")
-        if len(tail) < length + 8 <= file.size and tail.endswith(MAGIC):
-            tail = source.read_at(length + 8, file.size - length - 8)
-        try:
-            metadata = pq.read_metadata(pa.BufferReader(tail))
-        except pa.ArrowInvalid:
-            metadata = None
-        # A signature follows the plaintext footer of an encrypted file.
-        is_ordinary = metadata is not None and metadata.serialized_size == length
-        patched, encrypted = (tail, ()) if is_ordinary else _parse_unusual(tail, length)
-        if metadata is None:
-            metadata = pq.read_metadata(pa.BufferReader(patched))
+        metadata, is_read_by_arrow, encrypted = _read_metadata(source)
         parquet = pq.ParquetFile(source, metadata=metadata, coerce_int96_timestamp_unit="us")
-        yield _OpenFile(parquet, patched == tail and not encrypted, encrypted)
+        yield _OpenFile(parquet, is_read_by_arrow, encrypted)
+
+
+def decodable_metadata(source: pa.NativeFile) -> pq.FileMetaData:
+    """Read a file's footer. Raise `BadFileError` if pyarrow can't decode the file, or would abort the process."""
+    metadata, is_read_by_arrow, _ = _read_metadata(source)
+    if not is_read_by_arrow:
+        raise BadFileError("Arrow can't read it (it has encrypted columns or optional map keys)")
+    return metadata
+
+
+def _read_metadata(source: pa.NativeFile) -> tuple[pq.FileMetaData, bool, tuple[str, ...]]:
+    """Return the footer, whether Arrow can decode the file, and the names of its encrypted columns."""
+    size = source.size()
+    tail = source.read_at(min(size, _TAIL_BYTES), max(size - _TAIL_BYTES, 0))
+    length = int.from_bytes(tail[-8:-4], "little")
+    if len(tail) < length + 8 <= size and tail.endswith(MAGIC):
+        tail = source.read_at(length + 8, size - length - 8)
+    try:
+        metadata = decoder(pa.BufferReader(tail)).metadata
+    except pa.ArrowInvalid:
+        metadata = None
+    # A signature follows the plaintext footer of an encrypted file.
+    is_ordinary = metadata is not None and metadata.serialized_size == length
+    patched, encrypted = (tail, ()) if is_ordinary else _parse_unusual(tail, length)
+    if metadata is None:
+        metadata = decoder(pa.BufferReader(patched)).metadata
+    return metadata, patched == tail and not encrypted, encrypted
 
 
 def _parse_unusual(tail: bytes, length: int) -> tuple[bytes, tuple[str, ...]]:

@@ -1,10 +1,11 @@
-"""Where each data page of a Parquet file lies, and what reading some rows would cost."""
+"""Maps a Parquet file's rows to the byte ranges of its data pages, and estimates the cost of reading some rows."""
 
 import json
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -23,14 +24,14 @@ _HEADER_BYTES = 512
 _STREAMED_BYTES = 8 * 2**20
 
 # From parquet.thrift, whose field ids are the numbers that index a `Struct` below.
-_DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
+_DATA_PAGE, DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _DICTIONARY_ENCODINGS = (2, 8)
 _REPEATED = 2
-_BYTE_ARRAY = 6
+BYTE_ARRAY = 6
 
 
 class Page(NamedTuple):
-    """A chunk whose pages can't be told apart by row is mapped as one page."""
+    """One data page. A column chunk whose pages have no known row boundaries is mapped as a single page."""
 
     group: int
     rows: int
@@ -50,7 +51,7 @@ class Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Column:
+class MappedColumn:
     """A top-level column: its schema elements as the footer encodes them, and its leaves' physical types."""
 
     name: str
@@ -68,8 +69,8 @@ class ReadCost:
 class Leaf:
     """A leaf column's `Page`s and `Chunk`s, as the rows of two arrays."""
 
-    def __init__(self, pages: np.ndarray, chunks: np.ndarray, is_flat_text: bool) -> None:
-        self.pages, self.chunks, self.is_flat_text = pages, chunks, is_flat_text
+    def __init__(self, pages: np.ndarray, chunks: np.ndarray, is_text: bool) -> None:
+        self.pages, self.chunks, self.is_text = pages, chunks, is_text
         self.groups, self.rows, _, self._sizes, needs_dictionary = pages.T
         self._dictionaries = chunks[self.groups, 3] * needs_dictionary
         self.stops = self.rows.cumsum()
@@ -82,7 +83,7 @@ class Leaf:
         self.row_bytes = int(self.uncompressed_sizes.sum()) / max(int(self.rows.sum()), 1)
 
     def holding(self, ranges: np.ndarray) -> np.ndarray:
-        """The numbers of the pages that hold any of the rows."""
+        """Return the numbers of the pages that hold any row in `ranges`."""
         if len(ranges) == 1:
             ((start, stop),) = ranges.tolist()
             return np.arange(bisect_right(self.stops.data, start), bisect_left(self.stops.data, stop) + 1)
@@ -91,7 +92,7 @@ class Leaf:
         return spread(first, last + 1)
 
     def fetched(self, pages: np.ndarray) -> np.ndarray:
-        """The bytes for each page. A dictionary counts with the first page that needs it."""
+        """Return the bytes to fetch for each page. A dictionary counts with the first page that needs it."""
         dictionaries = self._dictionaries[pages]
         if len(pages) > 1 and len(needing := dictionaries.nonzero()[0]) > 1:
             groups = self.groups[pages[needing]]
@@ -103,27 +104,33 @@ class Leaf:
 
 
 class PageMap:
-    """All that a read needs in place of the file's footer. It holds no data values."""
+    """A file's schema and page locations, stored in the index so that a read needs no footer. It holds no data."""
 
-    def __init__(self, columns: list[Column], writer: str, pages: list[np.ndarray], chunks: np.ndarray) -> None:
+    def __init__(self, columns: list[MappedColumn], writer: str, pages: list[np.ndarray], chunks: np.ndarray) -> None:
         self.columns, self.writer, self._pages, self._chunks = columns, writer, pages, chunks
         self.rows, self.groups = int(pages[0][:, 1].sum()) if pages else 0, chunks.shape[1]
         self._by_name = {column.name.lower(): column for column in columns}
         self._leaves: dict[int, list[Leaf]] = {}
 
-    def find(self, names: Iterable[str]) -> list[Column]:
-        """Those of the columns that the file has, matched without case."""
+    @cached_property
+    def group_rows(self) -> list[int]:
+        """The number of rows in each row group."""
+        return list(map(int, np.bincount(self._pages[0][:, 0], self._pages[0][:, 1])))
+
+    def find(self, names: Iterable[str]) -> list[MappedColumn]:
+        """Return the named columns that the file has, ignoring case."""
         return [column for name in dict.fromkeys(map(str.lower, names)) if (column := self._by_name.get(name))]
 
-    def leaves(self, column: Column) -> list[Leaf]:
+    def leaves(self, column: MappedColumn) -> list[Leaf]:
         if (first := column.first_leaf) not in self._leaves:
-            is_flat_text = len(column.elements) == 1 and column.types == [_BYTE_ARRAY]
-            numbers = range(first, first + len(column.types))
-            self._leaves[first] = [Leaf(self._pages[each], self._chunks[each], is_flat_text) for each in numbers]
+            self._leaves[first] = [
+                Leaf(self._pages[number], self._chunks[number], type_ == BYTE_ARRAY)
+                for number, type_ in enumerate(column.types, first)
+            ]
         return self._leaves[first]
 
     def cost(self, ranges: np.ndarray | None, names: Iterable[str]) -> ReadCost:
-        """At most: of a column that is only taken, just the pages that hold a match are fetched."""
+        """Return an upper bound on the bytes fetched for these rows and columns, and how they would be read."""
         leaves = self._leaves_of(names)
         whole = sum(leaf.bytes for leaf in leaves)
         if ranges is None:
@@ -137,7 +144,7 @@ class PageMap:
         return ReadCost("row groups" if is_by_group else "pages", size)
 
     def largest_group(self, names: Iterable[str]) -> int:
-        """The most uncompressed bytes that a row group has of these columns."""
+        """Return the uncompressed size of these columns in the row group where it is largest."""
         return int(np.max(sum(leaf.uncompressed_sizes for leaf in self._leaves_of(names)), initial=0))
 
     def _leaves_of(self, names: Iterable[str]) -> list[Leaf]:
@@ -158,14 +165,14 @@ class PageMap:
         bounds = np.cumsum([groups * len(counts), *counts]).tolist()
         columns, leaf = [], 0
         for name, elements, types in described:
-            columns.append(Column(name, [bytes.fromhex(part) for part in elements], types, leaf))
+            columns.append(MappedColumn(name, [bytes.fromhex(part) for part in elements], types, leaf))
             leaf += len(types)
         pages = [numbers[start:stop] for start, stop in pairwise(bounds)]
         return cls(columns, writer, pages, numbers[: bounds[0]].reshape(len(counts), groups, 5))
 
 
 def map_pages(storage: Storage, file: DataFile) -> PageMap:
-    """Reads the footer, and the offset index or else the page headers. Raises `BadFileError` if they are damaged."""
+    """Build a file's page map from its offset index, or else its page headers. Raise `BadFileError` on damage."""
     try:
         return _map_pages(_Window(storage, file), file.size)
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, StopIteration):
@@ -173,7 +180,7 @@ def map_pages(storage: Storage, file: DataFile) -> PageMap:
 
 
 class _Window:
-    """Reads ahead on an object store, so that going through a file in order takes few requests."""
+    """A read buffer over a file. It reads ahead on an object store, so that a sequential pass takes few requests."""
 
     def __init__(self, storage: Storage, file: DataFile) -> None:
         self._storage, self._file = storage, file
@@ -190,7 +197,7 @@ class _Window:
         return bytes(self._data[start - self._start : start - self._start + size])
 
     def struct(self, start: int, size: int = _HEADER_BYTES) -> tuple[Struct, int]:
-        """The struct that starts there, and its size."""
+        """Decode the Thrift struct at offset `start`, and return it with its encoded size."""
         try:
             return read_struct(self.read(start, size))
         except IndexError:
@@ -215,8 +222,8 @@ def _map_pages(window: _Window, size: int) -> PageMap:
         for leaf in range(len(pages)):
             meta = group[1][leaf][3]
             start = min(offset for offset in (meta[9], meta.get(11)) if offset)
-            found = _indexed(meta, start, locations[leaf], number, group[3])
-            found = found or _walked(window, meta, start, number, group[3], is_repeated[leaf])
+            found = _pages_from_index(meta, start, locations[leaf], number, group[3])
+            found = found or _pages_from_headers(window, meta, start, number, group[3], is_repeated[leaf])
             pages[leaf] += found
             chunks[leaf, number] = Chunk(meta[4], meta[5], start, found[0].start - start, meta[6])
     # Only for its own early releases does pyarrow read pages differently.
@@ -224,8 +231,8 @@ def _map_pages(window: _Window, size: int) -> PageMap:
     return PageMap(columns, writer, [np.array(each, np.int64).reshape(-1, 5) for each in pages], chunks)
 
 
-def _columns(schema: list[bytes]) -> tuple[list[Column], list[bool]]:
-    """The top-level columns, and for each leaf whether a row can hold several of its values."""
+def _columns(schema: list[bytes]) -> tuple[list[MappedColumn], list[bool]]:
+    """Return the top-level columns, and for each leaf whether it is inside a list or a map."""
     elements = iter(schema[1:])
     is_repeated: list[bool] = []
 
@@ -243,7 +250,7 @@ def _columns(schema: list[bytes]) -> tuple[list[Column], list[bool]]:
         first_leaf = len(is_repeated)
         encoded, decoded = zip(*subtree(top, False), strict=True)
         types = [element[1] for element in decoded if _is_leaf(element)]
-        columns.append(Column(decoded[0][4].decode(), list(encoded), types, first_leaf))
+        columns.append(MappedColumn(decoded[0][4].decode(), list(encoded), types, first_leaf))
     return columns, is_repeated
 
 
@@ -255,13 +262,13 @@ def _page_locations(window: _Window, chunk: Struct) -> list[Struct]:
     return window.struct(chunk[4], chunk[5])[0][1] if chunk.get(4) else []
 
 
-def _indexed(meta: Struct, start: int, locations: list[Struct], group: int, rows: int) -> list[Page]:
-    """Nothing unless there is an offset index that agrees with the footer."""
+def _pages_from_index(meta: Struct, start: int, locations: list[Struct], group: int, rows: int) -> list[Page]:
+    """Return a chunk's pages from its offset index, or none if that is missing or contradicts the footer."""
     firsts = [each[3] for each in locations] + [rows]
     starts = [each[1] for each in locations] + [start + meta[7]]
     # A writer that gives up on its dictionary never returns to it.
     plain = sum(
-        each[3] for each in meta.get(13, []) if each[1] != _DICTIONARY_PAGE and each[2] not in _DICTIONARY_ENCODINGS
+        each[3] for each in meta.get(13, []) if each[1] != DICTIONARY_PAGE and each[2] not in _DICTIONARY_ENCODINGS
     )
     encoded = len(locations) - plain if starts[0] > start else 0
     pages = [
@@ -272,7 +279,10 @@ def _indexed(meta: Struct, start: int, locations: list[Struct], group: int, rows
     return pages if is_whole and firsts[0] == 0 and starts[0] >= start else []
 
 
-def _walked(window: _Window, meta: Struct, start: int, group: int, rows: int, is_repeated: bool) -> list[Page]:
+def _pages_from_headers(
+    window: _Window, meta: Struct, start: int, group: int, rows: int, is_repeated: bool
+) -> list[Page]:
+    """Return a chunk's pages by reading each page header in turn."""
     pages, at, values = [], start, 0
     while values < meta[5]:
         header, size = window.struct(at)

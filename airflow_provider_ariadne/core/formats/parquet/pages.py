@@ -2,32 +2,36 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.formats.parquet.decoding import (
+from airflow_provider_ariadne.core.formats.parquet.batches import (
     BATCH_BYTES,
+    DICTIONARY_BYTES,
+    GroupRead,
+    OpenDecoder,
+    TextChunk,
+    ranges_within,
+    read_rows,
+)
+from airflow_provider_ariadne.core.formats.parquet.decoding import (
     Excerpt,
     assembled,
-    batches,
     column_type,
     decoder,
     footer_for,
 )
-from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, Column, Leaf, PageMap
-from airflow_provider_ariadne.core.segments.selection import spread
+from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, Leaf, MappedColumn, PageMap
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local
 
 _STREAM_BYTES = 4 * 2**20
 _LEAST_STEP_BYTES = 2**20
-# Ranges that are shorter than this on average are quicker to take row by row than to slice.
-_SLICED_ROWS = 256
 
 
 def stream_bytes(leaves: int) -> int:
@@ -38,7 +42,7 @@ def stream_bytes(leaves: int) -> int:
 class _AlignedLeaves(NamedTuple):
     """Leaf columns whose pages start at the same rows, so that one decoder reads them all."""
 
-    columns: list[Column]
+    columns: list[MappedColumn]
     # Keyed by leaf number, counted within `columns`.
     leaves: dict[int, Leaf]
 
@@ -53,27 +57,24 @@ class _PageFetch:
         self.buffer: pa.Buffer | None = None
         # By row group, then by leaf.
         self.excerpts: dict[int, dict[int, Excerpt]] = {}
-        # The leaves to read dictionary-encoded. That saves a copy for each row, but pyarrow must hash plain pages.
-        self.dictionary_leaves: list[int] = []
         is_contiguous = len(pages) == 1
         for number, leaf in aligned.leaves.items():
-            last_group, dictionaries, self.rows, keeps_dictionary = -1, 0, 0, leaf.is_flat_text
+            last_group = -1
             for group, rows, start, size, needs_dictionary in leaf.pages[pages].tolist():
                 if group != last_group:
-                    codec, values, chunk_start, dictionary_size, _ = leaf.chunks[last_group := group].tolist()
-                    excerpt = Excerpt(codec, values, self.bounds[-1], start)
+                    codec, values, chunk_start, dictionary_size, whole = leaf.chunks[last_group := group].tolist()
+                    excerpt = Excerpt(codec, values, self.bounds[-1], start, uncompressed_size=whole)
                     self.excerpts.setdefault(group, {})[number] = excerpt
                 if needs_dictionary and dictionary_size:
                     is_contiguous &= chunk_start + dictionary_size == start
                     excerpt.start_in_file = chunk_start
                     self._add(excerpt, chunk_start, dictionary_size)
-                    dictionaries, dictionary_size = dictionaries + dictionary_size, 0
+                    dictionary_size = 0
                 self._add(excerpt, start, size)
                 excerpt.rows += rows
-                self.rows += rows
-                keeps_dictionary = keeps_dictionary and needs_dictionary
-            if keeps_dictionary and dictionaries < self.rows:
-                self.dictionary_leaves.append(number)
+                excerpt.has_chunk_start = excerpt.start_in_file == chunk_start
+                excerpt.has_coded_pages |= bool(needs_dictionary)
+                excerpt.has_other_pages |= not needs_dictionary
         # Only a chunk that can't be paged, or a huge page, is this long.
         self.is_streamed = is_contiguous and self.bounds[-1] > BATCH_BYTES
 
@@ -92,8 +93,8 @@ class PageReader:
         self._storage, self._file, self._map, self._stack = storage, file, page_map, stack
         self.bytes_read = 0
 
-    def read(self, columns: Sequence[Column], ranges: np.ndarray, is_kept: bool = False) -> Iterator[pa.RecordBatch]:
-        """Yield exactly the rows in `ranges`. Batches have a bounded size, unless `is_kept` says that all are kept."""
+    def read(self, columns: Sequence[MappedColumn], ranges: np.ndarray) -> Iterator[pa.RecordBatch]:
+        """Yield exactly the rows in `ranges`. Batches have a bounded size."""
         groups, split = self._group_by_paging(columns)
         count = sum(len(column.types) for column in columns)
         streams, first_fetches = [], []
@@ -106,9 +107,7 @@ class PageReader:
             # The ranges, counted in the rows of the chosen pages alone.
             stops = leaf.stops[pages]
             wanted = ranges - (stops - leaf.rows[pages].cumsum())[stops.searchsorted(ranges[:, :1], "right")]
-            selected = _select_rows(self._decoded(aligned, fetches, int(wanted[-1, 1]), limit, is_kept), wanted)
-            has_dictionaries = is_kept and any(fetch.dictionary_leaves for fetch in fetches)
-            streams.append(map(_decode_dictionaries, selected) if has_dictionaries else selected)
+            streams.append(self._decoded(aligned, fetches, wanted, limit))
         if not is_local(self._file.url):
             self._fetch(first_fetches)
         if len(streams) == 1:
@@ -118,7 +117,9 @@ class PageReader:
         names = [column.name for column in columns]
         return (_join_columns(parts).select(names) for parts in _align_batches(streams[: len(groups)] + nested))
 
-    def _group_by_paging(self, columns: Sequence[Column]) -> tuple[list[_AlignedLeaves], list[list[_AlignedLeaves]]]:
+    def _group_by_paging(
+        self, columns: Sequence[MappedColumn]
+    ) -> tuple[list[_AlignedLeaves], list[list[_AlignedLeaves]]]:
         """Group the columns by page boundaries. A column whose leaves differ gets a group for each leaf."""
         groups: dict[bytes, _AlignedLeaves] = {}
         split = []
@@ -133,26 +134,32 @@ class PageReader:
         return list(groups.values()), split
 
     def _decoded(
-        self, aligned: _AlignedLeaves, fetches: list[_PageFetch], rows: int, limit: int, keep_dictionaries: bool
+        self, aligned: _AlignedLeaves, fetches: list[_PageFetch], ranges: np.ndarray, limit: int
     ) -> Iterator[pa.RecordBatch]:
-        row_bytes = sum(leaf.row_bytes for leaf in aligned.leaves.values())
+        row_bytes, start = sum(leaf.row_bytes for leaf in aligned.leaves.values()), 0
         for fetch in fetches:
-            reader = self._open(aligned, fetch, fetch.dictionary_leaves if keep_dictionaries else [])
-            groups = range(len(fetch.excerpts))
-            yield from batches(reader, groups, list(aligned.leaves), min(rows, fetch.rows), row_bytes, limit)
-            rows -= fetch.rows
+            source, open_decoder = self._open(aligned, fetch)
+            for place, (group, excerpts) in enumerate(fetch.excerpts.items()):
+                texts = [
+                    _text_chunk(source, number, each, fetch.is_streamed)
+                    for number, each in excerpts.items()
+                    if each.has_chunk_start and aligned.leaves[number].is_text
+                ]
+                read = GroupRead(place, list(excerpts), self._map.group_rows[group], row_bytes, texts)
+                rows = next(iter(excerpts.values())).rows
+                yield from read_rows(open_decoder, read, ranges_within(ranges, start, start := start + rows), limit)
 
-    def _open(self, aligned: _AlignedLeaves, fetch: _PageFetch, dictionary_leaves: list[int]) -> pq.ParquetReader:
+    def _open(self, aligned: _AlignedLeaves, fetch: _PageFetch) -> tuple[pa.NativeFile, OpenDecoder]:
         self.bytes_read += fetch.bounds[-1] - len(MAGIC)
         if fetch.is_streamed:
             footer = footer_for(aligned.columns, fetch.excerpts.values(), self._map.writer, in_file=True)
             source = self._stack.enter_context(self._storage.open(self._file))
-            metadata = decoder(pa.BufferReader(MAGIC + footer)).metadata
-            return decoder(source, metadata, buffer_size=stream_bytes(len(aligned.leaves)))
+            metadata, ahead = decoder(pa.BufferReader(MAGIC + footer)).metadata, stream_bytes(len(aligned.leaves))
+            return source, lambda coded: decoder(source, metadata, buffer_size=ahead, read_dictionary=coded)
         if fetch.buffer is None:
             self._fetch([(aligned, fetch)])
-        buffer, fetch.buffer = fetch.buffer, None
-        return decoder(pa.BufferReader(buffer), read_dictionary=dictionary_leaves)
+        source, fetch.buffer = pa.BufferReader(fetch.buffer), None
+        return source, cache(lambda coded: decoder(source, read_dictionary=coded))
 
     def _fetch(self, fetches: Sequence[tuple[_AlignedLeaves, _PageFetch]]) -> None:
         starts, views = [], []
@@ -180,32 +187,14 @@ def _split(aligned: _AlignedLeaves, pages: np.ndarray, limit: int) -> list[np.nd
     return np.split(pages, cuts) if cuts else [pages]
 
 
-def _select_rows(pieces: Iterator[pa.RecordBatch], ranges: np.ndarray) -> Iterator[pa.RecordBatch]:
-    """Yield the rows in `ranges` from a stream of batches, counting from its first row."""
-    starts, stops = ranges.T
-    start = 0
-    for piece in pieces:
-        stop = start + len(piece)
-        inside = ranges[stops.searchsorted(start, "right") : starts.searchsorted(stop)] - start
-        if len(inside):
-            inside[0, 0], inside[-1, 1] = max(inside[0, 0], 0), min(inside[-1, 1], len(piece))
-            yield _take_ranges(piece, inside)
-        start = stop
-
-
-def _decode_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
-    for place, each in enumerate(batch.schema):
-        if pa.types.is_dictionary(each.type):
-            batch = batch.set_column(place, each.with_type(each.type.value_type), batch[place].dictionary_decode())
-    return batch
-
-
-def _take_ranges(piece: pa.RecordBatch, ranges: np.ndarray) -> pa.RecordBatch:
-    """Select ranges of a batch. The result is a copy unless it is the whole batch, so the rest can be freed."""
-    if len(ranges) > 8 and (ranges[:, 1] - ranges[:, 0]).sum() < _SLICED_ROWS * len(ranges):
-        return piece.take(spread(*ranges.T))
-    slices = [piece.slice(start, stop - start) for start, stop in ranges.tolist()]
-    return piece if len(slices[0]) == len(piece) else pa.concat_batches(slices)
+def _text_chunk(source: pa.NativeFile, leaf: int, excerpt: Excerpt, is_streamed: bool) -> TextChunk:
+    source.seek(excerpt.start_in_file if is_streamed else excerpt.start)
+    head = memoryview(source.read_buffer(min(excerpt.size, DICTIONARY_BYTES) if is_streamed else excerpt.size))
+    size, is_mixed = (
+        excerpt.uncompressed_size * excerpt.has_other_pages,
+        excerpt.has_coded_pages and excerpt.has_other_pages,
+    )
+    return TextChunk(leaf, excerpt.codec, head.cast("B"), excerpt.values, size, may_hold_deltas=is_mixed)
 
 
 def _align_batches(streams: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[list[pa.RecordBatch]]:
@@ -220,7 +209,7 @@ def _align_batches(streams: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[list
         ]
 
 
-def _nested(leaves: Sequence[Iterator[pa.RecordBatch]], column: Column) -> Iterator[pa.RecordBatch]:
+def _nested(leaves: Sequence[Iterator[pa.RecordBatch]], column: MappedColumn) -> Iterator[pa.RecordBatch]:
     type_ = column_type(column)
     for parts in _align_batches(leaves):
         yield pa.record_batch([assembled([part.column(0) for part in parts], type_)], [column.name])

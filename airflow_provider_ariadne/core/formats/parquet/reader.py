@@ -8,29 +8,43 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.formats.parquet.decoding import BATCH_BYTES, batches, column_type, decoder, faults
+from airflow_provider_ariadne.core.formats.parquet.batches import (
+    BATCH_BYTES,
+    DICTIONARY_BYTES,
+    GroupRead,
+    TextChunk,
+    ranges_within,
+    read_rows,
+)
+from airflow_provider_ariadne.core.formats.parquet.decoding import decoder, faults
+from airflow_provider_ariadne.core.formats.parquet.footer import decodable_metadata
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.formats.parquet.pages import PageReader, stream_bytes
-from airflow_provider_ariadne.core.segments.selection import Points, comparable, spread
+from airflow_provider_ariadne.core.segments.selection import Points, comparable
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
 # From an object store, this much arrives sooner in one request than its footer, keys and other columns in three.
 _WHOLE_FILE_BYTES = 2 * 2**20
+# Parquet's numbers for the codecs, by pyarrow's names. It calls LZ4_RAW "LZ4", and has no name for Hadoop's LZ4.
+_CODECS = {"UNCOMPRESSED": 0, "SNAPPY": 1, "GZIP": 2, "LZO": 3, "BROTLI": 4, "ZSTD": 6, "LZ4": 7, "LZ4_RAW": 7}
+_HADOOP_LZ4 = 5
 
 
 class Batch(NamedTuple):
-    # The file's row numbers.
+    """Some rows of a file, with their row numbers in it."""
+
     rows: np.ndarray
     table: pa.Table
 
 
 class ParquetReader:
-    """For one thread. Whatever is wrong with the file's contents is a `BadFileError`.
+    """Reads a Parquet file in batches of bounded size. It is not thread-safe, and raises `BadFileError` on damage.
 
-    Names are top-level columns, matched without case, and those that the file lacks are left out. A read by pages
-    gives Parquet's own types, as Spark sees them: it ignores the Arrow schema that some writers add.
+    Names are top-level columns, in any case. Those that the file lacks are left out. A read by pages returns
+    Parquet's own types, as Spark sees them: it ignores the Arrow schema that some writers add.
     """
 
     def __init__(self, storage: Storage, file: DataFile, page_map: PageMap | None = None) -> None:
@@ -40,12 +54,12 @@ class ParquetReader:
             self._way = _ByPages(PageReader(storage, file, page_map, self._stack), page_map)
             return
         with faults(self._url), ExitStack() as stack:
-            self._way = _ByGroups(stack.enter_context(storage.open(file, _WHOLE_FILE_BYTES)))
+            self._way = _ByGroups(storage, file, stack.enter_context(storage.open(file, _WHOLE_FILE_BYTES)))
             self._stack = stack.pop_all()
 
     @property
     def bytes_read(self) -> int | None:
-        """So far. It is counted only for pages."""
+        """The bytes fetched so far, or None if the file is read by row groups."""
         return self._way.pages.bytes_read if isinstance(self._way, _ByPages) else None
 
     def __enter__(self) -> Self:
@@ -57,18 +71,30 @@ class ParquetReader:
     def scan(
         self, names: Sequence[str], ranges: np.ndarray | None = None, keys: Mapping[str, Points] | None = None
     ) -> Iterator[Batch]:
-        """At least the rows in `ranges`, which are sorted, disjoint [start, stop) pairs, or else all rows.
+        """Yield the rows in `ranges`, which are sorted, disjoint [start, stop) pairs. The default is all rows.
 
         With no page map, row groups are skipped whose statistics rule out `keys`. Give keys only for columns that
         the dataset has as integers, dates or strings.
         """
+        ranges = np.array([[0, self._way.rows]]) if ranges is None else np.minimum(ranges, self._way.rows)
         with faults(self._url):
-            yield from self._way.scan(names, ranges, keys or {})
+            ranges = self._way.narrowed(ranges[ranges[:, 0] < ranges[:, 1]], keys or {})
+        waiting = ranges.tolist()[::-1]
+        for table in self._read(names, ranges):
+            yield Batch(_next_rows(waiting, len(table)), table)
 
-    def take(self, names: Sequence[str], rows: np.ndarray) -> pa.Table:
-        """The rows with these numbers, which ascend."""
+    def take(self, names: Sequence[str], rows: np.ndarray) -> Iterator[pa.Table]:
+        """Yield the rows with these ascending row numbers."""
+        return self._read(names, _as_ranges(np.asarray(rows, np.int64)))
+
+    def _read(self, names: Sequence[str], ranges: np.ndarray) -> Iterator[pa.Table]:
+        if not len(ranges):
+            return
         with faults(self._url):
-            return self._way.take(names, np.asarray(rows, np.int64))
+            if (batches := self._way.read(names, ranges)) is None:
+                yield _without_columns(int(np.diff(ranges).sum()))
+            else:
+                yield from (pa.Table.from_batches([batch]) for batch in batches)
 
 
 def _without_columns(rows: int) -> pa.Table:
@@ -77,29 +103,18 @@ def _without_columns(rows: int) -> pa.Table:
 
 class _ByPages:
     def __init__(self, pages: PageReader, page_map: PageMap) -> None:
-        self.pages, self._map = pages, page_map
+        self.pages, self._map, self.rows = pages, page_map, page_map.rows
 
-    def scan(self, names: Sequence[str], ranges: np.ndarray | None, keys: Mapping[str, Points]) -> Iterator[Batch]:
-        ranges = np.array([[0, self._map.rows]]) if ranges is None else np.minimum(ranges, self._map.rows)
-        if not len(ranges := ranges[ranges[:, 0] < ranges[:, 1]]):
-            return
-        if not (columns := self._map.find(names)):
-            yield Batch(rows := spread(*ranges.T), _without_columns(len(rows)))
-            return
-        waiting = ranges.tolist()[::-1]
-        for batch in self.pages.read(columns, ranges):
-            yield Batch(_next_rows(waiting, len(batch)), pa.Table.from_batches([batch]))
+    def narrowed(self, ranges: np.ndarray, keys: Mapping[str, Points]) -> np.ndarray:
+        return ranges
 
-    def take(self, names: Sequence[str], rows: np.ndarray) -> pa.Table:
-        if not (columns := self._map.find(names)):
-            return _without_columns(len(rows))
-        if not len(rows):
-            return pa.schema((column.name, column_type(column)) for column in columns).empty_table()
-        return pa.Table.from_batches(self.pages.read(columns, _as_ranges(rows), is_kept=True))
+    def read(self, names: Sequence[str], ranges: np.ndarray) -> Iterator[pa.RecordBatch] | None:
+        """Return the batches of the rows in `ranges`, or None if the file has none of the columns."""
+        return self.pages.read(columns, ranges) if (columns := self._map.find(names)) else None
 
 
 def _next_rows(waiting: list[list[int]], count: int) -> np.ndarray:
-    """Takes that many row numbers from ranges that are listed last first."""
+    """Pop the next `count` row numbers from a stack of ranges."""
     parts = []
     while count:
         start, stop = waiting.pop()
@@ -119,58 +134,68 @@ def _as_ranges(rows: np.ndarray) -> np.ndarray:
 
 
 class _ByGroups:
-    def __init__(self, source: pa.NativeFile) -> None:
-        self._source, self._reader = source, decoder(source)
-        self._footer = self._reader.metadata
+    def __init__(self, storage: Storage, file: DataFile, source: pa.NativeFile) -> None:
+        self._storage, self._file, self._source = storage, file, source
+        self._footer, self._is_remote = decodable_metadata(source), isinstance(source, pa.PythonFile)
         self._groups = [self._footer.row_group(group) for group in range(self._footer.num_row_groups)]
         self._bounds = [0, *accumulate(group.num_rows for group in self._groups)]
+        self.rows = self._bounds[-1]
         self._leaves: dict[str, list[int]] = {}
-        for leaf, path in enumerate(self._reader.column_paths):
+        for leaf, path in enumerate(decoder(source, self._footer).column_paths):
             self._leaves.setdefault(path[0].lower(), []).append(leaf)
 
-    def scan(self, names: Sequence[str], ranges: np.ndarray | None, keys: Mapping[str, Points]) -> Iterator[Batch]:
-        leaves = self._leaves_of(names)
-        for group in self._that_might_hold(keys):
-            start, stop = self._bounds[group : group + 2]
-            if ranges is not None:
-                inside = ranges[(ranges[:, 0] < stop) & (ranges[:, 1] > start)]
-                stop = min(stop, int(inside[-1, 1])) if len(inside) else start
-            for table in self._read(group, leaves, stop - start):
-                yield Batch(np.arange(start, start := start + len(table)), table)
+    def narrowed(self, ranges: np.ndarray, keys: Mapping[str, Points]) -> np.ndarray:
+        """Drop the parts of `ranges` in row groups whose statistics rule out the keys."""
+        if len(groups := self._that_might_hold(keys)) == len(self._groups):
+            return ranges
+        return np.concatenate([ranges[:0], *(self._within(ranges, group) + self._bounds[group] for group in groups)])
 
-    def take(self, names: Sequence[str], rows: np.ndarray) -> pa.Table:
+    def read(self, names: Sequence[str], ranges: np.ndarray) -> Iterator[pa.RecordBatch] | None:
+        """Return the batches of the rows in `ranges`, or None if the file has none of the columns."""
         if not (leaves := self._leaves_of(names)):
-            return _without_columns(len(rows))
-        found = []
-        cuts = rows.searchsorted(self._bounds).tolist()
-        for group, start in enumerate(self._bounds[:-1]):
-            if cuts[group] < cuts[group + 1]:
-                wanted = rows[cuts[group] : cuts[group + 1]] - start
-                for table in self._read(group, leaves, int(wanted[-1]) + 1):
-                    if count := wanted.searchsorted(len(table)):
-                        found.append(_taken(table, wanted[:count]))
-                    wanted = wanted[count:] - len(table)
-        return pa.concat_tables(found) if found else self._reader.read_row_groups([], leaves)
+            return None
+        parts = ((group, self._within(ranges, group)) for group in range(len(self._groups)))
+        return (batch for group, inside in parts if len(inside) for batch in self._read(group, leaves, inside))
+
+    def _within(self, ranges: np.ndarray, group: int) -> np.ndarray:
+        return ranges_within(ranges, *self._bounds[group : group + 2]) if self._groups[group].num_rows else ranges[:0]
 
     def _leaves_of(self, names: Sequence[str]) -> list[int]:
         return [leaf for name in dict.fromkeys(map(str.lower, names)) for leaf in self._leaves.get(name, [])]
 
-    def _read(self, group: int, leaves: list[int], rows: int) -> Iterator[pa.Table]:
-        """At least the group's first `rows` rows."""
-        if rows and not leaves:
-            yield _without_columns(rows)
-        elif rows:
-            held = self._groups[group]
-            size = held.total_byte_size
-            if size > BATCH_BYTES:
-                size = sum(held.column(leaf).total_uncompressed_size for leaf in leaves)
-            # A decoder has one batch size, and a take may come in the middle of a scan.
-            if size > BATCH_BYTES:
-                reader = decoder(self._source, self._footer, buffer_size=stream_bytes(len(leaves)))
-            else:
-                reader = decoder(self._source, self._footer, pre_buffer=isinstance(self._source, pa.PythonFile))
-            for batch in batches(reader, [group], leaves, rows, size / held.num_rows, BATCH_BYTES):
-                yield pa.Table.from_batches([batch])
+    def _read(self, group: int, leaves: list[int], ranges: np.ndarray) -> Iterator[pa.RecordBatch]:
+        rows, chunks = self._groups[group].num_rows, {leaf: self._groups[group].column(leaf) for leaf in leaves}
+        size = sum(chunk.total_uncompressed_size for chunk in chunks.values())
+        options = {"buffer_size": stream_bytes(len(leaves))} if size > BATCH_BYTES else {"pre_buffer": self._is_remote}
+        read = GroupRead(group, leaves, rows, size / rows, self._text_chunks(chunks))
+        # A decoder has one batch size, and a take may come in the middle of a scan, so each read opens its own.
+        return read_rows(
+            lambda coded: decoder(self._source, self._footer, read_dictionary=coded, **options),
+            read,
+            ranges,
+            BATCH_BYTES,
+        )
+
+    def _text_chunks(self, chunks: Mapping[int, pq.ColumnChunkMetaData]) -> list[TextChunk]:
+        """Fetch the dictionary pages of the chunks that could expand to more than their share of a batch."""
+        texts, starts = [], []
+        for leaf, chunk in chunks.items():
+            values, size = chunk.num_values, chunk.total_uncompressed_size
+            may_expand = chunk.physical_type == "BYTE_ARRAY" and values * size * len(chunks) > BATCH_BYTES
+            if may_expand and any("DICTIONARY" in each for each in chunk.encodings):
+                # Some writers leave the dictionary's offset unset, and give it as that of the first data page.
+                starts.append(min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset))
+                length = min(chunk.data_page_offset - starts[-1] or DICTIONARY_BYTES, chunk.total_compressed_size)
+                head = memoryview(pa.allocate_buffer(length)).cast("B")
+                codec, has_deltas = _CODECS.get(chunk.compression, _HADOOP_LZ4), "DELTA" in str(chunk.encodings)
+                texts.append(TextChunk(leaf, codec, head, values, size, has_deltas))
+        if self._is_remote:
+            self._storage.read_ranges(self._file, starts, [each.head for each in texts])
+        else:
+            for start, each in zip(starts, texts, strict=True):
+                self._source.seek(start)
+                self._source.readinto(each.head)
+        return texts
 
     def _that_might_hold(self, keys: Mapping[str, Points]) -> list[int]:
         groups = list(range(len(self._groups)))
@@ -198,11 +223,3 @@ class _ByGroups:
         # Unsigned values are stored with their top bit as a sign.
         is_signed = json.loads(logical.to_json()).get("isSigned", logical.type in ("NONE", "DATE"))
         return leaves[0] if is_signed and stored.physical_type in ("INT32", "INT64") else None
-
-
-def _taken(table: pa.Table, rows: np.ndarray) -> pa.Table:
-    try:
-        return table.take(rows)
-    except pa.ArrowNotImplementedError:
-        # Not every pyarrow can take from string views.
-        return pa.concat_tables(table[start:stop] for start, stop in _as_ranges(rows).tolist())

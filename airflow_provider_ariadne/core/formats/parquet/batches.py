@@ -1,0 +1,230 @@
+"""Decodes a row group in batches of bounded size.
+
+A footer's sizes count a dictionary's entry once, however many rows repeat it. So a text column with a dictionary is
+either decoded as codes, which are expanded a slice at a time, or in batches that are sized for its longest entry.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import xxhash
+
+from airflow_provider_ariadne.core.errors import BadFileError
+from airflow_provider_ariadne.core.formats.parquet.decoding import Excerpt, decoder, footer_for
+from airflow_provider_ariadne.core.formats.parquet.page_map import BYTE_ARRAY, DICTIONARY_PAGE, MAGIC, MappedColumn
+from airflow_provider_ariadne.core.formats.parquet.thrift import (
+    BINARY,
+    I32,
+    STOP,
+    STRUCT,
+    binary,
+    field,
+    integer,
+    read_struct,
+)
+from airflow_provider_ariadne.core.segments.selection import spread
+
+BATCH_BYTES = 16 * 2**20
+MOST_BATCH_ROWS = 128 * 1024
+# How much of a chunk to read for its dictionary page, where nothing says how long that is.
+DICTIONARY_BYTES = 2 * 2**20
+# Run-length and delta encodings also hide how wide rows are, so a long read starts with a sample.
+_SAMPLE_ROWS, _ROWS_WITHOUT_A_SAMPLE = 4096, 32 * 1024
+# pyarrow hashes each entry to decode as codes. That pays if it saves this many copies, or for entries this long.
+_COPIES_PER_HASH, _LONG_ENTRY_BYTES = 16, 1024
+# It also hashes, and keeps, every value of the plain pages that follow.
+_MOST_HASHED_BYTES = 32 * 2**20
+# Ranges that are shorter than this on average are quicker to take row by row than to slice.
+_SLICED_ROWS = 256
+_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+# Measuring a dictionary costs as much as reading a row through it, so the result is cached.
+_MOST_CACHED_DICTIONARIES = 65_536
+_longest_by_digest: dict[int, int] = {}
+
+# SchemaElement: type, repetition (required), name.
+_ENTRIES = MappedColumn(
+    "entry",
+    [field(I32) + integer(BYTE_ARRAY) + field(I32, 2) + integer(0) + field(BINARY) + binary(b"entry") + STOP],
+    [BYTE_ARRAY],
+    0,
+)
+# PageHeader: type, the sizes uncompressed and compressed, then DataPageHeader: num_values and three encodings.
+_PLAIN_PAGE = (field(I32) + b"%b") * 3 + field(STRUCT, 2) + (field(I32) + b"%b") * 4 + STOP + STOP
+
+# Opens a decoder that returns the given leaves as dictionary codes.
+OpenDecoder = Callable[[tuple[int, ...]], pq.ParquetReader]
+
+
+@dataclass(frozen=True)
+class TextChunk:
+    """A column chunk of strings or binaries that may start with a dictionary page."""
+
+    leaf: int
+    codec: int
+    head: memoryview
+    values: int
+    # The chunk's uncompressed size, or 0 if all the pages to decode are known to hold dictionary codes.
+    size: int
+    # pyarrow can't decode delta-encoded pages as codes, and version 2 writers fall back to those.
+    may_hold_deltas: bool
+
+
+@dataclass(frozen=True)
+class GroupRead:
+    """The leaf columns to decode from one row group, with what the metadata says of their size."""
+
+    group: int
+    leaves: list[int]
+    rows_in_chunks: int
+    row_bytes: float
+    text_chunks: Sequence[TextChunk]
+
+
+def first_batch_rows(rows: int) -> int:
+    """Return the size of the first batch. A long read starts small, to measure the rows' width."""
+    return rows if rows <= _ROWS_WITHOUT_A_SAMPLE else _SAMPLE_ROWS
+
+
+def read_rows(open_decoder: OpenDecoder, read: GroupRead, ranges: np.ndarray, limit: int) -> Iterator[pa.RecordBatch]:
+    """Yield exactly the rows in `ranges`, in batches of up to about `limit` bytes, or of one row."""
+    rows, row_bytes, coded = int(ranges[-1, 1]), read.row_bytes, []
+    skipped = rows - int((ranges[:, 1] - ranges[:, 0]).sum())
+    for chunk in read.text_chunks:
+        values_per_row = max(chunk.values / read.rows_in_chunks, 1)
+        affordable = limit / 2 / len(read.text_chunks) / values_per_row / min(rows, MOST_BATCH_ROWS)
+        if (longest := _longest_entry(chunk, affordable, skipped if 2 * skipped > rows else 0)) is None:
+            coded.append(chunk.leaf)
+        else:
+            row_bytes += longest * values_per_row
+
+    def fitting(width: float) -> int:
+        return max(min(rows, MOST_BATCH_ROWS, int(limit / max(width, 1))), 1)
+
+    reader, start = open_decoder(tuple(coded)), 0
+    first = min(fitting(row_bytes), first_batch_rows(rows))
+    for batch in reader.iter_batches(first, [read.group], read.leaves, use_threads=False):
+        if len(inside := ranges_within(ranges, start, start := start + len(batch))):
+            yield from expanded(_take_ranges(batch, inside), limit)
+        if start >= rows:
+            return
+        shared = sum(each.dictionary.get_total_buffer_size() for each in _leaf_arrays(batch.columns) if _is_coded(each))
+        reader.set_batch_size(fitting(max(row_bytes, (batch.get_total_buffer_size() - shared) / max(len(batch), 1))))
+    raise BadFileError("it can't be read as Parquet (a column has fewer rows than the footer says)")
+
+
+def _longest_entry(chunk: TextChunk, affordable: float, skipped_rows: int) -> int | None:
+    """Return a bound on the length of the dictionary's entries, or None if the chunk is better decoded as codes.
+
+    The page's size is bound enough if it is within `affordable`, the length that every value could have.
+    """
+    try:
+        # The second byte of a page is its type.
+        if chunk.head[1:2] != integer(DICTIONARY_PAGE):
+            return 0
+        header, start = read_struct(bytes(chunk.head[:256]))
+        size, compressed, entries = int(header[2]), int(header[3]), int(header[7][1])
+    except (LookupError, TypeError, ValueError):
+        raise BadFileError("it can't be read as Parquet (a dictionary page's header is damaged)") from None
+    if size <= affordable:
+        return size
+    data_bytes = math.inf if chunk.may_hold_deltas else chunk.size - size
+    # A code takes at most 4 bytes, and a plain value more.
+    if entries * _COPIES_PER_HASH < skipped_rows and data_bytes <= 4 * chunk.values:
+        return None
+    page = chunk.head[start : start + compressed]
+    longest = _measured(page, chunk.codec, size, entries) if len(page) == compressed and entries > 0 else size
+    is_long = longest > max(_LONG_ENTRY_BYTES, affordable)
+    return None if is_long and data_bytes <= _MOST_HASHED_BYTES else longest
+
+
+def _measured(page: memoryview, codec: int, size: int, entries: int) -> int:
+    """Return the length of a dictionary page's longest entry, by decoding it as the plain data page it resembles."""
+    if (longest := _longest_by_digest.get(digest := xxhash.xxh3_128_intdigest(page))) is None:
+        head = _PLAIN_PAGE % tuple(map(integer, (0, size, len(page), entries, 0, 3, 3)))
+        excerpt = Excerpt(codec, entries, len(MAGIC), 0, len(head) + len(page), entries)
+        file = b"".join([MAGIC, head, page, footer_for([_ENTRIES], [{0: excerpt}], "")])
+        if len(_longest_by_digest) >= _MOST_CACHED_DICTIONARIES:
+            _longest_by_digest.clear()
+        lengths = pc.binary_length(decoder(pa.BufferReader(file)).read_column(0))
+        longest = _longest_by_digest[digest] = pc.max(lengths).as_py() or 0
+    return int(longest)
+
+
+def ranges_within(ranges: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Clip sorted row ranges to [start, stop), and count them from `start`."""
+    inside = ranges[ranges[:, 1].searchsorted(start, "right") : ranges[:, 0].searchsorted(stop)] - start
+    if len(inside):
+        inside[0, 0], inside[-1, 1] = max(inside[0, 0], 0), min(inside[-1, 1], stop - start)
+    return inside
+
+
+def _take_ranges(batch: pa.RecordBatch, ranges: np.ndarray) -> pa.RecordBatch:
+    """Select ranges of a batch. The result is a copy unless it is the whole batch, so the rest can be freed."""
+    if len(ranges) > 8 and (ranges[:, 1] - ranges[:, 0]).sum() < _SLICED_ROWS * len(ranges):
+        # Not every pyarrow can take from string views.
+        with suppress(pa.ArrowNotImplementedError):
+            return batch.take(spread(*ranges.T))
+    slices = [batch.slice(start, stop - start) for start, stop in ranges.tolist()]
+    return batch if len(slices[0]) == len(batch) else pa.concat_batches(slices)
+
+
+def expanded(batch: pa.RecordBatch, limit: int) -> Iterator[pa.RecordBatch]:
+    """Yield a batch's rows with dictionaries decoded, in slices whose repeated values take at most `limit` bytes."""
+    if not any(_is_coded(each) or each.type.id in _VIEWS for each in _leaf_arrays(batch.columns)):
+        yield batch
+        return
+    schema = pa.schema(each.with_type(_decoded_type(each.type)) for each in batch.schema)
+
+    def slices(part: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        if len(part) > 1 and sum(map(_repeated_bytes, _leaf_arrays(part.columns))) > limit:
+            yield from slices(part[: len(part) // 2])
+            yield from slices(part[len(part) // 2 :])
+        else:
+            # A cast may convert the values of a list that lie outside the slice, so copy the slice first.
+            yield (part if part is batch else pa.concat_batches([part])).cast(schema)
+
+    yield from slices(batch)
+
+
+def _decoded_type(type_: pa.DataType) -> pa.DataType:
+    """Return the type with plain strings and binaries in place of dictionaries and views."""
+    if pa.types.is_dictionary(type_):
+        return type_.value_type
+    fields = [(each := type_.field(at)).with_type(_decoded_type(each.type)) for at in range(type_.num_fields)]
+    if all(each == type_.field(at) for at, each in enumerate(fields)):
+        return _VIEWS.get(type_.id, type_)
+    if pa.types.is_struct(type_):
+        return pa.struct(fields)
+    return pa.map_(*fields[0].type) if pa.types.is_map(type_) else pa.list_(fields[0])
+
+
+def _leaf_arrays(arrays: Sequence[pa.Array]) -> Iterator[pa.Array]:
+    for array in arrays:
+        if not array.type.num_fields:
+            yield array
+        elif pa.types.is_struct(array.type):
+            yield from _leaf_arrays([array.field(at) for at in range(array.type.num_fields)])
+        elif pa.types.is_map(array.type):
+            yield from _leaf_arrays([array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()]])
+        else:
+            yield from _leaf_arrays([array.flatten()])
+
+
+def _is_coded(array: pa.Array) -> bool:
+    return isinstance(array, pa.DictionaryArray)
+
+
+def _repeated_bytes(array: pa.Array) -> int:
+    """Return the total length of a dictionary array's or a view array's values, which rows can share."""
+    if array.type.id in _VIEWS and len(array):
+        # Each view is 16 bytes, and starts with its value's length.
+        return int(np.frombuffer(array.buffers()[1], "<u4", 4 * len(array), 16 * array.offset)[::4].sum())
+    if _is_coded(array) and array.type.value_type in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+        return int(pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0)
+    return 0
