@@ -16,7 +16,16 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.reports import Advice, ColumnAdvice
 from airflow_provider_ariadne.core.routes import polars_scan
-from airflow_provider_ariadne.core.schema.model import INTEGERS, Path, Schema, describe, find_path, quoted
+from airflow_provider_ariadne.core.schema.model import (
+    INTEGERS,
+    Path,
+    Schema,
+    SparkType,
+    describe,
+    find_path,
+    kind,
+    quoted,
+)
 from airflow_provider_ariadne.core.segments.keys import is_key_type
 from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
@@ -52,7 +61,9 @@ def advise(snapshot: Snapshot, columns: Sequence[str], ddl: str | None, spark: S
         return _advise_data_column(name, definition, sample)
 
     advice = sorted(in_parallel(advise_column, names, CORES), key=lambda each: each.share_1)
-    chosen = [each for each in advice if _is_worth_creating(each, bool(columns), data_bytes)]
+    chosen = [
+        each for each in advice if _is_worth_creating(each, definition.type_of(each.name), bool(columns), data_bytes)
+    ]
     return Advice(
         source,
         definition.format,
@@ -119,9 +130,9 @@ def _advise_data_column(name: str, definition: Definition, sample: ColumnSample)
     return ColumnAdvice(name, describe(type_), chosen, sample.distinct_keys, size, *shares)
 
 
-def _is_worth_creating(column: ColumnAdvice, is_asked_for: bool, data_bytes: int) -> bool:
+def _is_worth_creating(column: ColumnAdvice, type_: SparkType, is_asked_for: bool, data_bytes: int) -> bool:
     # Amounts and measurements are seldom keys.
-    is_likely = not column.type.startswith(("float", "double", "decimal")) and column.distinct_keys > 0
+    is_likely = kind(type_) not in ("float", "double", "decimal") and column.distinct_keys > 0
     is_wanted = is_asked_for or (is_likely and column.index_bytes <= max(_MAX_SHARE_STORED * data_bytes, 2**20))
     return is_wanted and column.kind in _CLI_FLAGS and column.share_1 <= _MAX_SHARE_READ
 

@@ -18,6 +18,7 @@ from airflow_provider_ariadne.core.formats.typed import (
 )
 from airflow_provider_ariadne.core.log.layout import Layout, Pairs
 from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema, SparkType, leaves
+from airflow_provider_ariadne.core.schema.scalars import DecimalType
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -150,7 +151,7 @@ def _spark_type(node: dict[str, Any], *parents: dict[str, Any]) -> SparkType:
         case "bytes" | "fixed" if logical == "decimal" and 0 <= node.get("scale", 0) <= node.get("precision", -1):
             if node["precision"] > 38:
                 raise UnsupportedTypeError("Spark's decimals have at most 38 digits")
-            return f"decimal({node['precision']},{node.get('scale', 0)})"
+            return DecimalType(node["precision"], node.get("scale", 0))
     return _LOGICAL.get((name, str(logical))) or annotated_type(node.get(SPARK_TYPE, "")) or _SCALARS[name]
 
 

@@ -24,6 +24,7 @@ from airflow_provider_ariadne.core.formats.typed import (
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.schema.arrow import to_spark
 from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema, SparkType
+from airflow_provider_ariadne.core.schema.scalars import DecimalType
 from airflow_provider_ariadne.core.storage.base import DataFile, RangeReader
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -121,7 +122,7 @@ def _spark_type(column: pa.Field, declared: Iterator[_Message]) -> SparkType:
         return Array(_spark_type(type_.value_field, declared))
     if pa.types.is_decimal(type_):
         # Old Hive wrote neither number, and Spark then takes those of ORC's Java library.
-        return f"decimal({own.get(_PRECISION, [38])[0]},{own.get(_SCALE, [10])[0]})"
+        return DecimalType(own.get(_PRECISION, [38])[0], own.get(_SCALE, [10])[0])
     if noted := annotated_type((column.metadata or {}).get(SPARK_TYPE.encode(), b"").decode()):
         return noted
     return "timestamp" if pa.types.is_timestamp(type_) else to_spark(type_)

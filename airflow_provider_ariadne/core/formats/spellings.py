@@ -7,12 +7,11 @@ import re
 import zoneinfo
 from collections.abc import Mapping
 from functools import cache, lru_cache, partial
-from operator import sub
 from typing import NamedTuple
 
 from airflow_provider_ariadne.core.log.layout import Pairs
-from airflow_provider_ariadne.core.schema.merging import LOCAL_TIMESTAMP
-from airflow_provider_ariadne.core.schema.model import INTEGERS, decimal_digits, kind
+from airflow_provider_ariadne.core.schema.model import INTEGERS, SparkType, kind
+from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType
 
 # The names of spellings. Any other is a day's pattern, which `CLOCK` may follow.
 SPARK, ISO, POINT, COMMA = "", "ISO", "en-US", "de-DE"
@@ -49,7 +48,7 @@ _PAD, _WHOLE = r"[\x00-\x20]*", r"(?:0|[1-9]\d*)"
 class TypePattern(NamedTuple):
     """A regular expression for text that parses as `type`."""
 
-    type: str
+    type: SparkType
     pattern: str
     # Whether it can match no separator, quote or line end.
     is_simple: bool = False
@@ -67,15 +66,14 @@ def day_order(options: Mapping[str, str]) -> str:
 
 
 @lru_cache(256)
-def spellings(given: Pairs, pinned: str | None) -> dict[str, list[TypePattern]]:
+def spellings(given: Pairs, pinned: SparkType | None) -> dict[str, list[TypePattern]]:
     """Return the patterns of each format that a column may be in: Spark's format first, and narrowest type first."""
     options = dict(given)
     found = {SPARK: _as_pinned(options, pinned) if pinned else _as_inferred(options)}
     if pinned and options.get("mode") == "DROPMALFORMED":
         return found
     if not pinned or kind(pinned) in ("float", "double", "decimal"):
-        is_decimal = kind(pinned or "") == "decimal"
-        digits, plain = (max(sub(*decimal_digits(pinned or "")), 1), []) if is_decimal else (38, _plain_numbers())
+        digits, plain = (max(pinned.whole_digits, 1), []) if isinstance(pinned, DecimalType) else (38, _plain_numbers())
         found[POINT] = [*plain, *_local_numbers(f"[.{WIDE[-1]}]", ",", digits, plain[3:])]
         found[COMMA] = [*plain[:2], *_local_numbers(",", r"\.", digits, [])]
     if not pinned or pinned in FORMAT_OPTIONS:
@@ -101,15 +99,15 @@ def _as_inferred(options: Mapping[str, str]) -> list[TypePattern]:
     return [*numbers, *times, TypePattern("boolean", "(?i:true|false)", True)]
 
 
-def _as_pinned(options: Mapping[str, str], type_: str) -> list[TypePattern]:
+def _as_pinned(options: Mapping[str, str], type_: SparkType) -> list[TypePattern]:
     if type_ in INTEGERS:
         return [TypePattern(type_, _integer(8 << INTEGERS.index(type_), "0*"), True)]
     if type_ in ("float", "double"):
         return [_plain_numbers()[-1], TypePattern(type_, _java_double(r"\d+", options))]
-    if kind(type_) == "decimal" and (marks := marks_of(options.get("locale", "en"))):
+    if isinstance(type_, DecimalType) and (marks := marks_of(options.get("locale", "en"))):
         # Spark drops group marks anywhere, so that 12,5 would become 125.
-        (point, group), (precision, scale) = map(re.escape, marks), decimal_digits(type_)
-        plain = rf"[+-]?(?:0*\d{{0,{precision - scale}}}{point}\d+|0*\d{{1,{max(precision - scale, 1)}}}{point}?)"
+        (point, group), whole = map(re.escape, marks), type_.whole_digits
+        plain = rf"[+-]?(?:0*\d{{0,{whole}}}{point}\d+|0*\d{{1,{max(whole, 1)}}}{point}?)"
         other = rf"[+-]?(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+(?:{point}\d*)?|\d*{point}?\d+[eE][+-]?\d+)"
         return [TypePattern(type_, plain, point != ","), TypePattern(type_, f"{plain}|{other}")]
     if type_ not in FORMAT_OPTIONS:
@@ -118,7 +116,7 @@ def _as_pinned(options: Mapping[str, str], type_: str) -> list[TypePattern]:
     lenient = rf"[+-]?\d{{4,6}}(?:-(?:0?[1-9]|1[0-2]))?|(?:[+-]?\d{{0,2}})(?:{_formatted('yyyy-M-d')}){rest}"
     lenient = f"{_PAD}(?:{lenient}{'' if type_ == 'date' else f'|T?{_time(True)}'}){_PAD}"
     iso = [*_iso_times()[: 1 if type_ == "date" else None], TypePattern(LOCAL_TIMESTAMP, lenient)]
-    if (pattern := options.get(FORMAT_OPTIONS[type_])) is None:
+    if (pattern := options.get(FORMAT_OPTIONS[kind(type_)])) is None:
         return iso
     has_zone = re.search("[VzOXxZ]", re.sub(r"'[^']*'|\[.*\]", "", pattern))
     own = TypePattern("timestamp" if has_zone else LOCAL_TIMESTAMP, _formatted(pattern, options.get("locale")))

@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentEr
 from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings
 from airflow_provider_ariadne.core.formats.parquet import Parquet
 from airflow_provider_ariadne.core.formats.parquet.footer import opened
-from airflow_provider_ariadne.core.schema.model import Schema, leaves
+from airflow_provider_ariadne.core.schema.model import TIMES, Schema, kind, leaves
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -50,9 +50,7 @@ class IcebergFiles(TableFiles):
         if not inspection.layout.needs_spark:
             return inspection
         with opened(storage, file) as parquet:
-            for name in {
-                path[0] for path, leaf in leaves(inspection.layout.schema) if leaf.startswith(("date", "timestamp"))
-            }:
+            for name in {path[0] for path, leaf in leaves(inspection.layout.schema) if kind(leaf) in TIMES}:
                 batches = parquet.iter_batches(columns=[name], use_threads=False)
                 if any(_is_rebased(leaf) for batch in batches for leaf in _leaf_arrays(batch[0])):
                     raise BadFileError(

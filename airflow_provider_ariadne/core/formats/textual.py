@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.formats.base import ReadSettings
-from airflow_provider_ariadne.core.schema.merging import LOCAL_TIMESTAMP
-from airflow_provider_ariadne.core.schema.model import Schema, SparkType, decimal_digits, kind, quoted
+from airflow_provider_ariadne.core.schema.model import Schema, SparkType, common_decimal, kind, quoted
+from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType, ScalarType
 
 # Spark's own defaults would drop microseconds.
 FULL_TIMES = {
@@ -18,7 +18,6 @@ _ALIASES = {"delimiter": "sep", "charset": "encoding"}
 # Spark takes no other spelling of these.
 SPARK_CHARSETS = ("UTF-8", "UTF-16", "UTF-16LE", "UTF-16BE", "ISO-8859-1", "US-ASCII")
 _SPARK_ENCODINGS = {codecs.lookup(name).name: name for name in SPARK_CHARSETS} | {"utf-8-sig": "UTF-8"}
-_DIGITS = {"integer": 10, "long": 20}
 
 
 class TextFormat:
@@ -84,11 +83,11 @@ def wider(first: SparkType, second: SparkType) -> SparkType:
         return "string"
     if "double" in kinds or "decimal" not in kinds:
         return "double" if "double" in kinds else "long"
-    return whole_decimal(max(_DIGITS.get(kind(each)) or decimal_digits(each)[0] for each in (first, second)))
+    return whole_decimal(common_decimal((first, second)).precision)
 
 
-def whole_decimal(digits: int) -> str:
-    return f"decimal({digits},0)" if digits <= 38 else "double"
+def whole_decimal(digits: int) -> ScalarType:
+    return DecimalType(digits) if digits <= 38 else "double"
 
 
 def parsing_all(schema: Schema) -> str:

@@ -16,6 +16,7 @@ from airflow_provider_ariadne.core.formats.widening import conversion_sql, misfi
 from airflow_provider_ariadne.core.log.layout import Layout, Pairs
 from airflow_provider_ariadne.core.schema.merging import settled, without_notes
 from airflow_provider_ariadne.core.schema.model import Field, Schema, SparkType, kind, quoted
+from airflow_provider_ariadne.core.schema.scalars import ScalarType, scalar_from_json
 
 T = TypeVar("T")
 # The attribute in which Spark names a type that ORC or Avro lacks.
@@ -65,9 +66,9 @@ class TypedFormat:
         return {**self.default_options, **dict(settings.options)}
 
 
-def annotated_type(text: str) -> str | None:
+def annotated_type(text: str) -> ScalarType | None:
     """Return the type in a `SPARK_TYPE` attribute, if it is one that ORC and Avro can't express."""
-    return text if text == "timestamp_ntz" or text.startswith(("interval ", "time(")) else None
+    return scalar_from_json(text) if text == "timestamp_ntz" or text.startswith(("interval ", "time(")) else None
 
 
 def convert_columns(stored: Iterable[tuple[str, T]], type_of: Callable[[T], SparkType]) -> tuple[Schema, Pairs]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from airflow_provider_ariadne.core.schema.merging import SMALL_LONG, declared, described, without_notes
+from airflow_provider_ariadne.core.schema.merging import declared, described, without_notes
 from airflow_provider_ariadne.core.schema.model import (
     INTEGERS,
     Array,
@@ -10,38 +10,31 @@ from airflow_provider_ariadne.core.schema.model import (
     Path,
     Schema,
     SparkType,
-    decimal_digits,
+    common_decimal,
     describe,
     kind,
     quoted,
 )
+from airflow_provider_ariadne.core.schema.scalars import DATES_AND_TIMES, SMALL_LONG, DecimalType
 
-_INTEGER_DIGITS = {"byte": 10, "short": 10, "integer": 10, "long": 20}
 _EXACT_AS_DOUBLE = ("byte", "short", "integer", SMALL_LONG, "float", "double")
 # Pairs of types with the same physical form, which Spark reads as either. A merge gives the second.
 _SAME_BYTES = (("binary", "string"), ("timestamp_ntz", "timestamp"))
-# A `timestamp_ntz` widened from dates. Unlike a stored one, it can't widen further to `timestamp`.
-_DATES_AND_TIMES = "timestamp_ntz(date)"
 _MAX_PRECISION = 38
 # Spark's reader widens neither a long to a double nor an unsigned integer, which these types may be.
-_NEVER_WIDENED = ("long", SMALL_LONG, "decimal(20,0)")
+_NEVER_WIDENED = ("long", SMALL_LONG, DecimalType(20))
 
 
 def widen(first: SparkType, second: SparkType) -> SparkType | None:
     """Return the type that holds the values of both without loss, or None if there is none."""
-    if not isinstance(first, str) or not isinstance(second, str):
-        return None
     pair = {first, second}
     if all(kind(each) in INTEGERS for each in pair):
         return max(pair, key=lambda each: (INTEGERS.index(kind(each)), each == "long"))
     if all(kind(each) in (*INTEGERS, "decimal") for each in pair):
-        digits = [
-            decimal_digits(each) if kind(each) == "decimal" else (_INTEGER_DIGITS[kind(each)], 0) for each in pair
-        ]
-        whole, scale = max(precision - scale for precision, scale in digits), max(scale for _, scale in digits)
-        return f"decimal({whole + scale},{scale})" if whole + scale <= _MAX_PRECISION else None
-    if pair <= {"date", "timestamp_ntz", _DATES_AND_TIMES}:
-        return _DATES_AND_TIMES
+        decimal = common_decimal(pair)
+        return decimal if decimal.precision <= _MAX_PRECISION else None
+    if pair <= {"date", "timestamp_ntz", DATES_AND_TIMES}:
+        return DATES_AND_TIMES
     if pair.issubset(_EXACT_AS_DOUBLE):
         return "double"
     return next((wide for narrow, wide in _SAME_BYTES if pair == {narrow, wide}), None)

@@ -21,6 +21,7 @@ from airflow_provider_ariadne.core.jobs.job import Destination
 from airflow_provider_ariadne.core.jobs.output import Output
 from airflow_provider_ariadne.core.schema.arrow import schema_of
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Schema, describe, kind
+from airflow_provider_ariadne.core.schema.scalars import ScalarType
 from airflow_provider_ariadne.core.segments.keys import is_key_type
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
@@ -123,7 +124,7 @@ class Writer:
         if len(names) != len(set(names)) or len(names) == len(schema.fields):
             raise InvalidArgumentError("partition_by must name each column once at most, and leave one for the files.")
         for each in schema.fields if self.format == "csv" else ():
-            if each.type == "binary" or not isinstance(each.type, str):
+            if each.type == "binary" or not isinstance(each.type, ScalarType):
                 raise InvalidArgumentError(
                     f"CSV can't hold {each.name!r}, which is {describe(each.type)}. Leave it out, or write JSON."
                 )

@@ -18,7 +18,7 @@ from airflow_provider_ariadne.core.expressions.leaves import all_of, key_rows
 from airflow_provider_ariadne.core.expressions.tree import Expression, Opaque
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.footer import bounds_of
-from airflow_provider_ariadne.core.keys.convert import BINARY_TEXT, Zone, is_text, to_array, typed_keys
+from airflow_provider_ariadne.core.keys.convert import Zone, is_text, to_array, typed_keys
 from airflow_provider_ariadne.core.keys.given import Keys, KeyTables, key_tables
 from airflow_provider_ariadne.core.keys.other_side import carried, other_side_frame, path_in
 from airflow_provider_ariadne.core.lake.dataset import Dataset
@@ -26,6 +26,7 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.schema.arrays import column_at
 from airflow_provider_ariadne.core.schema.arrow import to_spark
 from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, SparkType, describe
+from airflow_provider_ariadne.core.schema.scalars import BINARY_TEXT
 from airflow_provider_ariadne.core.segments.keys import is_key_type, shares_ordinals, to_ordinals
 from airflow_provider_ariadne.core.segments.selection import RowSet
 

@@ -19,7 +19,8 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.formats.spellings import DAYS, PLAIN, SPACES, WIDE
 from airflow_provider_ariadne.core.schema.arrays import conform, flat
 from airflow_provider_ariadne.core.schema.arrow import to_arrow, to_spark
-from airflow_provider_ariadne.core.schema.model import INTEGERS, SparkType, decimal_digits, describe, kind
+from airflow_provider_ariadne.core.schema.model import INTEGERS, SparkType, describe, kind
+from airflow_provider_ariadne.core.schema.scalars import BINARY_TEXT, DecimalType, ScalarType
 from airflow_provider_ariadne.core.schema.zones import zone_named
 from airflow_provider_ariadne.core.segments.keys import is_key_type, shares_ordinals
 
@@ -56,8 +57,6 @@ _UNAMBIGUOUS = dict.fromkeys(INTEGERS, r"^-?\d+$") | {
 _HEX = re.compile(r"(0x)?((?:[0-9a-f]{2})+)|\{?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\}?", re.IGNORECASE)
 # Fewer digits than this may well be a word or a number, as "cafe" and "2024" are.
 _UNMISTAKABLE_HEX_DIGITS = 16
-# A binary column whose values are text.
-BINARY_TEXT = "binary(text)"
 
 
 class BadKeyError(InvalidArgumentError):
@@ -151,8 +150,10 @@ def _map_distinct(values: pa.Array, convert: Callable, type_: SparkType) -> pa.A
     return pa.array(map(convert, distinct.to_pylist()), to_arrow(type_)).take(pc.index_in(values, distinct))
 
 
-def _from_text(name: str, texts: pa.Array, type_: str, zone: Callable[[], tzinfo], decimal_comma: bool) -> pa.Array:
-    if type_ in _UNAMBIGUOUS and pc.all(pc.match_substring_regex(texts, _UNAMBIGUOUS[type_])).as_py():
+def _from_text(
+    name: str, texts: pa.Array, type_: ScalarType, zone: Callable[[], tzinfo], decimal_comma: bool
+) -> pa.Array:
+    if type_ in _UNAMBIGUOUS and pc.all(pc.match_substring_regex(texts, _UNAMBIGUOUS[kind(type_)])).as_py():
         with suppress(pa.ArrowInvalid):
             return texts.cast(to_arrow(type_))
     cells = pc.unique(texts).drop_null().to_pylist()
@@ -170,7 +171,7 @@ def _from_text(name: str, texts: pa.Array, type_: str, zone: Callable[[], tzinfo
     return _map_distinct(texts, dict(zip(cells, best, strict=True)).get, type_)
 
 
-def _parsers(type_: str, zone: Callable[[], tzinfo], decimal_comma: bool) -> list[Parser]:
+def _parsers(type_: ScalarType, zone: Callable[[], tzinfo], decimal_comma: bool) -> list[Parser]:
     """Return a parser for each convention that text of the type may follow."""
     if type_ == "boolean":
         return [lambda text: _BOOLEANS[text.lower()]]
@@ -191,7 +192,7 @@ def _parse_until_failure(parser: Parser, cells: Sequence[str]) -> list[object]:
     return values
 
 
-def _parse_number(type_: str, point: str, group: str, text: str) -> Decimal | float | None:
+def _parse_number(type_: ScalarType, point: str, group: str, text: str) -> Decimal | float | None:
     # Accountants write -5 as (5) or 5-.
     text = re.sub(r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2", text.translate(_PLAIN_CHARACTERS))
     whole, mark, fraction = text.partition(point)
@@ -205,20 +206,19 @@ def _parse_number(type_: str, point: str, group: str, text: str) -> Decimal | fl
     return float(number) if type_ in _FLOATS else _fit_number(type_, number)
 
 
-def _fit_number(type_: str, number: Decimal) -> int | Decimal | None:
+def _fit_number(type_: ScalarType, number: Decimal) -> int | Decimal | None:
     if not number.is_finite():
         return None
-    if type_ in INTEGERS:
+    if not isinstance(type_, DecimalType):
         bound = 2 ** (to_arrow(type_).bit_width - 1)
         return int(number) if -bound <= number < bound and number == int(number) else None
-    precision, scale = decimal_digits(type_)
-    if number.copy_abs() >= 10 ** (precision - scale):
+    if number.copy_abs() >= 10**type_.whole_digits:
         return None
-    scaled = number.quantize(Decimal(1).scaleb(-scale), context=_EVERY_DIGIT)
+    scaled = number.quantize(Decimal(1).scaleb(-type_.scale), context=_EVERY_DIGIT)
     return scaled if scaled == number else None
 
 
-def _parse_time(type_: str, zone: Callable[[], tzinfo], day_format: str | None, text: str) -> object:
+def _parse_time(type_: ScalarType, zone: Callable[[], tzinfo], day_format: str | None, text: str) -> object:
     found = None if day_format else datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text))
     for time_format in _TIME_FORMATS if day_format else ():
         with suppress(ValueError):

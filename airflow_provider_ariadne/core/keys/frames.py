@@ -18,6 +18,7 @@ from airflow_provider_ariadne.core.engines.spark.reader import column, from_arro
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, find_path, quoted
+from airflow_provider_ariadne.core.schema.scalars import CollatedString
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.selection import comparable
 
@@ -81,7 +82,7 @@ class FrameKeys:
         aliases = {name: f"key{place}" for place, name in enumerate(keys.column_names)}
         frame = from_arrow(spark, keys.rename_columns(list(aliases.values())))
         for name, alias in aliases.items():
-            if definition.type_of(name) == "collated string":
+            if definition.type_of(name) == CollatedString():
                 # Spark refuses to compare columns of two collations.
                 type_: Any = struct_type(definition.schema)
                 for part in definition.path_of(name):

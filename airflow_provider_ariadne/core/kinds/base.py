@@ -11,6 +11,7 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, In, InRange, IsNull
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, describe, find_path
+from airflow_provider_ariadne.core.schema.scalars import ScalarType
 from airflow_provider_ariadne.core.segments.addresses import addressed, rows_at
 from airflow_provider_ariadne.core.segments.keys import KEY_KINDS, is_key_type, keeps_ordinals, stored_type
 from airflow_provider_ariadne.core.segments.model import Run
@@ -24,7 +25,7 @@ Spec = TypeVar("Spec", bound=ColumnSpec)
 class Extraction:
     """Where a column's values come from: a path in the row, a path in an array's elements, or an expression."""
 
-    type: str
+    type: ScalarType
     path: Path = ()
     array: Path = ()
     expression: str = ""
@@ -137,7 +138,7 @@ class ColumnIndex(Generic[Spec]):
     def owns(self, run: Run) -> bool:
         return run.column_id == self.id
 
-    def _key_type(self, type_: SparkType, role: str = "a key") -> str:
+    def _key_type(self, type_: SparkType, role: str = "a key") -> ScalarType:
         if not is_key_type(type_):
             raise InvalidArgumentError(
                 f"Can't index {self.name!r}: {role} can't be of type {describe(type_)}. Use one of "

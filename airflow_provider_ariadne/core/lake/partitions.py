@@ -18,8 +18,8 @@ from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression
 from airflow_provider_ariadne.core.log.definition import NO_SCHEMA
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type, to_arrow
-from airflow_provider_ariadne.core.schema.merging import LOCAL_TIMESTAMP
-from airflow_provider_ariadne.core.schema.model import INTEGERS, Field, Schema, SparkType, decimal_digits, kind
+from airflow_provider_ariadne.core.schema.model import INTEGERS, Field, Schema, SparkType, common_decimal, kind
+from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType, ScalarType
 from airflow_provider_ariadne.core.schema.zones import zone_named
 from airflow_provider_ariadne.core.storage.urls import is_within
 
@@ -98,7 +98,7 @@ def unescaped(text: str) -> str:
     return unquote(text, "latin-1")
 
 
-def _observed_type(raw: str) -> str:
+def _observed_type(raw: str) -> ScalarType:
     if raw == NULL_FOLDER:
         return "void"
     if fitting := [type_ for type_ in ("integer", "long") if _fits(raw, type_)]:
@@ -106,7 +106,7 @@ def _observed_type(raw: str) -> str:
     if re.fullmatch(_NUMBER, raw):
         _, digits, exponent = Decimal(raw).as_tuple()
         if 0 <= int(exponent) <= 38 - len(digits):
-            return f"decimal({len(digits) + int(exponent)},0)"
+            return DecimalType(len(digits) + int(exponent))
     if _DOUBLE.fullmatch(raw):
         return "double"
     if len(raw) == len("2024-01-31"):
@@ -118,10 +118,7 @@ def widen_partition(first: SparkType, second: SparkType) -> SparkType:
     """Return the narrowest type that holds both, as Spark widens partition columns. String is the fallback."""
     pair = {first, second}
     if all(kind(each) in ("integer", "long", "decimal") for each in pair):
-        if pair == {"integer", "long"}:
-            return "long"
-        digits = ({"integer": 10, "long": 20}.get(kind(each)) or decimal_digits(each)[0] for each in pair)
-        return f"decimal({max(digits)},0)"
+        return "long" if pair == {"integer", "long"} else common_decimal(pair)
     return (
         "double"
         if pair == {"integer", "double"}

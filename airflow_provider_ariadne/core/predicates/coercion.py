@@ -19,10 +19,10 @@ from airflow_provider_ariadne.core.predicates.literals import (
     is_on,
     read_time,
 )
-from airflow_provider_ariadne.core.schema.model import INTEGERS, decimal_digits, kind
+from airflow_provider_ariadne.core.schema.model import INTEGERS, TIMES, SparkType, common_decimal, kind
+from airflow_provider_ariadne.core.schema.scalars import DecimalType
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
-TIMES = ("date", "timestamp", "timestamp_ntz")
 Scalar = int | Fraction | float | bytes
 
 _EXACT_NUMBERS = {*INTEGERS, "decimal"}
@@ -54,7 +54,7 @@ class Bounds:
         return self.low is self.high or self.low == self.high
 
 
-def bounds_of(constants: Sequence[Constant], type_: str, setting: Setting) -> list[Bounds] | None:
+def bounds_of(constants: Sequence[Constant], type_: SparkType, setting: Setting) -> list[Bounds] | None:
     """Place constants that Spark coerces together, such as an IN list, among a column's values.
 
     NULLs are left out. Returns None if the coercion isn't certain.
@@ -67,7 +67,7 @@ def bounds_of(constants: Sequence[Constant], type_: str, setting: Setting) -> li
     return None if None in found else [bound for bound in found if bound]
 
 
-def compares_exactly(constant: Constant, type_: str, is_list: bool) -> bool:
+def compares_exactly(constant: Constant, type_: SparkType, is_list: bool) -> bool:
     """Return whether the constant's bounds decide Spark's verdict, and don't just rule values out."""
     if constant.type == "string" and type_ in INTEGERS and constant.value is not None:
         # Without ANSI mode, IN compares as text, and text that overflows the column's type is cast to NULL.
@@ -78,19 +78,16 @@ def compares_exactly(constant: Constant, type_: str, is_list: bool) -> bool:
     return constant.value is not None and not is_textual and kind(constant.type) in _COMPARABLE[kind(type_)]
 
 
-def _is_exact(type_: str) -> bool:
+def _is_exact(type_: SparkType) -> bool:
     return kind(type_) in _EXACT_NUMBERS
 
 
-def _loses_digits(types: set[str]) -> bool:
+def _loses_digits(types: set[SparkType]) -> bool:
     """Spark rounds decimals whose common type would pass 38 digits."""
-    digits = [decimal_digits(each) for each in types if kind(each) == "decimal"]
-    digits += [(20 if each == "long" else 10, 0) for each in types if each in INTEGERS]
-    whole = max((precision - scale for precision, scale in digits), default=0)
-    return whole + max((scale for _, scale in digits), default=0) > MOST_DECIMAL_DIGITS
+    return common_decimal([*filter(_is_exact, types)]).precision > MOST_DECIMAL_DIGITS
 
 
-def _bound(constant: Constant, type_: str, setting: Setting) -> Bounds | None:
+def _bound(constant: Constant, type_: SparkType, setting: Setting) -> Bounds | None:
     if type_ in TIMES:
         return _time_bound(constant, type_, setting)
     if _is_exact(type_):
@@ -102,9 +99,9 @@ def _bound(constant: Constant, type_: str, setting: Setting) -> Bounds | None:
     return None if value is None else Bounds(value, value)
 
 
-def _steps(constant: Constant, type_: str) -> int | Fraction | None:
+def _steps(constant: Constant, type_: SparkType) -> int | Fraction | None:
     value = constant.value
-    precision, scale = (0, 0) if type_ in INTEGERS else decimal_digits(type_)
+    precision, scale = (type_.precision, type_.scale) if isinstance(type_, DecimalType) else (0, 0)
     if constant.type == "string":
         text = value.decode(errors="replace")
         if type_ in INTEGERS:
@@ -125,7 +122,7 @@ def _steps(constant: Constant, type_: str) -> int | Fraction | None:
     return value * 10**scale if isinstance(value, int) else Fraction(value) * 10**scale
 
 
-def _double(constant: Constant, type_: str) -> float | None:
+def _double(constant: Constant, type_: SparkType) -> float | None:
     if (
         (constant.type == "string" and _NUMBER_TEXT.fullmatch(constant.value.decode(errors="replace")))
         or _is_exact(constant.type)
@@ -140,7 +137,7 @@ def _double(constant: Constant, type_: str) -> float | None:
     return math.nan if math.isnan(value) else value
 
 
-def _time_bound(constant: Constant, type_: str, setting: Setting) -> Bounds | None:
+def _time_bound(constant: Constant, type_: SparkType, setting: Setting) -> Bounds | None:
     if constant.type == "string":
         time = read_time(constant.value.decode(errors="replace"))
         # The cast to the column's type would drop a time of day or a zone.
@@ -156,7 +153,7 @@ def _time_bound(constant: Constant, type_: str, setting: Setting) -> Bounds | No
     return Bounds(Fraction(micros - slack, step), Fraction(micros + slack, step))
 
 
-def zone_slack(one: str, other: str, setting: Setting) -> int:
+def zone_slack(one: SparkType, other: SparkType, setting: Setting) -> int:
     """Return how many microseconds a cast between two time types may move a value in the session's zone."""
     is_zoned = (one == "timestamp") != (other == "timestamp") and setting(TIME_ZONE) != "UTC"
     return _WIDEST_ZONE_OFFSET if is_zoned else 0

@@ -9,11 +9,12 @@ from sqlglot import exp
 
 from airflow_provider_ariadne.core.expressions.leaves import In, InRange, NotIn, all_of, key_rows
 from airflow_provider_ariadne.core.expressions.tree import Expression, Opaque
-from airflow_provider_ariadne.core.predicates.coercion import TIMES, Bounds, bounds_of, compares_exactly
+from airflow_provider_ariadne.core.predicates.coercion import Bounds, bounds_of, compares_exactly
 from airflow_provider_ariadne.core.predicates.literals import Constant, Setting, is_on, read_list, read_literal
 from airflow_provider_ariadne.core.predicates.operands import DayOperand, Operand
 from airflow_provider_ariadne.core.predicates.syntax.determinism import earliest, is_deterministic
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, is_operand, unwrapped
+from airflow_provider_ariadne.core.schema.model import TIMES, describe
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.keys import is_key_type
 
@@ -38,7 +39,7 @@ class Comparisons:
             if key.type == "void":
                 raise _Unbindable("it is not yet indexed, so update() would help")
             if not is_key_type(key.type):
-                raise _Unbindable(f"a column of type {key.type} can't prune")
+                raise _Unbindable(f"a column of type {describe(key.type)} can't prune")
             if operator in ("like", "startswith"):
                 return self._pattern(key, values[0], escape if operator == "like" else None)
             if key.column.width:
@@ -109,7 +110,7 @@ class Comparisons:
     def _bounded(self, key: Operand, constants: list[Constant]) -> list[Bounds]:
         bounds = bounds_of(constants, key.type, self.setting)
         if bounds is None:
-            theirs = " and ".join(sorted({constant.type for constant in constants} - {"void"}))
+            theirs = " and ".join(sorted({str(constant.type) for constant in constants} - {"void"}))
             raise _Unbindable(
                 f"type mismatch: it is {key.type}, and its comparison with this {theirs} needs a cast that may change "
                 f"values. Write the constant as {key.type}"

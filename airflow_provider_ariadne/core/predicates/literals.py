@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow_provider_ariadne.core.expressions.lexer import Token
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, marker_name
+from airflow_provider_ariadne.core.schema.scalars import DecimalType, ScalarType
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
 MOST_DECIMAL_DIGITS = 38
@@ -29,7 +30,7 @@ _EPOCH = datetime(1970, 1, 1)
 class Constant:
     """Text is UTF-8 bytes, a date is days since 1970 and a time is microseconds. NULL is None."""
 
-    type: str
+    type: ScalarType
     value: Any
 
 
@@ -127,5 +128,5 @@ def _of_python(value: Any) -> Constant | None:
     if type(value) is Decimal and value.is_finite():
         scale = max(-int(value.as_tuple().exponent), 0)
         precision = max(value.adjusted() + 1, 0) + scale
-        return Constant(f"decimal({precision},{scale})", value) if precision <= MOST_DECIMAL_DIGITS else None
+        return Constant(DecimalType(precision, scale), value) if precision <= MOST_DECIMAL_DIGITS else None
     return Constant("date", (value - _EPOCH.date()).days) if type(value) is date else None

@@ -16,14 +16,8 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.predicates.coercion import Bounds
 from airflow_provider_ariadne.core.predicates.literals import DAY
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in, is_operand, unwrapped
-from airflow_provider_ariadne.core.schema.model import (
-    Path,
-    decimal_digits,
-    describe,
-    kind,
-    lowered,
-    quoted,
-)
+from airflow_provider_ariadne.core.schema.model import Path, SparkType, kind, lowered, quoted
+from airflow_provider_ariadne.core.schema.scalars import DecimalType
 from airflow_provider_ariadne.core.segments.keys import after_prefix, stored_type, to_ordinals
 from airflow_provider_ariadne.core.segments.selection import Span
 
@@ -38,13 +32,17 @@ _LITERALS = {
 Resolver = Callable[[exp.Expr, Path], Path]
 
 
+def _decimal(steps: int, type_: DecimalType) -> Decimal:
+    return Decimal(f"{steps}e-{type_.scale}")
+
+
 @dataclass(frozen=True)
 class Operand:
     """A column in a comparison. Its methods take constants as `Bounds`, and return leaves."""
 
     column: ColumnRef
     # The type in which constants are given.
-    type: str
+    type: SparkType
     # How Spark SQL names it. For a test of an array's elements, that is the array.
     sql: str
 
@@ -103,29 +101,28 @@ class Operand:
 
     @property
     def _extremes(self) -> tuple[int, int]:
-        if kind(self.type) == "decimal":
-            most = 10 ** decimal_digits(self.type)[0] - 1
+        if isinstance(self.type, DecimalType):
+            most = 10**self.type.precision - 1
             return -most, most
-        return {"boolean": (0, 1), "date": (-(2**31), 2**31 - 1)}.get(self.type, (-(2**63), 2**63 - 1))
+        return {"boolean": (0, 1), "date": (-(2**31), 2**31 - 1)}.get(kind(self.type), (-(2**63), 2**63 - 1))
 
     def _ordinals(self, values: Sequence[Any]) -> pa.Array:
-        if kind(self.type) == "decimal":
-            return to_ordinals(pa.array([value and self._decimal(value) for value in values], stored_type(self.type)))
+        if isinstance(self.type, DecimalType):
+            return to_ordinals(
+                pa.array([value and _decimal(value, self.type) for value in values], stored_type(self.type))
+            )
         if self.type in ("float", "double"):
             return to_ordinals(pa.array(values, pa.float64()))
         return pa.array(values, pa.large_binary() if self.type in _CONTINUOUS else pa.int64())
-
-    def _decimal(self, steps: int) -> Decimal:
-        return Decimal(f"{steps}e-{decimal_digits(self.type)[1]}")
 
     def _literal(self, value: Any) -> str:
         if self.type in ("float", "double"):
             return f"CAST('{value + 0.0!r}' AS DOUBLE)"
         if self.type in _CONTINUOUS:
             return f"CAST(X'{value.hex()}' AS {self.type})"
-        if kind(self.type) == "decimal":
-            return f"CAST('{self._decimal(value):f}' AS {self.type})"
-        return _LITERALS.get(self.type, "{}L").format(value)
+        if isinstance(self.type, DecimalType):
+            return f"CAST('{_decimal(value, self.type):f}' AS {self.type})"
+        return _LITERALS.get(kind(self.type), "{}L").format(value)
 
     def _sql(self, test: str) -> str:
         value = "element" if self._is_array else self.sql
@@ -173,7 +170,7 @@ class Operands:
         for name in (".".join(path), quoted(path)):
             if path and lowered(found := self.definition.path_of(name)) == lowered(path):
                 column = self.definition.column_ref(name)
-                return Operand(column, describe(column.type), quoted(found))
+                return Operand(column, column.type, quoted(found))
         return None
 
     def elements_of(self, node: exp.Expr) -> Operand | None:
@@ -182,7 +179,7 @@ class Operands:
         path = self.resolve(node, names) if names else ()
         for column in (self.definition.column_ref(each.name) for each in self.definition.exploded):
             if lowered(column.array + column.path) == lowered(path):
-                return Operand(replace(column, is_exploded=False), describe(column.type), quoted(path))
+                return Operand(replace(column, is_exploded=False), column.type, quoted(path))
         return None
 
     def named_in(self, node: exp.Expr) -> tuple[str, ...]:

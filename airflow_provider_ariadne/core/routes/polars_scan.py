@@ -26,6 +26,7 @@ from airflow_provider_ariadne.core.routes.base import LocalRoute, RouteError, Si
 from airflow_provider_ariadne.core.routes.pages import opened, required_keys, to_table, with_other_columns
 from airflow_provider_ariadne.core.schema.merging import settled
 from airflow_provider_ariadne.core.schema.model import Schema, quoted
+from airflow_provider_ariadne.core.schema.scalars import ScalarType
 from airflow_provider_ariadne.core.segments.keys import from_ordinals
 from airflow_provider_ariadne.core.segments.selection import Points, comparable
 from airflow_provider_ariadne.core.storage.storage import Storage
@@ -196,5 +197,7 @@ def _plain_columns(tasks: Sequence[ReadTask], spec: ReadSpec) -> set[str]:
 @lru_cache(256)
 def _plain_columns_of(layout: Layout, schema: Schema) -> set[str]:
     stored = {each.name: each.type for each in settled(layout.schema, "void").fields}
-    flat = (each for each in schema.fields if isinstance(each.type, str) and not layout.partition.find(each.name))
+    flat = (
+        each for each in schema.fields if isinstance(each.type, ScalarType) and not layout.partition.find(each.name)
+    )
     return {each.name for each in flat if stored.get(each.name) == each.type and not each.width}

@@ -3,7 +3,8 @@
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import UnsupportedTypeError
-from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema, SparkType, decimal_digits, kind
+from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema, SparkType, kind
+from airflow_provider_ariadne.core.schema.scalars import DecimalType
 
 _ARROW = {
     "boolean": pa.bool_(),
@@ -20,11 +21,12 @@ _ARROW = {
     "timestamp_ntz": pa.timestamp("us"),
     "void": pa.null(),
 }
-_SPARK = {arrow: name for name, arrow in _ARROW.items()} | {
+_SPARK: dict[pa.DataType, SparkType] = {
+    **{arrow: name for name, arrow in _ARROW.items()},
     pa.uint8(): "short",
     pa.uint16(): "integer",
     pa.uint32(): "long",
-    pa.uint64(): "decimal(20,0)",
+    pa.uint64(): DecimalType(20),
     pa.large_string(): "string",
     pa.string_view(): "string",
     pa.large_binary(): "binary",
@@ -53,8 +55,8 @@ def to_arrow(type_: SparkType) -> pa.DataType:
             return pa.list_(pa.field("element", to_arrow(element)))
         case Map(key, value):
             return pa.map_(to_arrow(key), to_arrow(value))
-        case str() if kind(type_) == "decimal":
-            return pa.decimal128(*decimal_digits(type_))
+        case DecimalType(precision, scale):
+            return pa.decimal128(precision, scale)
         case str() if type_ in _ARROW:
             return _ARROW[type_]
     raise UnsupportedTypeError(f"only Spark reads the type {kind(type_)}")
@@ -77,7 +79,7 @@ def to_spark(type_: pa.DataType) -> SparkType:
     if types.is_nested(type_) and not types.is_union(type_):
         return Array(to_spark(type_.value_type))
     if types.is_decimal(type_) and type_.precision <= 38:
-        return f"decimal({type_.precision},{type_.scale})"
+        return DecimalType(type_.precision, type_.scale)
     if types.is_timestamp(type_):
         return "timestamp" if type_.tz else "timestamp_ntz"
     if types.is_duration(type_):

@@ -1,11 +1,9 @@
 """Merges the schemas of files into the dataset's.
 
 A file's schema has *observed* types. They are Spark's, except that `void` means that the file has no value there, and
-that a note in parentheses says what else the file shows, as in `long(53)`. `void(string)` is a column that is declared
-as a string and has no value. `settled` drops all of this.
+that `Refined` and `AllNull` say what else the file shows. `settled` drops all of this.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -21,12 +19,9 @@ from airflow_provider_ariadne.core.schema.model import (
     kind,
     with_leaves,
 )
+from airflow_provider_ariadne.core.schema.scalars import AllNull, Refined, ScalarType
 
 MOST_FIELDS = 10_000
-# Longs that a double holds exactly.
-SMALL_LONG = "long(53)"
-# Timestamps of which some have no offset, so that their instants depend on the session's time zone.
-LOCAL_TIMESTAMP = "timestamp(local)"
 
 Widen = Callable[[SparkType, SparkType], SparkType | None]
 
@@ -56,9 +51,9 @@ def merge(first: Schema, second: Schema, widen: Widen, path: Path = ()) -> Schem
 def _merged(first: SparkType, second: SparkType, widen: Widen, path: Path) -> SparkType:
     if first == second or "void" in (first, second):
         return second if first == "void" else first
-    if kind(first) == kind(second) == "void":
-        one, other = declared(first), declared(second)
-        return f"void({widen(one, other) or min(str(one), str(other))})"
+    if isinstance(first, AllNull) and isinstance(second, AllNull):
+        one, other = first.declared, second.declared
+        return AllNull(wider if isinstance(wider := widen(one, other), ScalarType) else min(one, other, key=str))
     if "void" in (kind(first), kind(second)):
         # The declared type of an all-NULL column yields to that of any file with values.
         return second if kind(first) == "void" else first
@@ -75,11 +70,11 @@ def _merged(first: SparkType, second: SparkType, widen: Widen, path: Path) -> Sp
 
 
 def declared(type_: SparkType) -> SparkType:
-    return type_[len("void(") : -1] if isinstance(type_, str) and type_.startswith("void(") else type_
+    return type_.declared if isinstance(type_, AllNull) else type_
 
 
 def without_notes(type_: SparkType) -> SparkType:
-    """Strip an observed type's annotations: `long(53)` becomes `long`."""
+    """Strip an observed type's annotations: `SMALL_LONG` becomes "long"."""
     return settled(Schema.of([Field("", type_)]), "void").fields[0].type
 
 
@@ -89,11 +84,13 @@ def described(observed: SparkType) -> str:
 
 def settled(observed: Schema, empty_type: str) -> Schema:
     """Convert observed types to plain Spark types. A column with no type gets `empty_type`."""
-    return with_leaves(observed, lambda leaf: empty_type if leaf == "void" else _without_note(str(declared(leaf))))
+    return with_leaves(observed, lambda leaf: empty_type if leaf == "void" else _without_note(leaf))
 
 
-def _without_note(leaf: str) -> str:
-    return leaf if re.fullmatch(r"(decimal|time|geometry|geography)\(.*", leaf) else kind(leaf)
+def _without_note(leaf: ScalarType) -> ScalarType:
+    if isinstance(leaf, AllNull):
+        return _without_note(leaf.declared)
+    return leaf.name if isinstance(leaf, Refined) else leaf
 
 
 def in_name_order(type_: SparkType) -> SparkType:

@@ -1,15 +1,17 @@
 """Spark's data types as immutable values, and name resolution in them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError
+from airflow_provider_ariadne.core.schema.scalars import CollatedString, DecimalType, ScalarType, scalar_from_json
 
 Path = tuple[str, ...]
 INTEGERS = ("byte", "short", "integer", "long")
+TIMES = ("date", "timestamp", "timestamp_ntz")
 _COLLATIONS = "__COLLATIONS"
 # Where Spark notes that a string was declared as CHAR or VARCHAR.
 DECLARED_TYPE = "__CHAR_VARCHAR_TYPE_STRING"
@@ -151,19 +153,22 @@ class Schema:
         return {each.name.lower(): each for each in reversed(self.fields)}
 
 
-# A scalar type is its name in Spark's JSON form, such as "long" or "decimal(10,2)".
-SparkType: TypeAlias = str | Schema | Array | Map | UserDefined
+SparkType: TypeAlias = ScalarType | Schema | Array | Map | UserDefined
 _KINDS = {Schema: "struct", Array: "array", Map: "map", UserDefined: "udt"}
 
 
 def kind(type_: SparkType) -> str:
     """Return a type's name without its parameters, such as "long", "decimal" or "struct"."""
-    return type_.partition("(")[0] if isinstance(type_, str) else _KINDS[type(type_)]
+    if isinstance(type_, str):
+        return type_
+    return type_.name if isinstance(type_, ScalarType) else _KINDS[type(type_)]
 
 
-def decimal_digits(type_: SparkType) -> tuple[int, int]:
-    precision, scale = re.findall(r"\d+", str(type_))
-    return int(precision), int(scale)
+def common_decimal(numbers: Collection[SparkType]) -> DecimalType:
+    """Return the decimal that holds all these integer and decimal types. As in Spark, a long counts as 20 digits."""
+    decimals = [it if isinstance(it, DecimalType) else DecimalType(20 if kind(it) == "long" else 10) for it in numbers]
+    scale = max((each.scale for each in decimals), default=0)
+    return DecimalType(max((each.whole_digits for each in decimals), default=0) + scale, scale)
 
 
 def char_width(declared: str) -> int:
@@ -172,7 +177,7 @@ def char_width(declared: str) -> int:
 
 def type_from_json(stored: str | Mapping[str, Any]) -> SparkType:
     if isinstance(stored, str):
-        return "string" if kind(stored) in ("char", "varchar") else stored
+        return scalar_from_json(stored)
     match stored["type"]:
         case "struct":
             return Schema.from_json(stored)
@@ -195,7 +200,7 @@ def type_to_json(type_: SparkType) -> str | dict[str, Any]:
             return {"type": "map", **members, "valueContainsNull": True}
         case UserDefined(stored_as, attributes):
             return {**dict(attributes), "sqlType": type_to_json(stored_as)}
-    return type_
+    return str(type_)
 
 
 def find_path(type_: SparkType, name: str) -> tuple[Path, SparkType] | None:
@@ -209,11 +214,11 @@ def find_path(type_: SparkType, name: str) -> tuple[Path, SparkType] | None:
         path.append(found.name)
         type_ = found.type
         if found.collations and type_ in ("string", Array("string")):
-            type_ = "collated string" if type_ == "string" else Array("collated string")
+            type_ = CollatedString() if type_ == "string" else Array(CollatedString())
     return (tuple(path), type_) if path else None
 
 
-def leaves(type_: SparkType, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def leaves(type_: SparkType, path: Path = ()) -> Iterator[tuple[Path, ScalarType]]:
     """Yield each scalar's path and type, in Parquet's column order. Arrays and maps add nothing to a path."""
     match type_:
         case Schema(fields):
@@ -224,11 +229,11 @@ def leaves(type_: SparkType, path: Path = ()) -> Iterator[tuple[Path, str]]:
         case Map(key, value):
             yield from leaves(key, path)
             yield from leaves(value, path)
-        case str():
+        case _:
             yield path, type_
 
 
-def with_leaves(schema: Schema, change: Callable[[str], str]) -> Schema:
+def with_leaves(schema: Schema, change: Callable[[ScalarType], ScalarType]) -> Schema:
     """Apply `change` to each scalar type in the schema, in the order of `leaves`."""
 
     def changed(type_: SparkType) -> SparkType:
@@ -254,7 +259,7 @@ def describe(type_: SparkType) -> str:
             return f"array<{describe(element)}>"
         case Map(key, value):
             return f"map<{describe(key)}, {describe(value)}>"
-    return type_ if isinstance(type_, str) else kind(type_)
+    return str(type_) if isinstance(type_, ScalarType) else kind(type_)
 
 
 def lowered(path: Path) -> Path:

@@ -9,6 +9,7 @@ from sqlglot.errors import SqlglotError
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, UnsupportedTypeError
 from airflow_provider_ariadne.core.schema.arrow import schema_of
 from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema, SparkType
+from airflow_provider_ariadne.core.schema.scalars import DecimalType
 
 _SCALARS = {
     "BOOLEAN": "boolean",
@@ -70,8 +71,7 @@ def _from_ddl(type_: Any) -> SparkType:
         case "MAP":
             return Map(_from_ddl(inner[0]), _from_ddl(inner[1]))
         case "DECIMAL":
-            digits = [int(each.name) for each in inner] or [10]
-            return f"decimal({digits[0]},{digits[1] if len(digits) > 1 else 0})"
+            return DecimalType(*[int(each.name) for each in inner] or [10])
         case name if name in _SCALARS:
             return _SCALARS[name]
     raise UnsupportedTypeError(f"unknown type {type_.sql()}")

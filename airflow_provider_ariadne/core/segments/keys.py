@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.model import INTEGERS, SparkType, kind
+from airflow_provider_ariadne.core.schema.scalars import ScalarType
 
 Ordinal = int | bytes
 
@@ -30,7 +31,7 @@ _MAGNITUDE = np.int64(2**63 - 1)
 _MOST_DIGITS_IN_INT64 = 18
 
 
-def is_key_type(type_: SparkType) -> TypeGuard[str]:
+def is_key_type(type_: SparkType) -> TypeGuard[ScalarType]:
     return kind(type_) in KEY_KINDS
 
 

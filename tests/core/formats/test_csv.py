@@ -11,6 +11,7 @@ from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentEr
 from airflow_provider_ariadne.core.formats.base import AmbiguousFileError
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.layout import Layout
+from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType
 
 CLEAN = 'id,zip,name\n1,00123,"Smith, Zoë"\n2,04567,Bob\n'
 ROWS = [(1, "00123", "Smith, Zoë"), (2, "04567", "Bob")]
@@ -68,11 +69,11 @@ def test_doubled_backslashes_alone_are_sparks_unless_other_files_say_otherwise(c
         (["10:30"], "string"),
         (["(212)"], "string"),
         (["31/01/2024", "01/31/2024"], "string"),
-        (["1.5E1"], "decimal(2,0)"),
-        (["9223372036854775808"], "decimal(19,0)"),
+        (["1.5E1"], DecimalType(2, 0)),
+        (["9223372036854775808"], DecimalType(19, 0)),
         (["2024-01-31T10:00:00Z", "2024-01-31 10:00:00 UTC"], "timestamp"),
-        (["2024-01-31T10:00:00Z", "2024-01-31"], "timestamp(local)"),
-        (["2024-01-31 10:00:00"], "timestamp(local)"),
+        (["2024-01-31T10:00:00Z", "2024-01-31"], LOCAL_TIMESTAMP),
+        (["2024-01-31 10:00:00"], LOCAL_TIMESTAMP),
         ([""], "void"),
         ([], "void"),
     ],

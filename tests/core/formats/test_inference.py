@@ -13,6 +13,7 @@ import pytest
 from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.schema.model import Array, Schema, describe
+from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType
 
 SEEDS = range(int(os.environ.get("ARIADNE_TEST_SEEDS", "1")))
 ZONES = ["Z", "+02", "-0730", "+05:30", " UTC", " PST", " CET", "Europe/Paris", " GMT+2", " +2"]
@@ -126,7 +127,17 @@ def test_a_late_json_value_counts_as_an_early_one(json_source, monkeypatch, is_d
 
 
 def test_widening_does_not_depend_on_the_order():
-    types = ["integer", "long", "decimal(1,0)", "decimal(19,0)", "decimal(38,0)", "double", "boolean", "date", "string"]
-    types += ["timestamp", "timestamp(local)", Schema(), Array("long")]
+    types = [
+        "integer",
+        "long",
+        DecimalType(1, 0),
+        DecimalType(19, 0),
+        DecimalType(38, 0),
+        "double",
+        "boolean",
+        "date",
+        "string",
+    ]
+    types += ["timestamp", LOCAL_TIMESTAMP, Schema(), Array("long")]
     for three in permutations(types, 3):
         assert len({describe(reduce(format_named("csv").widen, each)) for each in permutations(three)}) == 1

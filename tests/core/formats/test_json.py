@@ -5,6 +5,7 @@ import pytest
 
 from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.formats.json import records
+from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP
 
 RECORDS = [{"id": 1, "tags": [{"k": "é"}], "user": {"zip": "00123"}}, {"id": 2, "tags": [], "user": None}]
 ROWS = [tuple(record.values()) for record in RECORDS]
@@ -49,7 +50,7 @@ def test_a_layout_has_the_fields_that_a_schema_leaves_out(json_source):
 
 
 @pytest.mark.usefixtures("small_blocks")
-@pytest.mark.parametrize(("last", "type_"), [("Z", "timestamp"), ("", "timestamp(local)")])
+@pytest.mark.parametrize(("last", "type_"), [("Z", "timestamp"), ("", LOCAL_TIMESTAMP)])
 def test_one_time_without_an_offset_makes_a_field_local(json_source, last, type_):
     text = '{"at":"2024-01-31T10:00:00Z"}\n' * 99 + f'{{"at":"2024-01-31T10:00:00{last}"}}'
     assert json_source.given("at TIMESTAMP").inspect(text).layout.schema.fields[0].type == type_

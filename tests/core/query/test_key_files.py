@@ -8,6 +8,7 @@ import pytest
 
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, SourceNotFoundError, UnreadableFileError
 from airflow_provider_ariadne.core.keys.files import read_keys
+from airflow_provider_ariadne.core.schema.scalars import DecimalType
 from airflow_provider_ariadne.core.storage.storage import Storage
 
 TYPES = {"id": "integer", "zip": "string"}
@@ -67,7 +68,7 @@ def test_other_columns_take_local_spellings_unless_ambiguous(read):
     ("type_", "cells", "values"),
     [
         ("long", ["007", "-2", "9007199254740993", "1,234"], [7, -2, 9007199254740993, 1234]),
-        ("decimal(8,2)", ["1.234,5", "0,1"], [Decimal("1234.5"), Decimal("0.1")]),
+        (DecimalType(8, 2), ["1.234,5", "0,1"], [Decimal("1234.5"), Decimal("0.1")]),
         ("double", ["1.234", "1e3", "\uff11\uff0e\uff15"], [1.234, 1000.0, 1.5]),
         ("long", ["(4)", "5-", "\u22126"], [-4, -5, -6]),
         ("boolean", ["TRUE", "no"], [True, False]),
@@ -87,7 +88,7 @@ def test_text_takes_the_indexed_type(read, type_, cells, values):
         ("long", "Title\nk\n1\n\nTotal\n", "line 5, column 'k', has 'Total'"),
         ("long", "k\n1.5\n", "doesn't fit"),
         ("byte", "k\n300\n", "doesn't fit"),
-        ("decimal(4,1)", "k\n1.25\n", "doesn't fit"),
+        (DecimalType(4, 1), "k\n1.25\n", "doesn't fit"),
         ("long", "k\n1.000\n", "could mean 1 or 1000"),
         ("double", "k;n\n1.234;a\n", "could mean 1.234 or 1234"),
         ("date", "k\n01/02/2024\n", "could mean 2024-02-01 or 2024-01-02"),
@@ -112,7 +113,7 @@ def test_a_missing_key_column_is_named(read, name, text):
 
 def test_json_keys_keep_their_digits(read):
     text = '[{"ID":"7","zip":123,"d":0.1234567890123456789,"n":1.5},\n{"id":8,"n":2}]'
-    assert read(text, TYPES | {"d": "decimal(20,19)"}, "k.json").to_pylist() == [
+    assert read(text, TYPES | {"d": DecimalType(20, 19)}, "k.json").to_pylist() == [
         {"id": 7, "zip": "123", "d": Decimal("0.1234567890123456789"), "n": 1.5},
         {"id": 8, "zip": None, "d": None, "n": 2.0},
     ]

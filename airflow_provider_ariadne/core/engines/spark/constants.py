@@ -8,9 +8,8 @@ from pyspark.sql.types import DataType, StringType
 
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
-from airflow_provider_ariadne.core.predicates.coercion import TIMES
 from airflow_provider_ariadne.core.predicates.literals import NULL, Constant
-from airflow_provider_ariadne.core.schema.model import SparkType, type_from_json
+from airflow_provider_ariadne.core.schema.model import TIMES, SparkType, type_from_json
 from airflow_provider_ariadne.core.segments.keys import is_key_type, to_ordinals
 
 _CONSTANTS_PER_QUERY = 1000

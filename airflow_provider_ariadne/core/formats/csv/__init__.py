@@ -189,7 +189,7 @@ def _columns(preamble: Preamble, options: Mapping[str, str], known: Mapping[str,
         if field := known.get(name.lower()):
             if counts[name.lower()] > 1:
                 raise BadFileError(f"its header names {name!r} twice: {shown(names)}. Rename one")
-            columns.append(ColumnInference(field.name, options, describe(field.type)))
+            columns.append(ColumnInference(field.name, options, field.type))
         else:
             # Spark appends the position to a duplicate name.
             type_ = "string" if known or options.get("inferSchema") == "false" else None

@@ -23,7 +23,8 @@ from airflow_provider_ariadne.core.formats.spellings import (
 )
 from airflow_provider_ariadne.core.formats.text import shown
 from airflow_provider_ariadne.core.formats.textual import whole_decimal, wider
-from airflow_provider_ariadne.core.schema.merging import LOCAL_TIMESTAMP
+from airflow_provider_ariadne.core.schema.model import SparkType
+from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP
 
 # Up to this many values, Python's `re` is quicker than compiling the pattern for RE2.
 _PYTHON_CELLS = 300
@@ -32,11 +33,11 @@ _PYTHON_CELLS = 300
 class ColumnInference:
     """Infers one column's type, by eliminating the spellings that some value doesn't match."""
 
-    def __init__(self, name: str, options: Mapping[str, str], pinned: str | None = None) -> None:
+    def __init__(self, name: str, options: Mapping[str, str], pinned: SparkType | None = None) -> None:
         self.name, self.pinned, self._is_zoned = name, pinned, "timeZone" in options
         self._spellings = spellings(tuple(options.items()), pinned)
         # The inferred type under each remaining spelling. Empty for a column of text.
-        self.types: dict[str, str] = dict.fromkeys(self._spellings, "void")
+        self.types: dict[str, SparkType] = dict.fromkeys(self._spellings, "void")
         self._last = dict.fromkeys(self._spellings, TypePattern("void", "", True))
         self.example = ""
 
@@ -54,10 +55,10 @@ class ColumnInference:
 
         before, self.types = self.types, {}
         for name, so_far in before.items():
-            if reading := next((each for each in self._spellings[name] if fits(each.pattern)), None):
-                type_ = _decimal_type(cells) if reading.type == "decimal" else reading.type
-                if (type_ := str(wider(so_far, type_))) != "string" or self.pinned:
-                    self.types[name], self._last[name] = type_, reading
+            if pattern := next((each for each in self._spellings[name] if fits(each.pattern)), None):
+                type_ = _decimal_type(cells) if pattern.type == "decimal" else pattern.type
+                if (type_ := wider(so_far, type_)) != "string" or self.pinned:
+                    self.types[name], self._last[name] = type_, pattern
         if self.pinned and not self.types:
             raise BadFileError(
                 f"the column {self.name!r} has {shown((cells.filter(self.mismatches(cells)) or cells)[0].as_py())}, "
@@ -87,7 +88,7 @@ class ColumnInference:
     def is_empty(self) -> bool:
         return self.types.get(SPARK) == "void"
 
-    def type(self, spelling: str) -> str:
+    def type(self, spelling: str) -> SparkType:
         found = self.types.get(spelling, "string")
         if self.pinned and found != "void":
             found = LOCAL_TIMESTAMP if self.pinned == "timestamp" != found else self.pinned
@@ -147,7 +148,7 @@ def _matches(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-def _decimal_type(cells: pa.Array) -> str:
+def _decimal_type(cells: pa.Array) -> SparkType:
     """Return the decimal type that Spark infers, in which an int counts as 10 digits and a long as 20."""
     integer, long = (each.pattern for each in spellings((), None)[SPARK][:2])
     digits = pc.binary_length(pc.replace_substring_regex(cells, r"[eE].*|\D", ""))

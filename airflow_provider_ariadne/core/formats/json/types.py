@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache, reduce
 from itertools import chain
-from operator import sub
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -16,7 +15,7 @@ from airflow_provider_ariadne.core.formats.spellings import FORMAT_OPTIONS, SPAR
 from airflow_provider_ariadne.core.formats.text import shown
 from airflow_provider_ariadne.core.formats.textual import whole_decimal, wider
 from airflow_provider_ariadne.core.log.layout import Pairs
-from airflow_provider_ariadne.core.schema.merging import LOCAL_TIMESTAMP, MOST_FIELDS
+from airflow_provider_ariadne.core.schema.merging import MOST_FIELDS
 from airflow_provider_ariadne.core.schema.model import (
     INTEGERS,
     Array,
@@ -25,10 +24,10 @@ from airflow_provider_ariadne.core.schema.model import (
     Path,
     Schema,
     SparkType,
-    decimal_digits,
     describe,
     kind,
 )
+from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType
 
 _CONTAINERS = {"struct": dict, "map": dict, "array": list, "boolean": bool}
 _SPECIAL_FLOATS = {"NaN", "Infinity", "+Infinity", "-Infinity", "+INF", "-INF"}
@@ -111,7 +110,9 @@ class SchemaInference:
             return Array(
                 self._infer_type(inner, getattr(so_far, "element", "void"), pinned and pinned.element, path, False)
             )
-        types = {"double" if each is float else "boolean" if each is bool else "string" for each in kinds - {int}}
+        types: set[SparkType] = {
+            "double" if each is float else "boolean" if each is bool else "string" for each in kinds - {int}
+        }
         if int in kinds:
             integers = [value for value in values if type(value) is int]
             small = [value for value in integers if -(2**63) <= value < 2**63]
@@ -125,11 +126,11 @@ class SchemaInference:
             fits = own is int and (value if value >= 0 else ~value).bit_length() < 8 << INTEGERS.index(name)
         elif name in ("float", "double"):
             fits = own in (int, float) or (own is str and value in _SPECIAL_FLOATS)
-        elif name == "decimal" and own in (int, float):
-            fits = abs(value) < 10 ** sub(*decimal_digits(type_))
+        elif isinstance(type_, DecimalType) and own in (int, float):
+            fits = abs(value) < 10**type_.whole_digits
         elif name == "decimal" or name in FORMAT_OPTIONS:
-            readings = spellings(tuple(self._options.items()), str(type_))[SPARK] if own is str and value else []
-            found = next((each for each in readings if re.fullmatch(each.pattern, value, re.ASCII)), None)
+            patterns = spellings(tuple(self._options.items()), type_)[SPARK] if own is str and value else []
+            found = next((each for each in patterns if re.fullmatch(each.pattern, value, re.ASCII)), None)
             if found and name == "timestamp" and found.type != name and "timeZone" not in self._options:
                 return LOCAL_TIMESTAMP
             fits = bool(found) or (name == "timestamp" and own is int)
@@ -162,13 +163,13 @@ def _decoder(schema: Schema, is_pinned: bool, has_empty_text: bool, options: Pai
             case str() if type_ in INTEGERS:
                 top = 2 ** ((8 << INTEGERS.index(type_)) - 1)
                 return Annotated[int, msgspec.Meta(ge=-top, le=top - 1)]
-            case str() if kind(type_) == "decimal" and is_pinned:
-                top = 10 ** sub(*decimal_digits(type_))
+            case DecimalType() if is_pinned:
+                top = 10**type_.whole_digits
                 return Annotated[float, msgspec.Meta(gt=-float(top), lt=float(top))]
-            case str() if kind(type_) in FORMAT_OPTIONS:
-                readings = spellings(options, kind(type_))[SPARK]
+            case _ if kind(type_) in FORMAT_OPTIONS:
+                patterns = spellings(options, kind(type_))[SPARK]
                 is_zoned = type_ == "timestamp" and "timeZone" not in dict(options)
-                known = "|".join(each.pattern for each in readings[:3] if each.type == "timestamp" or not is_zoned)
+                known = "|".join(each.pattern for each in patterns[:3] if each.type == "timestamp" or not is_zoned)
                 return Annotated[str, msgspec.Meta(pattern=rf"(?a)\A(?:{known or '(?!)'})\Z")]
         return {"double": float, "float": float, "boolean": bool}.get(str(type_), type(None))
 

@@ -9,7 +9,8 @@ from airflow_provider_ariadne.core.formats.typed import TypedFormat, check_colum
 from airflow_provider_ariadne.core.formats.widening import reads_natively
 from airflow_provider_ariadne.core.log.layout import Layout, Pairs
 from airflow_provider_ariadne.core.schema.columns import FieldIds
-from airflow_provider_ariadne.core.schema.model import Schema, SparkType, leaves
+from airflow_provider_ariadne.core.schema.merging import declared
+from airflow_provider_ariadne.core.schema.model import TIMES, Schema, SparkType, kind, leaves
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -38,7 +39,7 @@ class Parquet(TypedFormat):
 @lru_cache(256)
 def _layout(schema: Schema, ids: FieldIds, problems: Pairs, is_rebased: bool, pinned: Schema | None) -> Layout:
     check_columns(schema, problems, pinned)
-    has_times = any(word in leaf for _, leaf in leaves(schema) for word in ("date", "timestamp"))
+    has_times = any(kind(declared(leaf)) in TIMES for _, leaf in leaves(schema))
     return Layout(schema, needs_spark=is_rebased and has_times, field_ids=ids)
 
 

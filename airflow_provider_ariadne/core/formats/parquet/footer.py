@@ -18,8 +18,8 @@ from airflow_provider_ariadne.core.formats.parquet.thrift import read_struct
 from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.schema.arrow import schema_of
 from airflow_provider_ariadne.core.schema.columns import FieldIds, field_ids
-from airflow_provider_ariadne.core.schema.merging import SMALL_LONG
 from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, leaves, with_leaves
+from airflow_provider_ariadne.core.schema.scalars import SMALL_LONG, AllNull, ScalarType
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -190,7 +190,7 @@ def _convert_schema(arrow: bytes, text: str, overrides: tuple[str, ...], spark: 
         types = [leaf for _, leaf in leaves(found.type)]
         # -1 marks a long with no leaf of its own to take statistics from, as in a variant.
         longs += [first + at if len(types) == len(stored) else -1 for at, leaf in enumerate(types) if leaf == "long"]
-        if isinstance(found.type, str) and found.type != "void" and len(stored) == 1:
+        if isinstance(found.type, ScalarType) and found.type != "void" and len(stored) == 1:
             flat[first] = column.name
         fields.append(found)
         first += len(stored)
@@ -239,4 +239,7 @@ def _annotated(schema: Schema, longs: tuple[int, ...], small: tuple[int, ...], e
     """Annotate the longs that a double holds exactly, and the columns that are all NULL."""
     numbers = iter(longs)
     noted = with_leaves(schema, lambda leaf: SMALL_LONG if leaf == "long" and next(numbers) in small else leaf)
-    return Schema.of(replace(each, type=f"void({each.type})") if each.name in empty else each for each in noted.fields)
+    return Schema.of(
+        replace(each, type=AllNull(each.type)) if each.name in empty and isinstance(each.type, ScalarType) else each
+        for each in noted.fields
+    )

@@ -6,6 +6,7 @@ from airflow_provider_ariadne.core.expressions.lexer import names_in
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex, Extraction
 from airflow_provider_ariadne.core.kinds.specs import Computed
 from airflow_provider_ariadne.core.schema.model import Schema
+from airflow_provider_ariadne.core.schema.scalars import scalar_from_json
 
 
 class ComputedIndex(ColumnIndex[Computed]):
@@ -13,7 +14,7 @@ class ComputedIndex(ColumnIndex[Computed]):
         """The type is `void` until Spark has analysed the expression."""
         self._require_new_name(schema)
         require_columns(self.spec.sql_expression, schema)
-        type_ = self._key_type(self.computed_type) if self.computed_type else "void"
+        type_ = self._key_type(scalar_from_json(self.computed_type)) if self.computed_type else "void"
         return Extraction(type_, expression=self.spec.sql_expression)
 
     def inputs(self, schema: Schema) -> Schema:

@@ -12,6 +12,7 @@ from pyiceberg.table.name_mapping import MappedField
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.columns import Column, TableSchema
 from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Schema, SparkType
+from airflow_provider_ariadne.core.schema.scalars import DecimalType
 from airflow_provider_ariadne.core.tables.snapshot import unsupported
 
 _SPARK_TYPES = {name: name for name in ("boolean", "long", "float", "double", "date", "string", "binary")} | {
@@ -68,7 +69,7 @@ def _column(table: str, field: types.NestedField, mapped: MappedField) -> Column
             members = _columns(table, [stored.key_field, stored.value_field], mapped.fields)
             type_ = Map(members[0].type, members[1].type)
         case types.DecimalType():
-            type_ = f"decimal({stored.precision},{stored.scale})"
+            type_ = DecimalType(stored.precision, stored.scale)
         case types.FixedType():
             type_ = "binary"
         case _ if str(stored) in _SPARK_TYPES:
