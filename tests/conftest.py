@@ -1,7 +1,7 @@
 import pytest
-from tests.support.routes import preferring
 
 from airflow_provider_ariadne.core.lake import files as lake_files
+from tests.support.routes import preferring
 from tests.support.spark import start_spark
 
 

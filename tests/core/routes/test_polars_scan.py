@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from tests.support.routes import preferring
 
 from airflow_provider_ariadne.core import LimitExceededError, Range
 from airflow_provider_ariadne.core.engines import budget
 from airflow_provider_ariadne.core.lake import files as lake_files
 from airflow_provider_ariadne.core.routes import polars_scan
 from tests.support.lakes import assert_same
+from tests.support.routes import preferring
 from tests.support.tables import Delta
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 from pyspark.errors import AnalysisException
-from tests.support.routes import preferring
 
 from airflow_provider_ariadne.core import Computed, Exploded, IndexCatalog, Range, Regular, Temporal
 from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3
 from tests.support.lakes import assert_same, files_read, write
+from tests.support.routes import preferring
 
 VIEWS = {
     "keys": "SELECT * FROM VALUES (3L, 'a'), (3L, 'b'), (27L, 'b'), (99L, 'c'), (NULL, 'a') AS t(k, tag)",
