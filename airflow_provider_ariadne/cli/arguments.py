@@ -152,11 +152,21 @@ _DEFINITION = (
     Argument("--deleted", "with --temporal: a key whose latest row passes this predicate has no row", metavar="SQL"),
     _repeated("--computed", "NAME=SQL", "index a Spark SQL expression", type=_pair),
     _repeated("--exploded", "NAME=ARRAY[:FIELD]", "index an array's elements, or a field of each", type=_pair),
+    _repeated("--column", "YAML", "any column index, as in a file: '{kind: bloom, column: url, fpr: 0.001}'"),
     _switch("--allow-schema-mismatch", "replace the stored schema"),
     _switch("--sync", "drop the stored sources, exclusions and columns that aren't given"),
 )
+_APPLY = (
+    Argument("file", "a YAML file with each index's arguments under `indexes`", metavar="FILE"),
+    _switch("--dry-run", "only show what would change, and what would be indexed again"),
+    Argument("--source-root", "where relative sources start (default: the file's folder)", metavar="PATH"),
+)
+_NAME_OR_ALL = (
+    Argument("name", "the index", nargs="?", metavar="NAME"),
+    _switch("--all", "every index, in place of NAME; a failure doesn't stop the others"),
+)
 _UPDATE = (
-    _NAME,
+    *_NAME_OR_ALL,
     Argument("--engine", "what reads the files (default: auto)", choices=("auto", "arrow", "spark"), default="auto"),
     Argument("--quiet-period", "leave files that changed this recently", type=_duration, default=0, metavar="SECONDS"),
     Argument("--marker", "leave files that have no such marker yet, as in _SUCCESS", metavar="FILE"),
@@ -180,9 +190,10 @@ COMMANDS = (
     Command("describe", "Show an index's columns, size and pending files", (_NAME,)),
     Command("advise", "Estimate what an index on each column would cost and save", _ADVISE, "lake/orders"),
     Command("create", "Create an index, or add to one", _DEFINITION, "orders --source lake/orders --index customer_id"),
+    Command("apply", "Make the definitions match those in a file", _APPLY, "indexes.yaml --dry-run"),
     Command("update", "Index new and changed files", _UPDATE),
-    Command("compact", "Merge an index's segments", (_NAME,)),
-    Command("vacuum", "Delete an index's unused files", (_NAME, _RETENTION)),
+    Command("compact", "Merge an index's segments", _NAME_OR_ALL),
+    Command("vacuum", "Delete an index's unused files", (*_NAME_OR_ALL, _RETENTION)),
     Command("purge", "Remove at once the keys of files that are gone or have changed", (_NAME,)),
     Command("verify", "Check an index against its data", (_NAME,)),
     Command("remove", "Delete an index, never its data", (_NAME, _switch("--yes", "don't ask first"))),

@@ -13,6 +13,7 @@ from rich.filesize import decimal as size
 
 from airflow_provider_ariadne.cli.backend import Backend
 from airflow_provider_ariadne.cli.terminal import Terminal
+from airflow_provider_ariadne.core.definitions import column_spec
 from airflow_provider_ariadne.core.errors import (
     AriadneError,
     CorruptIndexError,
@@ -23,6 +24,7 @@ from airflow_provider_ariadne.core.errors import (
 from airflow_provider_ariadne.core.jobs.job import AdviseJob, CreateJob
 from airflow_provider_ariadne.core.kinds import specs
 from airflow_provider_ariadne.core.storage.urls import canonical
+from airflow_provider_ariadne.core.yaml_file import parse_yaml
 from airflow_provider_ariadne.wording import counted, pending_counts, pending_sentence
 
 
@@ -188,6 +190,7 @@ def _column_specs(arguments: Namespace) -> list[specs.ColumnSpec]:
         ),
         *(specs.Computed(*pair) for pair in arguments.computed),
         *(specs.Exploded(array, field or None, name) for name, array, field in exploded),
+        *(column_spec(parse_yaml(text)) for text in arguments.column),
     ]
 
 

@@ -5,9 +5,10 @@ import traceback
 from argparse import Namespace
 from collections.abc import Callable
 
-from airflow_provider_ariadne.cli import catalog, queries, upkeep
+from airflow_provider_ariadne.cli import apply, catalog, queries, upkeep
 from airflow_provider_ariadne.cli.backend import Backend, open_backend
-from airflow_provider_ariadne.cli.terminal import Terminal, open_terminal
+from airflow_provider_ariadne.cli.several import SomeFailedError
+from airflow_provider_ariadne.cli.terminal import Terminal, one_line, open_terminal
 from airflow_provider_ariadne.core import errors
 
 _HANDLERS: dict[str, Callable[[Backend, Namespace, Terminal], None]] = {
@@ -15,6 +16,7 @@ _HANDLERS: dict[str, Callable[[Backend, Namespace, Terminal], None]] = {
     "describe": catalog.describe,
     "advise": catalog.advise,
     "create": catalog.create,
+    "apply": apply.apply,
     "remove": catalog.remove,
     "update": upkeep.update,
     "drop-column": upkeep.drop_column,
@@ -59,14 +61,13 @@ def dispatch(arguments: Namespace) -> int:
             if arguments.verbose:
                 for line in traceback.format_exc().splitlines():
                     terminal.note(line)
-            terminal.note(f"Error: {_one_line(error)}", "red")
-            return next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)
+            terminal.note(f"Error: {one_line(error)}", "red")
+            return _exit_code(error)
     return 0
 
 
-def _one_line(error: Exception) -> str:
-    if isinstance(error, errors.AriadneError):
-        return str(error)
-    # Spark follows its message with the query's plan or a Java stack.
-    first = str(error).strip().partition("\n")[0].rstrip(";")
-    return f"{first} ({type(error).__name__}; --verbose shows more)"
+def _exit_code(error: Exception) -> int:
+    if isinstance(error, SomeFailedError):
+        codes = {*map(_exit_code, error.causes)}
+        return codes.pop() if len(codes) == 1 else 1
+    return next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)

@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
+from airflow_provider_ariadne.core.errors import AriadneError
 from airflow_provider_ariadne.wording import as_commands, printable
 
 _LOGGER = logging.getLogger("airflow_provider_ariadne")
@@ -129,6 +130,14 @@ def open_terminal(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
         # Flush other libraries' buffered output before the streams are restored.
         stack.callback(sys.stdout.flush)
         yield Terminal(output, notes, as_json)
+
+
+def one_line(error: Exception) -> str:
+    if isinstance(error, AriadneError):
+        return str(error)
+    # Spark follows its message with the query's plan or a Java stack.
+    first = str(error).strip().partition("\n")[0].rstrip(";")
+    return f"{first} ({type(error).__name__}; --verbose shows more)"
 
 
 def _console(stream: TextIO) -> Console:

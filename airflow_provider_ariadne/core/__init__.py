@@ -31,6 +31,7 @@ from airflow_provider_ariadne.core.kinds.specs import Bloom, Computed, Exploded,
 from airflow_provider_ariadne.core.reports import (
     Advice,
     AppendReport,
+    ApplyReport,
     ColumnAdvice,
     ColumnStats,
     CompactReport,
@@ -55,8 +56,8 @@ if TYPE_CHECKING:
 __all__ = [  # noqa: RUF022
     "IndexCatalog", "Index", "Scan", "Schema", "join", "activate", "Activation",
     "Regular", "Bloom", "Range", "Temporal", "Computed", "Exploded",
-    "Advice", "AppendReport", "ColumnAdvice", "ColumnPlan", "ColumnStats", "Commit", "CompactReport", "IndexStats",
-    "IndexSummary", "Pending", "Plan", "PurgeReport", "UpdateReport", "VacuumReport", "VerifyReport",
+    "Advice", "AppendReport", "ApplyReport", "ColumnAdvice", "ColumnPlan", "ColumnStats", "Commit", "CompactReport",
+    "IndexStats", "IndexSummary", "Pending", "Plan", "PurgeReport", "UpdateReport", "VacuumReport", "VerifyReport",
     "AlreadyRunError", "AriadneError", "ColumnNotFoundError", "CommitConflictError", "CommitUnknownError",
     "CorruptIndexError", "FilesChangedError", "FormatMismatchError", "IndexNotFoundError",
     "IndexNotFoundInNewSchemaError", "InvalidArgumentError", "LimitExceededError", "SchemaMismatchError",

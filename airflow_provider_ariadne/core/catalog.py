@@ -2,13 +2,22 @@
 
 import builtins
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import pyarrow as pa
 
+from airflow_provider_ariadne.core.definitions import (
+    GivenColumn,
+    GivenDefinitions,
+    column_specs,
+    default_source_root,
+    is_index_name,
+    read_definitions,
+    require_index_name,
+)
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import (
     CorruptIndexError,
@@ -17,15 +26,14 @@ from airflow_provider_ariadne.core.errors import (
     UnsupportedFormatVersionError,
 )
 from airflow_provider_ariadne.core.index import Index
-from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
 from airflow_provider_ariadne.core.log.snapshot import StoredIndex
-from airflow_provider_ariadne.core.reports import Advice, IndexSummary
+from airflow_provider_ariadne.core.reports import Advice, ApplyReport, IndexSummary
 from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import PathLike, canonical
-from airflow_provider_ariadne.core.upkeep import define, vacuum
+from airflow_provider_ariadne.core.upkeep import define, redefinition, vacuum
 from airflow_provider_ariadne.core.upkeep.summary import summarise
 
 if TYPE_CHECKING:
@@ -36,7 +44,6 @@ if TYPE_CHECKING:
     from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments
 
 T = TypeVar("T")
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 
 
 class IndexCatalog:
@@ -91,7 +98,7 @@ class IndexCatalog:
         exclude: str | Iterable[str] = (),
         schema: "Schema | StructType | pa.Schema | str | None" = None,
         read_options: Mapping[str, object] | None = None,
-        columns: Iterable[ColumnSpec | str] = (),
+        columns: Iterable[GivenColumn] = (),
         allow_schema_mismatch: bool = False,
         sync: bool = False,
     ) -> Index:
@@ -104,7 +111,7 @@ class IndexCatalog:
             exclude: Globs of paths under a source that are never data, such as `**/manifest`.
             schema: Pins the columns and their types. Without one, or with `"infer"`, they are inferred from the files.
             read_options: Spark's reader options. Changing them indexes all files again.
-            columns: The column indexes. A plain name means `Regular`.
+            columns: The column indexes. A plain name means `Regular`, and a mapping has a `kind` and its arguments.
             allow_schema_mismatch: Allows `schema` to replace a different stored schema.
             sync: Makes the stored sources, exclusions and columns exactly those given.
 
@@ -120,12 +127,39 @@ class IndexCatalog:
             UnsupportedSourceError: A source is a table or a streaming sink that can't be read as plain files.
         """
         paths = [sources] if isinstance(sources, str | os.PathLike) else [*sources]
-        globs, pinned, specs = _listed(exclude), _pinned(schema), [*map(define.column_spec, _listed(columns))]
+        globs, pinned, specs = _listed(exclude), _pinned(schema), column_specs(columns)
         declared = define.CreateArguments(
             format, paths, globs, pinned, read_options, specs, allow_schema_mismatch, sync
         )
         define.create(self._stored(name), declared, self._spark)
         return Index(self._stored(name), self._spark)
+
+    def apply(
+        self, indexes: GivenDefinitions, *, source_root: PathLike | None = None, dry_run: bool = False
+    ) -> builtins.list[ApplyReport]:
+        """Make the definitions of some indexes match those given. Other indexes stay, and no file is indexed.
+
+        Args:
+            indexes: A YAML file's path, or a mapping of names to the arguments of `create`.
+            source_root: The folder or URL at which relative sources start. By default, the file's folder.
+            dry_run: Only report what would change.
+
+        Returns:
+            What changed in each index, and which files its next update must read.
+
+        Raises:
+            InvalidArgumentError: A definition has a mistake. It also raises as `create` does, at the first index that
+                fails.
+        """
+        reports = []
+        for name, given in read_definitions(indexes).items():
+            wanted = given.under(source_root or default_source_root(indexes))
+            request = replace(define.CreateArguments(**vars(wanted)), schema=_pinned(wanted.schema))
+            if wanted.sync:
+                # Unlike in `create`, a schema or a read option that is left out is dropped.
+                request = replace(request, schema=request.schema or "infer", read_options=wanted.read_options or {})
+            reports.append(redefinition.report(define.create(self._stored(name), request, self._spark, dry_run)))
+        return reports
 
     def advise(
         self,
@@ -210,7 +244,7 @@ class IndexCatalog:
 
     def list(self) -> builtins.list[str]:
         """Return the names of the indexes, sorted."""
-        names = sorted(filter(_is_valid_name, self.storage.folders(self.storage_path)))
+        names = sorted(filter(is_index_name, self.storage.folders(self.storage_path)))
         found = requests_in_parallel(self.exists, names, self.storage_path)
         return [name for name, exists in zip(names, found, strict=True) if exists]
 
@@ -284,10 +318,7 @@ class IndexCatalog:
         return [name for name in self.list() if self.get(name).has_file(path)]
 
     def _stored(self, name: str) -> StoredIndex:
-        if not _is_valid_name(name):
-            raise InvalidArgumentError(
-                f"{name!r} can't name an index. Use up to 128 ASCII letters, digits, '_', '-' and single inner dots."
-            )
+        require_index_name(name)
         if name not in self._indexes:
             self._indexes[name] = StoredIndex(IndexFolder(self.storage, f"{self.storage_path.rstrip('/')}/{name}"))
         return self._indexes[name]
@@ -308,7 +339,3 @@ def _pinned(schema: "Schema | StructType | pa.Schema | str | None") -> Schema | 
 def spark_provider(catalog: IndexCatalog) -> SparkProvider:
     """Return the catalog's session provider, for jobs that read or write other paths with Spark."""
     return catalog._spark
-
-
-def _is_valid_name(name: str) -> bool:
-    return isinstance(name, str) and bool(_NAME.fullmatch(name)) and ".." not in name and not name.endswith(".")

@@ -1,6 +1,6 @@
 """The results of the calls that maintain and describe an index."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -33,6 +33,31 @@ class UpdateReport:
 
 
 @dataclass(frozen=True)
+class ApplyReport:
+    """What applying a definition did to an index, or would do.
+
+    Attributes:
+        name: The index's name.
+        action: `create`, `change` or `unchanged`.
+        changes: A description of each source, exclusion, option, column and schema that comes or goes.
+        files_added: Files that the change brings into the dataset.
+        files_removed: Indexed files that the change takes out of it.
+        files_reindexed: Indexed files that the next update must read again.
+        columns_reindexed: The columns whose keys it must read from those files.
+        bytes_to_index: The size of the added and the reindexed files.
+    """
+
+    name: str
+    action: str
+    changes: list[str] = field(default_factory=list)
+    files_added: int = 0
+    files_removed: int = 0
+    files_reindexed: int = 0
+    columns_reindexed: list[str] = field(default_factory=list)
+    bytes_to_index: int = 0
+
+
+@dataclass(frozen=True)
 class Pending:
     """What an update would do.
 
@@ -47,6 +72,7 @@ class Pending:
         tokens: The change token of each added and changed file.
         missing_sources: Sources that don't exist and have never held a file.
         table_commit: The newest commit of a Delta or Iceberg table, unless an update has seen it.
+        newest_file_at: When the newest data file, indexed or not, was written. None if there is no file.
     """
 
     added: list[str]
@@ -59,6 +85,7 @@ class Pending:
     tokens: dict[str, str]
     missing_sources: list[str]
     table_commit: str | None = None
+    newest_file_at: datetime | None = None
 
     @property
     def unreadable(self) -> list[str]:

@@ -4,7 +4,7 @@ import base64
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pyarrow as pa
@@ -38,21 +38,31 @@ def arrivals(catalog: IndexCatalog, job: jobs.ArrivalsJob) -> ArrivalsResult:
     if pending.table_commit and not tokens:
         # A commit that adds no file, such as a delete, counts as one arrival.
         tokens = {summary.sources[0]: pending.table_commit}
+    elif job.announced is not None and not pending.table_commit:
+        tokens = tokens | dict.fromkeys(pending.removed, "removed")
     new, announced = sorted(tokens), []
+    done = len(new) >= job.min_files
     if job.announced is not None:
         fingerprints, known = {url: _fingerprint(summary.uid, url, tokens[url]) for url in new}, set(job.announced)
         new = [url for url in new if fingerprints[url] not in known]
-        # Only pending files are remembered, because the same bytes can arrive again under the same ETag.
-        announced = [each for each in fingerprints.values() if len(new) >= job.min_files or each in known]
-    backlog = _freshness_result(len(new) >= job.min_files, pending, summary)
+        backfill = [_fingerprint(summary.uid, repr(summary.columns))] if pending.backfill else []
+        done = len(new) >= job.min_files or not known.issuperset(backfill)
+        # Only pending changes are remembered, because the same bytes can arrive again under the same ETag.
+        announced = [each for each in (*fingerprints.values(), *backfill) if done or each in known]
+    backlog = _freshness_result(done, pending, summary)
     return ArrivalsResult(**vars(backlog), files=len(new), first_files=new[:_MAX_LISTED_FILES], announced=announced)
 
 
 def freshness(catalog: IndexCatalog, job: jobs.FreshnessJob) -> FreshnessResult:
     pending = catalog.get(job.index_name).pending(quiet_period=job.quiet_period, marker=job.marker)
-    return _freshness_result(
-        pending.is_empty and not (pending.errors or pending.missing_sources), pending, catalog.describe(job.index_name)
-    )
+    summary = catalog.describe(job.index_name)
+    is_current = pending.is_empty and not (pending.errors or pending.missing_sources)
+    age = _data_age_seconds(pending, summary)
+    is_recent = job.max_data_age is None or (age is not None and age <= job.max_data_age)
+    if not is_recent:
+        found = "it has no data" if age is None else f"its newest data is {timedelta(seconds=age)} old"
+        log.warning("The feed of index %r may have stopped: %s.", summary.name, found)
+    return _freshness_result(is_current and is_recent, pending, summary)
 
 
 def keys_present(catalog: IndexCatalog, job: jobs.KeysPresentJob) -> KeysPresentResult:
@@ -99,6 +109,16 @@ def age_seconds(summary: IndexSummary) -> int | None:
     return round((datetime.now(UTC) - summary.last_update).total_seconds()) if summary.last_update else None
 
 
+def _data_age_seconds(pending: Pending, summary: IndexSummary) -> int | None:
+    """Return the age of the newest data, or None if there is none.
+
+    A rebuild or a removal moves the time of the last update, and a chmod moves a file's, so the older one counts.
+    """
+    if not (pending.newest_file_at and summary.last_update):
+        return None
+    return round((datetime.now(UTC) - min(pending.newest_file_at, summary.last_update)).total_seconds())
+
+
 def _count_distinct(values: pa.Array | pa.ChunkedArray) -> int:
     return pc.count_distinct(to_ordinals(values)).as_py()
 
@@ -111,6 +131,5 @@ def _fingerprint(*parts: str) -> str:
 def _freshness_result(done: bool, pending: Pending, summary: IndexSummary) -> FreshnessResult:
     warn_of_missing(summary.name, pending.missing_sources)
     files = len(pending.added) + len(pending.changed) + len(pending.removed) + pending.backfill
-    return FreshnessResult(
-        done, files, len(pending.waiting), len(pending.unreadable), summary.version, age_seconds(summary)
-    )
+    ages = age_seconds(summary), _data_age_seconds(pending, summary)
+    return FreshnessResult(done, files, len(pending.waiting), len(pending.unreadable), summary.version, *ages)

@@ -10,12 +10,13 @@ from airflow_provider_ariadne.core.jobs import results, wire
 from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
 
 if TYPE_CHECKING:
+    from airflow_provider_ariadne.core.definitions import IndexDefinition
     from airflow_provider_ariadne.core.keys.given import Keys
     from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
     from airflow_provider_ariadne.core.schema.model import Schema
 else:
     # `wire` restores these from their tags, so msgspec must pass them through.
-    ColumnSpec = Keys = Schema = Any
+    ColumnSpec = IndexDefinition = Keys = Schema = Any
 
 OUTPUT_FORMATS = ("parquet", "csv", "json")
 
@@ -35,7 +36,7 @@ class Job(Struct, Generic[R], frozen=True, tag=True):
 
     @staticmethod
     def from_json(text: str) -> "Job":
-        any_job: Any = Union[*Job.__subclasses__(), *IndexJob.__subclasses__()]
+        any_job: Any = Union[*Job.__subclasses__(), *IndexJob.__subclasses__(), *UpdateJob.__subclasses__()]
         return wire.loads(text, any_job)
 
     @classmethod
@@ -95,6 +96,22 @@ class UpdateJob(IndexJob[results.UpdateResult], frozen=True):
     rebuild: bool = False
     # Files that the task had already committed when it handed the rest to spark-submit.
     committed: FileCounts = FileCounts()
+
+
+class RefreshJob(UpdateJob, frozen=True, kw_only=True):
+    """Applies a definition, updates the index, and then vacuums and compacts it if that is due."""
+
+    definition: IndexDefinition
+    # In seconds. None means never.
+    compact_interval: float | None
+    vacuum_interval: float | None
+    retention_hours: float
+    # Changes to the definition that the task had already made when it handed the rest to spark-submit.
+    applied: Sequence[str] = ()
+
+    @classmethod
+    def result_type(cls) -> type[results.RefreshResult]:
+        return results.RefreshResult
 
 
 class CompactJob(IndexJob[results.ReportResult[CompactReport]], frozen=True):
@@ -209,21 +226,31 @@ class SqlJob(Job[results.SqlResult], frozen=True):
     output: Destination | None = None
 
 
+class FetchJob(Job[results.FetchResult], frozen=True):
+    """Runs a Spark SQL statement, and returns its first `limit` rows."""
+
+    query: str
+    parameters: Parameters
+    limit: int
+
+
 class ArrivalsJob(IndexJob[results.ArrivalsResult], frozen=True):
     """Checks whether at least `min_files` complete files are waiting to be indexed."""
 
     min_files: int = 1
     quiet_period: float = 0
     marker: str | None = None
-    # Fingerprints of the files for which an asset watcher has already fired. They are not counted.
+    # Given by an asset watcher, for which removed files and new columns count too: the fingerprints of the changes for
+    # which it has already fired.
     announced: Sequence[str] | None = None
 
 
 class FreshnessJob(IndexJob[results.FreshnessResult], frozen=True):
-    """Checks whether an update with these arguments would have nothing to do."""
+    """Checks whether an update with these arguments would have nothing to do, and the data is recent enough."""
 
     quiet_period: float = 0
     marker: str | None = None
+    max_data_age: float | None = None
 
 
 class KeysPresentJob(IndexJob[results.KeysPresentResult], frozen=True):

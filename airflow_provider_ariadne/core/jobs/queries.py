@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
+from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.errors import (
     AlreadyRunError,
     InvalidArgumentError,
@@ -20,6 +21,7 @@ from airflow_provider_ariadne.core.jobs.keys import join_columns, join_keys, key
 from airflow_provider_ariadne.core.jobs.output import Output
 from airflow_provider_ariadne.core.jobs.overlap import refuse_overlap
 from airflow_provider_ariadne.core.jobs.results import (
+    FetchResult,
     JoinResult,
     Lineage,
     LookupResult,
@@ -44,7 +46,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-RunQuery = Callable[[], tuple["DataFrame", Sequence[Plan]]]
+T = TypeVar("T")
 
 # Fewer than a query alone gets, since each attempt writes the whole result.
 _ATTEMPTS = 5
@@ -140,31 +142,46 @@ def find(catalog: IndexCatalog, scan: Scan, source: KeySource, select: Sequence[
 
 
 def sql(catalog: IndexCatalog, job: jobs.SqlJob) -> SqlResult:
+    writer = _writer(catalog, job.output, job) if job.output else None
+    if not (writer or _has_effects(job)):
+        raise InvalidArgumentError("This query only reads, so it needs an output_path for its rows.")
+
+    def publish(frame: "DataFrame", plans: Sequence[Plan]) -> SqlResult:
+        used = writer if frame.columns else None
+        rows = _write(catalog, frame, plans, used) if used else None
+        by_index = {plan.index: ReadStats.of([each for each in plans if each.index == plan.index]) for plan in plans}
+        return SqlResult(**vars(_result(catalog, rows, plans, used, None)), indexes=by_index)
+
+    return _run_statement(catalog, job, publish)
+
+
+def fetch(catalog: IndexCatalog, job: jobs.FetchJob) -> FetchResult:
+    def collect(frame: "DataFrame", plans: Sequence[Plan]) -> FetchResult:
+        table = to_table(frame.limit(job.limit)) if frame.columns else pa.table({})
+        require_unchanged_after_spark(catalog.storage, plans)
+        return FetchResult(table)
+
+    return _run_statement(catalog, job, collect)
+
+
+def _run_statement(
+    catalog: IndexCatalog, job: jobs.SqlJob | jobs.FetchJob, consume: Callable[["DataFrame", Sequence[Plan]], T]
+) -> T:
+    """Run a statement and consume its rows. A query is repeated if its files change, and one with effects never is."""
+    if not _has_effects(job):
+        return retried(lambda: consume(*catalog.run_sql(job.query, job.parameters)), _ATTEMPTS)
+    frame, plans = catalog.run_sql(job.query, job.parameters)
+    try:
+        require_unchanged_after_spark(catalog.storage, plans)
+        return consume(frame, plans)
+    except Exception as error:
+        raise AlreadyRunError(f"The statement has run, so check its effects before you repeat it. {error}") from error
+
+
+def _has_effects(job: jobs.SqlJob | jobs.FetchJob) -> bool:
     from airflow_provider_ariadne.core.sql.statement import Statement
 
-    query: RunQuery = partial(catalog.run_sql, job.query, job.parameters)
-    writer = _writer(catalog, job.output, job) if job.output else None
-    rows: int | None = None
-    if Statement.of(job.query, job.parameters).has_effects:
-        frame, plans = query()
-        writer = writer if frame.columns else None
-        try:
-            require_unchanged_after_spark(catalog.storage, plans)
-            rows = writer.write_frame(frame) if writer else None
-        except Exception as error:
-            message = f"The statement has run, so check its effects before you repeat it. {error}"
-            raise AlreadyRunError(message) from error
-    elif writer:
-
-        def attempt(writer: Writer = writer) -> tuple[int, Sequence[Plan]]:
-            frame, plans = query()
-            return _write(catalog, frame, plans, writer), plans
-
-        rows, plans = retried(attempt, _ATTEMPTS)
-    else:
-        raise InvalidArgumentError("This query only reads, so it needs an output_path for its rows.")
-    by_index = {plan.index: ReadStats.of([each for each in plans if each.index == plan.index]) for plan in plans}
-    return SqlResult(**vars(_result(catalog, rows, plans, writer, None)), indexes=by_index)
+    return Statement.of(job.query, job.parameters).has_effects
 
 
 def scan_of(index: Scan, where: str | None, all_versions: bool, with_source: bool) -> Scan:

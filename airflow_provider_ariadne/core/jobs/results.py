@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from airflow_provider_ariadne.core.reports import UpdateReport
 
@@ -72,6 +72,13 @@ class UpdateResult(Result):
     def to_dict(self) -> dict[str, object]:
         fields = {name: value for name, value in super().to_dict().items() if name != "totals"}
         return {name: value[:MAX_LISTED] if isinstance(value, list) else value for name, value in fields.items()}
+
+
+@dataclass(frozen=True)
+class RefreshResult(UpdateResult):
+    definition_changes: list[str]
+    compacted: bool
+    files_vacuumed: int
 
 
 @dataclass(frozen=True)
@@ -146,6 +153,12 @@ class SqlResult(QueryResult):
 
 
 @dataclass(frozen=True)
+class FetchResult(Result):
+    # A pyarrow table. It has no columns if the statement returns no rows.
+    table: Any
+
+
+@dataclass(frozen=True)
 class CheckResult(Result):
     """The result of a sensor's check. `done` says whether the condition holds."""
 
@@ -162,13 +175,14 @@ class FreshnessResult(CheckResult):
     unreadable_files: int
     version: int
     index_age_seconds: int | None
+    data_age_seconds: int | None
 
 
 @dataclass(frozen=True)
 class ArrivalsResult(FreshnessResult):
     files: int
     first_files: list[str]
-    # The file fingerprints that an asset watcher passes to its next check.
+    # The fingerprints that an asset watcher passes to its next check.
     announced: list[str]
 
 

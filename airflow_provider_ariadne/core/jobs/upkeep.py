@@ -7,7 +7,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from airflow_provider_ariadne.core.catalog import IndexCatalog
-from airflow_provider_ariadne.core.errors import CorruptIndexError, IndexNotFoundError
+from airflow_provider_ariadne.core.errors import CorruptIndexError, IndexNotFoundError, UnreadableFileError
 from airflow_provider_ariadne.core.index import Index
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs.checks import age_seconds
@@ -19,6 +19,7 @@ from airflow_provider_ariadne.core.jobs.results import (
     DropResult,
     FileTotals,
     Lineage,
+    RefreshResult,
     ReportResult,
     UpdateResult,
     VerifyResult,
@@ -26,6 +27,7 @@ from airflow_provider_ariadne.core.jobs.results import (
 from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
 from airflow_provider_ariadne.core.scan import spec_of
 from airflow_provider_ariadne.core.upkeep.define import stored_glob
+from airflow_provider_ariadne.core.upkeep.due import is_compaction_due, is_vacuum_due
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +74,39 @@ def update(catalog: IndexCatalog, job: jobs.UpdateJob) -> UpdateResult:
     return UpdateResult(
         report, now.file_count, age_seconds(now), totals, lineage=Lineage(_source_roots(index), [index.url])
     )
+
+
+def refresh(catalog: IndexCatalog, job: jobs.RefreshJob) -> RefreshResult:
+    [applied] = catalog.apply({job.index_name: job.definition})
+    for change in applied.changes:
+        log.info("Index %r: %s", job.index_name, change)
+    job = structs.replace(job, applied=[*job.applied, *applied.changes])
+    try:
+        updated = update(catalog, job)
+    except UnreadableFileError:
+        # The good files are committed, and one bad file mustn't keep erased keys in the index.
+        _tidy_if_due(catalog.get(job.index_name), job)
+        raise
+    try:
+        files_vacuumed, compacted = _tidy_if_due(catalog.get(job.index_name), job)
+    except NeedsSubmitError as error:
+        counts = FileCounts(updated.report.files_added, updated.report.files_changed, updated.report.files_removed)
+        error.remaining = structs.replace(job, committed=counts, rebuild=False)
+        raise
+    return RefreshResult(
+        **vars(updated), definition_changes=[*job.applied], compacted=compacted, files_vacuumed=files_vacuumed
+    )
+
+
+def _tidy_if_due(index: Index, job: jobs.RefreshJob) -> tuple[int, bool]:
+    """Vacuum and compact if due, and return how many files were deleted and whether it compacted."""
+    snapshot, deleted = spec_of(index).stored.snapshot(), 0
+    # Vacuum comes first, so that running queries keep the segments that this compaction replaces.
+    if job.vacuum_interval is not None and is_vacuum_due(snapshot, job.vacuum_interval):
+        deleted = index.vacuum(job.retention_hours).files_deleted
+    if compacts := job.compact_interval is not None and is_compaction_due(snapshot, job.compact_interval):
+        index.compact(job.engine)
+    return deleted, compacts
 
 
 def compact(catalog: IndexCatalog, job: jobs.CompactJob) -> ReportResult[CompactReport]:

@@ -47,6 +47,12 @@ def loads(text: str | bytes, type_: type[T]) -> T:
         raise InvalidArgumentError(f"An argument has the wrong type: {error}.") from None
 
 
+def path_text(path: Any) -> str:
+    if hasattr(path, "protocol"):  # An ObjectStoragePath, whose str() includes its connection id.
+        return path.path if path.protocol in {"", "file"} else f"{path.protocol}://{path.path}"
+    return os.fspath(path)
+
+
 def _encode(value: Any) -> object:
     if hasattr(value, "iloc") and value.ndim == 1:  # A pandas Series, in which NaN, NA and NaT are NULL.
         return value.astype(object).where(value.notna(), None).tolist()
@@ -59,10 +65,8 @@ def _encode(value: Any) -> object:
         return {"type": value.__struct_config__.tag, **msgspec.structs.asdict(value)}
     if is_dataclass(value):
         return vars(value)
-    if hasattr(value, "protocol"):  # An ObjectStoragePath, whose str() includes its connection id.
-        return value.path if value.protocol in {"", "file"} else f"{value.protocol}://{value.path}"
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+    if hasattr(value, "protocol") or isinstance(value, os.PathLike):
+        return path_text(value)
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist"):

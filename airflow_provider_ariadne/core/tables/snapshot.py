@@ -76,6 +76,8 @@ class TableSnapshot:
     files: Mapping[str, TableFile]
     # The URLs of Iceberg's current delete files.
     delete_files: frozenset[str] = frozenset()
+    # When the newest data was written, in epoch seconds.
+    written_at: float = 0
 
     @cached_property
     def stats(self) -> dict[str, Stat]:

@@ -33,14 +33,21 @@ ENTRIES_PER_SECOND = 10e6
 
 
 def compact(stored: StoredIndex, workers: Workers) -> CompactReport:
-    def choose(snapshot: Snapshot, runs: list[Run]) -> list[Run]:
-        return runs if len(runs) > 1 or any(run.clean_at < snapshot.retired_ids for run in runs) else []
-
     before, after = stored.snapshot(), fold_layers(stored)
     # Only the groups that exist now, so that concurrent updates can't keep this running forever.
     for group in _run_groups(before):
-        after = retry_on_conflict(partial(stored.reading, partial(_merge_group, workers, group, choose)))
+        after = retry_on_conflict(partial(stored.reading, partial(_merge_group, workers, group, _all_if_untidy)))
     return CompactReport(before.segment_count, after.segment_count, after.version)
+
+
+def runs_to_compact(snapshot: Snapshot) -> list[Run]:
+    """Return the runs that `compact` would rewrite."""
+    return [run for runs in _run_groups(snapshot).values() for run in _all_if_untidy(snapshot, runs)]
+
+
+def _all_if_untidy(snapshot: Snapshot, runs: list[Run]) -> list[Run]:
+    """Return a group's runs if there are several, or if they may hold entries of files that are gone."""
+    return runs if len(runs) > 1 or any(run.clean_at < snapshot.retired_ids for run in runs) else []
 
 
 def merge_small_runs(snapshot: Snapshot, workers: Workers) -> Snapshot:

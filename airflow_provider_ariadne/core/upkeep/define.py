@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from airflow_provider_ariadne.core.definitions import column_spec
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import (
     ColumnNotFoundError,
@@ -20,12 +21,12 @@ from airflow_provider_ariadne.core.errors import (
     StorageError,
 )
 from airflow_provider_ariadne.core.formats import FORMATS, format_named
-from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Regular
+from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
 from airflow_provider_ariadne.core.lake.drift import follow_files
 from airflow_provider_ariadne.core.lake.folder import is_hidden
 from airflow_provider_ariadne.core.lake.inspection import inspect_files
 from airflow_provider_ariadne.core.lake.listing import list_files, open_source, warn_of_missing
-from airflow_provider_ariadne.core.log.commit import Change, commit, retry_until_committed, try_commit
+from airflow_provider_ariadne.core.log.commit import Change, commit, repair_head, retry_until_committed, try_commit
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileTable
 from airflow_provider_ariadne.core.log.log import HEAD
@@ -71,16 +72,17 @@ class CreateArguments:
     sync: bool = False
 
 
-def column_spec(given: ColumnSpec | str) -> ColumnSpec:
-    spec = Regular(given) if isinstance(given, str) else given
-    if not isinstance(spec, ColumnSpec) or not isinstance(spec.name, str) or not spec.name:
-        raise InvalidArgumentError(
-            f"{given!r} is not a column index. Use a name, Regular, Bloom, Range, Temporal, Computed or Exploded."
-        )
-    return spec
+@dataclass(frozen=True)
+class Redefinition:
+    """What `create` changed, or would change."""
+
+    # For a new index, a snapshot that has only its format.
+    before: Snapshot
+    change: Change | None
+    is_new: bool
 
 
-def create(stored: StoredIndex, request: CreateArguments, spark: SparkProvider) -> None:
+def create(stored: StoredIndex, request: CreateArguments, spark: SparkProvider, dry_run: bool = False) -> Redefinition:
     format_, current = _requested_format(request), stored.log.newest()
     sources = _parsed_sources(stored, request, current.state.definition if current and current.state else None)
 
@@ -94,24 +96,35 @@ def create(stored: StoredIndex, request: CreateArguments, spark: SparkProvider) 
             snapshot, _merged_definition(snapshot, request, sources), request.columns, spark, may_start_spark=False
         )
 
-    def attempt() -> bool | None:
+    def redefine(snapshot: Snapshot) -> Redefinition | None:
+        change = describe(snapshot)
+        if not dry_run:
+            if change is None:
+                repair_head(snapshot)
+            elif not try_commit(stored, snapshot.commit, "define", change):
+                return None
+        return Redefinition(snapshot, change, is_new=False)
+
+    def attempt() -> Redefinition | None:
         newest = stored.log.newest()
         if newest and newest.state and newest.state.definition:
-            commit(stored, "define", describe)
-            return True
+            return stored.reading(redefine)
         parent = newest.commit if newest else Commit(0, "", "", "")
         left = newest.state if newest and newest.state else State()
         blank = Definition(format_ or _detect_format(stored.storage, sources))
         state = replace(left, uid=uuid.uuid4().hex, created_at=parent.version + 1, definition=blank)
-        change = describe(stored.snapshot_of(Manifest(parent, state))) or Change(state)
-        if not is_local(stored.folder.url):
+        before = stored.snapshot_of(Manifest(parent, state))
+        change = describe(before) or Change(state)
+        if not (dry_run or is_local(stored.folder.url)):
             stored.folder.require_atomic_create()
-        return True if try_commit(stored, parent, "create", change) else None
+        is_done = dry_run or try_commit(stored, parent, "create", change)
+        return Redefinition(before, change, is_new=True) if is_done else None
 
-    retry_until_committed(stored, attempt)
-    snapshot = stored.snapshot()
-    unseen = [each for each in sources if each.url not in snapshot.state.sources_seen]
-    warn_of_missing(stored.name, (each.url for each in unseen if not open_source(snapshot, each).exists()))
+    done = retry_until_committed(stored, attempt)
+    after = stored.snapshot_of(Manifest(done.before.commit, (done.change or done.before).state))
+    unseen = [each for each in sources if each.url not in after.state.sources_seen]
+    warn_of_missing(stored.name, (each.url for each in unseen if not open_source(after, each).exists()))
+    return done
 
 
 def draft_snapshot(stored: StoredIndex, request: CreateArguments) -> Snapshot:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import chain
 
@@ -123,4 +123,12 @@ def pending(snapshot: Snapshot, completeness: Completeness) -> Pending:
         tokens={file.url: file.token for file in work.arrived},
         missing_sources=[*listing.missing_sources],
         table_commit=unindexed_table_commit(snapshot, listing),
+        newest_file_at=_newest_file_at(listing),
     )
+
+
+def _newest_file_at(listing: Listing) -> datetime | None:
+    if not listing.files:
+        return None
+    seconds = listing.table.written_at if listing.table else max(stat.changed_at for stat in listing.files.values())
+    return datetime.fromtimestamp(seconds, UTC)

@@ -49,7 +49,8 @@ class DeltaLog:
         state = replay(storage, self.url)
         schema = _schema(self.url, state)
         files = files_by_url(self.url, _files(self.url, schema, state))
-        snapshot = TableSnapshot(f"{schema.table_id}/{state.version}", self.url, schema, files)
+        written_at = max((add.modification_time for add in state.files), default=0) / 1000
+        snapshot = TableSnapshot(f"{schema.table_id}/{state.version}", self.url, schema, files, written_at=written_at)
         self._cached = (snapshot, state.version, state.commit) if state.commit else None
         return snapshot
 

@@ -18,7 +18,7 @@ from pyiceberg.avro.file import AvroFile
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFileContent, ManifestEntry
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.snapshots import Snapshot, ancestors_of
 from pyiceberg.transforms import IdentityTransform, VoidTransform
 
 from airflow_provider_ariadne.core.errors import StorageError
@@ -102,7 +102,15 @@ class ManifestReader:
         matcher = _DeleteMatcher(metadata, entries)
         data = (matcher.table_file(each) for each in entries if each.content == DataFileContent.DATA)
         delete_files = frozenset(each.file.url for each in entries if each.content != DataFileContent.DATA)
-        return TableSnapshot(location, table, matcher.schema, files_by_url(table, data), delete_files)
+        files_now = files_by_url(table, data)
+        return TableSnapshot(location, table, matcher.schema, files_now, delete_files, _written_at(metadata))
+
+
+def _written_at(metadata: TableMetadata) -> float:
+    """Return the time of the last snapshot that wrote rows. If those have expired, it is the oldest snapshot's."""
+    history = [*ancestors_of(metadata.current_snapshot(), metadata)]
+    writes = (each for each in history if each.summary and each.summary.operation.value in ("append", "overwrite"))
+    return next(writes, history[-1]).timestamp_ms / 1000 if history else 0
 
 
 def all_data_files(files: FileIO, metadata: TableMetadata) -> set[str]:
