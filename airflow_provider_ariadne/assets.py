@@ -1,17 +1,20 @@
 """Airflow assets for an index and for the arrival of its files."""
 
 from datetime import timedelta
-from urllib.parse import quote
 
 from airflow.sdk import Asset, AssetWatcher
 
+from airflow_provider_ariadne.asset_uris import SCHEME, create_asset, index_uri
+from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID
-from airflow_provider_ariadne.triggers.arrival_event import AriadneFileArrivalEventTrigger
+from airflow_provider_ariadne.triggers.arrival_event import AriadneFileArrivalEventTrigger, AriadneRefreshEventTrigger
+
+REFRESH_SUFFIX = "/changes"
 
 
 def index_asset(index_name: str, ariadne_conn_id: str = DEFAULT_CONN_ID) -> Asset:
     """Return the asset for which `AriadneUpdateIndexOperator` emits an event when the index's files have changed."""
-    return Asset(_uri(index_name, ariadne_conn_id), group="ariadne")
+    return create_asset(index_name=index_name, ariadne_conn_id=ariadne_conn_id)
 
 
 def arrival_asset(
@@ -23,8 +26,8 @@ def arrival_asset(
     marker: str | None = None,
     poke_interval: float | timedelta = 60,
 ) -> Asset:
-    """Return an asset that gets an event when complete, unindexed files arrive. Needs Airflow 3.3."""
-    uri = f"{_uri(index_name, ariadne_conn_id)}/arrivals"
+    """Return an asset that gets an event when files arrive or go, or a column needs a backfill. Needs Airflow 3.3."""
+    uri = f"{index_uri(index_name, ariadne_conn_id)}/arrivals"
     trigger = AriadneFileArrivalEventTrigger(
         index_name=index_name,
         ariadne_conn_id=ariadne_conn_id,
@@ -34,8 +37,32 @@ def arrival_asset(
         marker=marker,
         poke_interval=poke_interval,
     )
-    return Asset(uri, group="ariadne", watchers=[AssetWatcher(name="arrivals", trigger=trigger)])
+    return Asset(uri, group=SCHEME, watchers=[AssetWatcher(name="arrivals", trigger=trigger)])
 
 
-def _uri(index_name: str, ariadne_conn_id: str) -> str:
-    return f"ariadne://{quote(ariadne_conn_id, safe='')}/{quote(index_name, safe='')}"
+def refresh_asset(
+    index_name: str,
+    ariadne_conn_id: str,
+    *,
+    definition: str,
+    quiet_period: float | timedelta,
+    marker: str | None,
+    poke_interval: float | timedelta,
+) -> Asset:
+    """Return the asset by which `AriadneDag` learns that an index has work. `definition` is its fingerprint."""
+    if "{" in f"{ariadne_conn_id}{marker}":
+        raise InvalidArgumentError(
+            f"With on_arrival, the connection and the marker of index {index_name!r} can't be templates: "
+            "the triggerer doesn't render them."
+        )
+    uri = f"{index_uri(index_name, ariadne_conn_id)}{REFRESH_SUFFIX}"
+    trigger = AriadneRefreshEventTrigger(
+        index_name=index_name,
+        definition=definition,
+        ariadne_conn_id=ariadne_conn_id,
+        asset_name=uri,
+        quiet_period=quiet_period,
+        marker=marker,
+        poke_interval=poke_interval,
+    )
+    return Asset(uri, group=SCHEME, watchers=[AssetWatcher(name="changes", trigger=trigger)])

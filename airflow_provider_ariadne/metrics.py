@@ -7,7 +7,7 @@ from typing import Any
 from airflow.providers.common.compat.sdk import Stats
 
 _COUNTERS = ("files_added", "files_changed", "files_removed", "files_read", "bytes_read")
-_GAUGES = ("file_count", "pending_files", "index_age_seconds")
+_GAUGES = ("file_count", "pending_files", "index_age_seconds", "data_age_seconds")
 
 
 def record(index_name: str, result: Mapping[str, Any]) -> None:

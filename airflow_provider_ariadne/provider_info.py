@@ -25,9 +25,17 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Index which lake file holds which key, so that Spark joins read only those files.",
         "versions": [__version__],
         "hooks": _modules("hooks.ariadne"),
-        "operators": _modules("operators.index", "operators.query"),
+        "operators": _modules("operators.index", "operators.query", "operators.refresh"),
         "sensors": _modules("sensors.index"),
         "triggers": _modules("triggers.checks", "triggers.arrival_event"),
+        "asset-uris": [
+            {
+                "schemes": ["ariadne"],
+                "handler": f"{_PACKAGE}.asset_uris.sanitize_uri",
+                "factory": f"{_PACKAGE}.asset_uris.create_asset",
+                "to_openlineage_converter": f"{_PACKAGE}.asset_uris.convert_asset_to_openlineage",
+            }
+        ],
         "cli": [f"{_PACKAGE}.cli.main.airflow_commands"],
         "extra-links": [f"{_PACKAGE}.links.AriadneIndexLink"],
         "connection-types": [

@@ -28,7 +28,7 @@ class Backend:
 
     def run(self, job: Job[R]) -> R:
         """Run a job. With a connection, it may go to a cluster through spark-submit."""
-        return self.hook.run(job) if self.hook else runner.run(self.catalog, job)
+        return self.hook.run_job(job) if self.hook else runner.run(self.catalog, job)
 
 
 @contextmanager

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from airflow.providers.common.compat.sdk import AirflowNotFoundException
-from airflow.sdk import BaseHook, Connection
+from airflow.providers.common.compat.sdk import AirflowFailException, AirflowNotFoundException
+from airflow.providers.common.sql.hooks.sql import DbApiHook
+from airflow.sdk import Connection
 
-from airflow_provider_ariadne.core.errors import InvalidArgumentError, SparkUnavailableError
-from airflow_provider_ariadne.core.jobs.job import Job, NeedsSubmitError, R
+from airflow_provider_ariadne.core.errors import AlreadyRunError, InvalidArgumentError, SparkUnavailableError
+from airflow_provider_ariadne.core.jobs.job import FetchJob, Job, NeedsSubmitError, R
+from airflow_provider_ariadne.core.jobs.results import FetchResult
+from airflow_provider_ariadne.hooks.dbapi import SqlConnection
 from airflow_provider_ariadne.hooks.spark import connect_session, embedded_session
 from airflow_provider_ariadne.hooks.storage_options import storage_options
 from airflow_provider_ariadne.lineage import qualify_azure_urls
@@ -32,20 +35,27 @@ class _Settings:
     spark_conn_id: str | None
 
 
-class AriadneHook(BaseHook):
+class AriadneHook(DbApiHook):
     """Opens the catalog of an `ariadne` connection. Spark starts when it is first needed, and ends with `close`.
+
+    It is also a `DbApiHook`, so common.sql's operators run Spark SQL in which `ariadne.<name>` is a table.
 
     :param ariadne_conn_id: The connection.
     :param conf: Spark settings.
+    :param kwargs: Arguments of `DbApiHook`. common.sql's operators pass the connection's extras here too.
     """
 
     conn_name_attr = "ariadne_conn_id"
     default_conn_name = DEFAULT_CONN_ID
     conn_type = "ariadne"
     hook_name = "Ariadne"
+    strip_semicolon = True
+    _placeholder = "?"
 
-    def __init__(self, ariadne_conn_id: str = DEFAULT_CONN_ID, conf: Mapping[str, Any] | None = None) -> None:
-        super().__init__()
+    def __init__(
+        self, ariadne_conn_id: str = DEFAULT_CONN_ID, conf: Mapping[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
         self.ariadne_conn_id = ariadne_conn_id
         self.conf = dict(conf or {})
         self._sessions = ExitStack()
@@ -61,9 +71,9 @@ class AriadneHook(BaseHook):
         """Return the fields that Airflow's connection form hides."""
         return {"hidden_fields": HIDDEN_FIELDS, "relabeling": {}}
 
-    def get_conn(self) -> "IndexCatalog":
-        """Return the catalog. This is Airflow's conventional name for `get_catalog`."""
-        return self.get_catalog()
+    def get_conn(self) -> SqlConnection:
+        """Return a DB-API connection. Closing it ends the Spark session, unless the hook already had one."""
+        return SqlConnection(self._fetch, (lambda: None) if "_session" in self.__dict__ else self.close)
 
     def get_catalog(self) -> "IndexCatalog":
         """Return the catalog at the connection's storage path, using its credentials and its Spark."""
@@ -88,26 +98,35 @@ class AriadneHook(BaseHook):
         self.__dict__.pop("_session", None)
         self._sessions.close()
 
-    def run(self, job: Job[R]) -> R:
+    def run_job(self, job: Job[R]) -> R:
         """Run a job in this process, switching to spark-submit if it needs Spark and the connection requires that."""
+        with self:
+            return self._run_job(job)
+
+    def _fetch(self, job: FetchJob) -> FetchResult:
+        try:
+            return self._run_job(job)
+        except AlreadyRunError as error:
+            raise AirflowFailException(str(error)) from error  # A retry would repeat the statement.
+
+    def _run_job(self, job: Job[R]) -> R:
         catalog = self._catalog(lambda: self._session, cluster=self._spark_connection is not None)
-        result = self._run(catalog, job)
+        result = self._run_or_submit(catalog, job)
         return replace(result, lineage=qualify_azure_urls(result.lineage, catalog.storage.options))
 
-    def _run(self, catalog: "IndexCatalog", job: Job[R]) -> R:
+    def _run_or_submit(self, catalog: "IndexCatalog", job: Job[R]) -> R:
         from airflow_provider_ariadne.core.jobs.runner import run
 
-        with self:
-            try:
-                return run(catalog, job)
-            except NeedsSubmitError as error:
-                job = error.remaining or job
+        try:
+            return run(catalog, job)
+        except NeedsSubmitError as error:
+            job = error.remaining or job
         from airflow_provider_ariadne.hooks.submit import submit
 
         assert self._spark_connection
         return submit(job, self._spark_connection, catalog.storage_path, catalog.storage, self.conf)
 
-    def test_connection(self) -> tuple[bool, str]:
+    def test_connection(self) -> tuple[bool, str]:  # type: ignore[override]
         """Try to list the storage path, and return whether that worked and a message for Airflow to show."""
         try:
             catalog = self.get_catalog()
@@ -119,14 +138,14 @@ class AriadneHook(BaseHook):
         from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
 
         conn_id = self._settings.storage_conn_id
-        options = storage_options(self._connection(conn_id, "storage_conn_id")) if conn_id else {}
+        options = storage_options(self._required_connection(conn_id, "storage_conn_id")) if conn_id else {}
         catalog = IndexCatalog(self._settings.storage_path, spark=spark, storage_options=options, cluster=cluster)
         spark_provider(catalog).expect(self.conf, embedded=not self._settings.spark_conn_id)
         return catalog
 
     @cached_property
     def _settings(self) -> _Settings:
-        connection = self._connection(self.ariadne_conn_id, "ariadne_conn_id")
+        connection = self._required_connection(self.ariadne_conn_id, "ariadne_conn_id")
         extra = connection.extra_dejson
         # A mistyped spark_conn_id would silently move a cluster's work onto the Airflow worker.
         if (unknown := extra.keys() - CONNECTION_FIELDS.keys()) or not extra.get("storage_path"):
@@ -141,7 +160,7 @@ class AriadneHook(BaseHook):
     def _spark_connection(self) -> Connection | None:
         if not (conn_id := self._settings.spark_conn_id):
             return None
-        connection = self._connection(conn_id, "spark_conn_id")
+        connection = self._required_connection(conn_id, "spark_conn_id")
         if connection.conn_type not in {"spark", "spark_connect"} or not connection.host:
             raise InvalidArgumentError(
                 f"The Spark connection {conn_id!r} must have the type spark or spark_connect, and a host."
@@ -160,7 +179,7 @@ class AriadneHook(BaseHook):
             return connect_session(connection, self.conf, self._sessions)
         return embedded_session(self.conf, self._sessions)
 
-    def _connection(self, conn_id: str, setting: str) -> Connection:
+    def _required_connection(self, conn_id: str, setting: str) -> Connection:
         try:
             return self.get_connection(conn_id)
         except AirflowNotFoundException:

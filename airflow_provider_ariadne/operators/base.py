@@ -56,7 +56,7 @@ class AriadneBaseOperator(BaseOperator, Generic[R]):
     def execute(self, context: Context) -> dict[str, object]:
         self._is_running = True
         try:
-            result = AriadneHook(self.ariadne_conn_id, self.conf).run(self.job())
+            result = AriadneHook(self.ariadne_conn_id, self.conf).run_job(self.job())
         except AlreadyRunError as error:
             raise AirflowFailException(str(error)) from error
         finally:

@@ -9,10 +9,9 @@ from airflow.sdk import AssetAlias, Context
 
 from airflow_provider_ariadne.arguments import as_list, seconds
 from airflow_provider_ariadne.assets import index_asset
-from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.definitions import GivenColumn, column_specs
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs import results
-from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Regular
 from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
 from airflow_provider_ariadne.operators.announce import announce
 from airflow_provider_ariadne.operators.base import AriadneBaseOperator, AriadneIndexOperator
@@ -68,7 +67,8 @@ class AriadneCreateIndexOperator(AriadneIndexOperator[results.CreateResult]):
     :param exclude: Globs of paths under a source that are never data, such as `**/manifest`.
     :param schema: DDL text, a `StructType` or a `pyarrow.Schema`. Without one, or after `infer`, it follows the files.
     :param read_options: Options of Spark's reader.
-    :param columns: `Regular`, `Bloom`, `Range`, `Temporal`, `Computed` or `Exploded` values. A name means `Regular`.
+    :param columns: The column indexes: values such as `Bloom("url")`, mappings such as
+        `{"kind": "bloom", "column": "url"}`, or names, which mean `Regular`.
     :param allow_schema_mismatch: Replace a stored schema that differs from `schema`.
     :param sync: Make the stored sources, exclusions and columns exactly those given. Without it, the task warns of
         any others, and keeps them.
@@ -87,7 +87,7 @@ class AriadneCreateIndexOperator(AriadneIndexOperator[results.CreateResult]):
         exclude: str | Sequence[str] = (),
         schema: Any = None,
         read_options: Mapping[str, Any] | None = None,
-        columns: Sequence[ColumnSpec | str] = (),
+        columns: Sequence[GivenColumn] = (),
         allow_schema_mismatch: bool = False,
         sync: bool = False,
         **kwargs: Any,
@@ -105,17 +105,13 @@ class AriadneCreateIndexOperator(AriadneIndexOperator[results.CreateResult]):
     def job(self) -> jobs.CreateJob:
         from airflow_provider_ariadne.core.schema.parse import parse_schema
 
-        given = [self.columns] if isinstance(self.columns, ColumnSpec) else as_list(self.columns)
-        columns = [Regular(column) if isinstance(column, str) else column for column in given]
-        if wrong := [column for column in columns if not isinstance(column, ColumnSpec)]:
-            raise InvalidArgumentError(f"columns takes names, or values such as Regular('id'), not {wrong[0]!r}.")
         return jobs.CreateJob(
             self.index_name,
             format=self.format,
             sources=as_list(self.sources),
             schema=self.schema if self.schema is None or isinstance(self.schema, str) else parse_schema(self.schema),
             read_options=self.read_options,
-            columns=columns,
+            columns=column_specs(self.columns),
             allow_schema_mismatch=self.allow_schema_mismatch,
             exclude=as_list(self.exclude),
             sync=self.sync,

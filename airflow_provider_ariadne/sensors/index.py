@@ -117,20 +117,32 @@ class AriadneIndexFreshSensor(AriadneBaseSensor):
 
     :param quiet_period: The update's `quiet_period`.
     :param marker: The update's `marker`.
-    :return: `pending_files`, `incomplete_files`, `unreadable_files`, `version` and `index_age_seconds`.
-    :raises InvalidArgumentError: If `quiet_period` is out of range.
+    :param max_data_age: Also wait until the newest data file is no older than this, so that the sensor times out on a
+        feed that has stopped.
+    :return: `pending_files`, `incomplete_files`, `unreadable_files`, `version`, `index_age_seconds` and
+        `data_age_seconds`.
+    :raises InvalidArgumentError: If `quiet_period` or `max_data_age` is out of range.
     """
 
     template_fields: Sequence[str] = (*AriadneBaseSensor.template_fields, "marker")
     trigger_class = AriadneIndexFreshTrigger
 
-    def __init__(self, *, quiet_period: float | timedelta = 0, marker: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        quiet_period: float | timedelta = 0,
+        marker: str | None = None,
+        max_data_age: float | timedelta | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self.max_data_age = max_data_age
         self.quiet_period = quiet_period
         self.marker = marker
 
     def job(self) -> IndexJob:
-        return FreshnessJob(self.index_name, seconds(self.quiet_period, "quiet_period"), self.marker)
+        max_data_age = None if self.max_data_age is None else seconds(self.max_data_age, "max_data_age")
+        return FreshnessJob(self.index_name, seconds(self.quiet_period, "quiet_period"), self.marker, max_data_age)
 
 
 class AriadneKeySensor(AriadneBaseSensor):

@@ -1,9 +1,10 @@
-"""Starts DAG runs when files arrive."""
+"""Starts DAG runs when an index has work to do."""
 
 import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -11,9 +12,8 @@ from airflow.sdk import Asset
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from airflow_provider_ariadne.arguments import arrival_rule, seconds
-from airflow_provider_ariadne.core.errors import AriadneError, IndexNotFoundError
+from airflow_provider_ariadne.core.errors import AriadneError, IndexNotFoundError, StorageError
 from airflow_provider_ariadne.core.jobs.job import ArrivalsJob
-from airflow_provider_ariadne.core.jobs.results import ArrivalsResult
 from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID
 from airflow_provider_ariadne.triggers.checks import check
 from airflow_provider_ariadne.triggers.cursor import Cursor
@@ -27,8 +27,18 @@ SETTLE_SECONDS = 5.0
 UNCONFIRMED_EVENT_SECONDS = 600.0
 
 
+@dataclass(frozen=True)
+class _Finding:
+    """The outcome of one look at the index."""
+
+    # The event's fields, or None if nothing is new.
+    event: dict[str, object] | None
+    # The fingerprints to remember once the event has fired.
+    announced: list[str]
+
+
 class AriadneFileArrivalEventTrigger(BaseEventTrigger):
-    """A trigger for an `AssetWatcher`, which fires once for each arrival of complete, unindexed files.
+    """A trigger for an `AssetWatcher`, which fires once for each arrival, removed file or new column.
 
     `assets.arrival_asset` builds the asset with its watcher. The other arguments are `AriadneFileArrivalSensor`'s.
 
@@ -66,12 +76,12 @@ class AriadneFileArrivalEventTrigger(BaseEventTrigger):
         fired_at = await in_thread(cursor.unsaved_event_time)
         hold_until = fired_at + UNCONFIRMED_EVENT_SECONDS if fired_at else 0
         while True:
-            result = await in_thread(self._check, announced)
-            if result and not (result.done and time.time() < hold_until):
-                fingerprints = result.announced
-                if result.done:
+            found = await in_thread(self._try_look, announced)
+            if found and not (found.event and time.time() < hold_until):
+                fingerprints = found.announced
+                if found.event:
                     await in_thread(cursor.begin_event)
-                    yield TriggerEvent({"index_name": self.index_name, **result.to_dict()})
+                    yield TriggerEvent({"index_name": self.index_name, **found.event})
                     await asyncio.sleep(SETTLE_SECONDS)
                 if fingerprints != announced or hold_until:
                     await in_thread(cursor.save, fingerprints)
@@ -87,13 +97,54 @@ class AriadneFileArrivalEventTrigger(BaseEventTrigger):
         state = store[Asset.ref(name=self.asset_name)] if self.asset_name else store
         return Cursor(state, f"ariadne.{self.ariadne_conn_id}.{self.index_name}")
 
-    def _check(self, announced: list[str]) -> ArrivalsResult | None:
-        job = ArrivalsJob(self.index_name, **self.rule, announced=announced)
+    def _look(self, announced: list[str]) -> _Finding:
+        result = check(self.ariadne_conn_id, ArrivalsJob(self.index_name, **self.rule, announced=announced))
+        return _Finding(result.to_dict() if result.done else None, result.announced)
+
+    def _try_look(self, announced: list[str]) -> _Finding | None:
         try:
-            return check(self.ariadne_conn_id, job)
+            return self._look(announced)
         except IndexNotFoundError:
             log.warning("Index %r doesn't exist yet, so there is nothing to watch.", self.index_name)
         except Exception:
             # The triggerer would restart a failed watcher at once, over and over.
             log.exception("Can't look for arrivals of index %r.", self.index_name)
         return None
+
+
+class AriadneRefreshEventTrigger(AriadneFileArrivalEventTrigger):
+    """The watcher of `AriadneDag`. It also fires once for a new definition, and once if the index is missing or broken.
+
+    The run then creates the index, or fails where someone will see it.
+
+    :param definition: A fingerprint of the index's definition in the DAG.
+    """
+
+    def __init__(self, index_name: str, *, definition: str, **kwargs: Any) -> None:
+        super().__init__(index_name, **kwargs)
+        self.definition = definition
+        self._failing_since: float | None = None
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        path, arguments = super().serialize()
+        return path, arguments | {"definition": self.definition}
+
+    def _look(self, announced: list[str]) -> _Finding:
+        causes, files = [f"definition:{self.definition}"], [each for each in announced if ":" not in each]
+        try:
+            found, self._failing_since = super()._look(files), None
+        except StorageError:
+            raise  # An outage passes, and says nothing about the index.
+        except AriadneError as error:
+            log.warning("Index %r can't be watched: %s", self.index_name, error)
+            found, self._failing_since = _Finding(None, files), self._failing_since or time.time()
+            cause = f"error:{type(error).__name__}"
+            # A job that overwrites a folder empties it for a while, so a new failure waits out the quiet period.
+            if cause in announced or isinstance(error, IndexNotFoundError) or self._has_failed_for_quiet_period():
+                causes.append(cause)
+        new = [cause for cause in causes if cause not in announced]
+        event = {**(found.event or {}), "causes": new} if new else found.event
+        return _Finding(event, [*causes, *found.announced])
+
+    def _has_failed_for_quiet_period(self) -> bool:
+        return self._failing_since is not None and time.time() - self._failing_since >= self.rule["quiet_period"]

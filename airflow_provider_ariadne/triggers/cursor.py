@@ -12,7 +12,7 @@ FINGERPRINTS_PER_PAGE = 6000
 
 @dataclass(frozen=True)
 class Cursor:
-    """Stores the fingerprints of the pending files for which an event has already fired."""
+    """Stores the fingerprints of the pending changes for which an event has already fired."""
 
     state: Any
     key: str

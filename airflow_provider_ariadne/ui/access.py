@@ -30,7 +30,7 @@ class _TeamHook(AriadneHook):
         super().__init__(conn_id)
         self._team = team
 
-    def get_connection(self, conn_id: str) -> Any:  # type: ignore[override]
+    def get_connection(self, conn_id: str) -> Any:
         # Airflow 3.1 has no such argument.
         return Connection.get_connection_from_secrets(conn_id, **({"team_name": self._team} if self._team else {}))
 

@@ -67,6 +67,13 @@ def test_delta_table(example, indexes, no_spark):
     assert indexes.get("payments").lookup({"payment_id": [7]}).to_pylist() == [{"payment_id": 7, "amount": 7.5}]
 
 
+@pytest.mark.skipif(not hasattr(BaseEventTrigger, "shared_stream_key"), reason="Needs Airflow 3.3.")
+def test_catalog(example, indexes, no_spark):
+    assert len(example("catalog").events) == len(indexes.list()) == 3
+    found = indexes.get("shop_customers").lookup({"email": ["customer3@example.com"]})
+    assert (ids(found, "customer_id"), indexes.describe("shop_shipments").file_count) == ([3], 1)
+
+
 def test_nightly_upkeep(example, indexes, lake, no_spark):
     for name in ("orders", "shipments"):
         indexes.create(name, sources=[lake / name], columns=[Regular("order_id")]).update()

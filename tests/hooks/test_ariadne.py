@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from airflow.providers.common.compat.sdk import AirflowNotFoundException
@@ -18,9 +19,12 @@ def test_airflow_discovers_the_connection_type(indexes):
 
 
 def test_what_a_dag_file_imports_loads_neither_spark_nor_arrow():
-    modules = ["assets", "hooks.ariadne", "operators.index", "operators.query", "sensors.index", "triggers"]
+    modules = ["assets", "dags", "hooks.ariadne", "operators.index", "operators.query", "sensors.index", "triggers"]
     code = "".join(f"import airflow_provider_ariadne.{module}\n" for module in modules)
     code += "from airflow_provider_ariadne.core import Regular\n"
+    # There is no connection, so parsing couldn't reach any storage.
+    file = Path(__file__).parents[2] / "dags_examples/indexes.yaml"
+    code += f"airflow_provider_ariadne.dags.AriadneDag('catalog', {str(file)!r})\n"
     code += "import sys; print('loaded:', {'pyspark', 'pyarrow', 'obstore', 'duckdb', 'sqlglot'} & set(sys.modules))"
     assert "loaded: set()" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
 

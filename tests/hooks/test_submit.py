@@ -27,8 +27,8 @@ def join(orders, indexes, connect, tmp_path):
 def test_work_that_needs_no_spark_is_not_submitted(join, lake, monkeypatch):
     monkeypatch.setattr("airflow_provider_ariadne.hooks.submit.submit", lambda *_: pytest.fail("It was submitted."))
     land(lake, 4)
-    assert AriadneHook().run(UpdateJob("orders")).report.engine == "arrow"
-    assert AriadneHook().run(UpdateJob("orders", "spark")).report.engine == "none"
+    assert AriadneHook().run_job(UpdateJob("orders")).report.engine == "arrow"
+    assert AriadneHook().run_job(UpdateJob("orders", "spark")).report.engine == "none"
 
 
 def test_an_error_on_the_driver_keeps_its_type(join):
@@ -51,6 +51,6 @@ def test_standalone_has_no_cluster_mode(join, connect):
 
 
 def test_a_rebuild_that_turns_out_to_need_spark_discards_the_keys_once(join, orders):
-    result = AriadneHook(conf=CONF).run(UpdateJob("orders", "spark", rebuild=True))
+    result = AriadneHook(conf=CONF).run_job(UpdateJob("orders", "spark", rebuild=True))
     assert (result.report.engine, result.report.files_added) == ("spark", 4)
     assert [commit.operation for commit in orders.history()].count("rebuild") == 1

@@ -47,7 +47,7 @@ def test_create_takes_schema_objects(indexes, lake, no_spark, schema):
 
 
 def test_create_names_a_wrong_column(indexes):
-    with pytest.raises(InvalidArgumentError, match="not 7"):
+    with pytest.raises(InvalidArgumentError, match=r"columns\[0\]: 7 is not"):
         execute(AriadneCreateIndexOperator, index_name="ids", columns=[7])
 
 

@@ -1,3 +1,7 @@
+import time
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
 import pytest
 from airflow.providers.common.compat.sdk import AirflowSensorTimeout
 from airflow.sdk import DAG
@@ -6,7 +10,8 @@ from airflow_provider_ariadne.core import Bloom, Range, Regular, Temporal
 from airflow_provider_ariadne.core.errors import IndexNotFoundError, InvalidArgumentError, UnreadableFileError
 from airflow_provider_ariadne.sensors.index import AriadneFileArrivalSensor, AriadneIndexFreshSensor, AriadneKeySensor
 from airflow_provider_ariadne.triggers import checks
-from tests.support_airflow import dag_of, execute, land, run_dag
+from tests.support.tables import Delta, Iceberg
+from tests.support_airflow import dag_of, execute, land, orders_table, run_dag
 
 
 def holds(sensor, **arguments):
@@ -42,6 +47,32 @@ def test_fresh_means_that_an_update_has_nothing_to_do(orders, lake, change):
     assert not holds(AriadneIndexFreshSensor)
     orders.update()
     assert holds(AriadneIndexFreshSensor)
+
+
+@pytest.mark.parametrize("table", [None, Delta, Iceberg], ids=["folder", "delta", "iceberg"])
+def test_a_feed_that_has_stopped_is_not_fresh_however_recent_its_update(indexes, lake, monkeypatch, table):
+    feed = table and table(lake)
+    write = (lambda number: feed.append(orders_table(number))) if feed else (lambda number: land(lake, number))
+    write(0)
+    source = {"sources": feed.path, "read_options": feed.read_options} if feed else {"sources": lake}
+    index = indexes.create("orders", columns=["id"], **source)
+    first = index.pending().newest_file_at
+    assert abs(datetime.now(UTC) - first) < timedelta(minutes=5)
+    time.sleep(0.02)
+    index.update(rebuild=True)
+    now = first + timedelta(hours=1, milliseconds=501)
+    monkeypatch.setattr("airflow_provider_ariadne.core.jobs.checks.datetime", SimpleNamespace(now=lambda _: now))
+    assert holds(AriadneIndexFreshSensor) and holds(AriadneIndexFreshSensor, max_data_age=timedelta(hours=2))
+    assert not holds(AriadneIndexFreshSensor, max_data_age=timedelta(hours=1))
+    write(1)
+    index.update()
+    assert holds(AriadneIndexFreshSensor, max_data_age=timedelta(hours=1))
+
+
+def test_an_index_with_no_data_has_none_that_is_recent(indexes, lake):
+    lake.mkdir(exist_ok=True)
+    indexes.create("orders", sources=[lake])
+    assert holds(AriadneIndexFreshSensor) and not holds(AriadneIndexFreshSensor, max_data_age=60)
 
 
 def test_a_key_needs_proof_and_not_just_a_candidate_file(indexes, lake):

@@ -73,7 +73,7 @@ def state():
 
 @pytest.fixture
 def watch(indexes, state, monkeypatch):
-    """Starts the watcher anew, lets it look three times, and returns the file counts of its events."""
+    """Starts the watcher anew, lets it look three times, and returns each event's causes or file count."""
     looks = []
 
     def counted(*arguments):
@@ -83,12 +83,13 @@ def watch(indexes, state, monkeypatch):
         return checks.check(*arguments)
 
     async def run(stop_at_event=False, **arguments):
-        trigger = revived(AriadneFileArrivalEventTrigger("orders", quiet_period=0, poke_interval=0, **arguments))
+        kind = arrival_event.AriadneRefreshEventTrigger if "definition" in arguments else AriadneFileArrivalEventTrigger
+        trigger = revived(kind("orders", **{"quiet_period": 0, "poke_interval": 0} | arguments))
         trigger.asset_state_store, events = state, []
         looks.clear()
         with suppress(asyncio.CancelledError):
             async for event in trigger.run():
-                events.append(event.payload["files"])
+                events.append(event.payload.get("causes") or event.payload["files"])
                 if stop_at_event:
                     break
         return events
@@ -109,6 +110,33 @@ def test_the_watcher_fires_once_for_each_arrival(orders, lake, watch):
     assert watch() == [1]
     land(lake, 6)
     assert (watch(min_files=2), watch(), watch()) == ([], [1], [])
+
+
+@needs_state
+def test_a_deleted_file_and_a_new_column_each_fire_once(orders, lake, watch):
+    (lake / "0.parquet").unlink()
+    assert (watch(), watch()) == ([1], [])
+    for column in ("id", "note"):
+        orders.add_index(column)
+        assert (watch(min_files=5), watch()) == ([0], [])
+    orders.update()
+    assert watch() == []
+
+
+@needs_state
+def test_a_dags_watcher_fires_once_for_a_new_definition_a_missing_index_and_a_lost_source(indexes, lake, watch):
+    def twice(definition, **arguments):
+        return watch(definition=definition, **arguments), watch(definition=definition, **arguments)
+
+    assert twice("1") == ([["definition:1", "error:IndexNotFoundError"]], [])
+    land(lake, 0)
+    indexes.create("orders", sources=[lake], columns=["id"]).update()
+    assert (twice("1"), twice("2")) == (([], []), ([["definition:2"]], []))
+    (lake / "0.parquet").unlink()
+    assert twice("2", quiet_period=600) == ([], [])
+    assert twice("2") == ([["error:SourceNotFoundError"]], [])
+    land(lake, 1)
+    assert twice("2") == ([2], [])
 
 
 @needs_state

@@ -62,7 +62,7 @@ def deployment(tmp_path_factory, s3, compose):
 
     folder, metrics, command_lines = tmp_path_factory.mktemp("deployment"), [], set()
     (folder / "dags").mkdir()
-    for dag in [*(REPOSITORY / "dags_examples").glob("*.py"), *Path(__file__).parent.glob("dags/*.py")]:
+    for dag in [*(REPOSITORY / "dags_examples").glob("*.*"), *Path(__file__).parent.glob("dags/*.py")]:
         (folder / "dags" / dag.name).write_bytes(dag.read_bytes())
     s3.client().create_bucket(Bucket="lake")
     with ExitStack() as stack:
