@@ -1,4 +1,4 @@
-"""The first step of a query: the dataset as it is now, with its files and its schema."""
+"""Lists a dataset's current files and merges their schema, as the first step of a query."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,10 +34,10 @@ from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 @dataclass(frozen=True)
 class Dataset:
     snapshot: Snapshot
-    # The snapshot's, with the schema of today's files. A column whose entries that makes stale covers no file.
+    # The stored definition with the current files' schema. If that invalidates a column index, it covers no file.
     definition: Definition
     files: Files
-    # For the files that no update has inspected.
+    # The results of inspecting the files that no update has inspected, by URL.
     findings: Mapping[str, Finding] = field(default_factory=dict)
     conflicts: Mapping[Layout, str] = field(default_factory=dict)
     # Where the source is a table, the snapshot that the query sees.
@@ -60,13 +60,13 @@ class Dataset:
         return self.snapshot.stored.storage
 
     def assuming(self, schema: Schema) -> "Dataset":
-        """An index that has never had files has no schema. It is empty, with the columns that a query names."""
+        """Return the dataset with this schema if it has none, as when the index has never had files."""
         if self.definition.schema.fields:
             return self
         return replace(self, definition=Definition(self.definition.format, self.definition.sources, schema=schema))
 
     def lake_files(self, positions: np.ndarray) -> list[LakeFile]:
-        """The files that a query needs. Only now does a bad one fail it."""
+        """Return the files at these positions, ready to read. A bad file fails a query only if it is among them."""
         rows, definition = self.files.at(positions), self.definition
         unknown = [row.file for row in rows if not (row.layout or row.error or row.file.url in self.findings)]
         findings = inspect_files(self.storage, definition, unknown).findings if unknown else {}
@@ -102,7 +102,10 @@ class Dataset:
 
 
 def held_to(definition: Definition, finding: Finding) -> Finding:
-    """For a file that has had no say in the schema. Text is parsed to fit, and a table's files are bound later."""
+    """Validate a file that schema inference did not include.
+
+    Text formats need no check, since they are parsed with the schema. A table's files are checked later.
+    """
     layout = finding.row.layout if format_named(definition.format).is_typed and not definition.is_table else None
     if layout and (problem := misfit(layout.schema.without(layout.partition.names), definition.schema)):
         return Finding(finding.row._replace(layout=None, error=f"{problem}, and update() has yet to reconcile them"))
@@ -117,7 +120,7 @@ def _of_table(
 
 
 def to_index(snapshot: Snapshot, rows: Sequence[FileRow]) -> tuple[list[FileRow], dict[DataFile, LakeFile]]:
-    """The rows, less those of files that their table has dropped meanwhile, and how to read the good ones.
+    """Return the file-table rows to index, and how to read each good file. Files that a table has dropped are left out.
 
     Deleted rows are indexed too, since a restore can bring them back.
     """
@@ -138,7 +141,7 @@ def to_index(snapshot: Snapshot, rows: Sequence[FileRow]) -> tuple[list[FileRow]
 
 
 def as_indexed(snapshot: Snapshot) -> Dataset:
-    """With no listing: the files and the schema as the last update saw them."""
+    """Return the dataset as the last update saw it, without listing its sources."""
     table = snapshot.files
     conflicts = {row.layout: row.error or "" for row in table.at(np.flatnonzero(table.is_bad)) if row.layout}
     return Dataset(snapshot, snapshot.definition, Files.as_indexed(table), conflicts=conflicts)

@@ -1,4 +1,4 @@
-"""A folder or a glob as a source. Which of its files are data follows Spark's rule."""
+"""Lists a source that is a folder or a glob, skipping the hidden files that Spark skips."""
 
 import os
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ def is_hidden(name: str) -> bool:
 
 
 def list_visible(storage: Storage, folder: str) -> dict[str, Stat]:
-    """The files that Spark would read, such as those that it has just written."""
+    """List the files under a folder that Spark would read."""
     return storage.list(folder, lambda _, name: is_hidden(name))
 
 
@@ -72,13 +72,13 @@ class FolderSource:
         return os.path.exists(root) if is_local(root) and not self.path.glob else self.list(None).exists
 
     def check(self) -> None:
-        """A source may be a part of a table, whose log is in a folder above it."""
+        """Raise if the source lies within a table or a streaming sink, by looking for its log in the parent folders."""
         storage = self.snapshot.stored.storage
         for folder in [self.path.root, *parents(self.path.root)]:
             try:
                 names = storage.folders(folder)
             except StorageError:
-                # Access often starts below the bucket's root.
+                # Credentials often cover only a prefix of the bucket.
                 return
             for name in names & _TABLE_FOLDERS.keys():
                 raise self._refusal(folder, _TABLE_FOLDERS[name])

@@ -1,4 +1,4 @@
-"""Which files are in the dataset now: those of its sources, and those added or taken out one by one."""
+"""Lists the dataset's current files: those of its sources, adjusted for files added or removed individually."""
 
 import logging
 import os
@@ -87,7 +87,7 @@ def warn_of_missing(index: str, sources: Iterable[str]) -> None:
 
 
 def compared(snapshot: Snapshot, listing: Listing) -> Files:
-    """A file whose contents are as they were indexed counts as unchanged, under its new token."""
+    """Compare a listing with the file table. A local file with a new token but the same contents is unchanged."""
     table, storage = snapshot.files, snapshot.stored.storage
     files = Files.as_listed(table, listing.files, listing.unlisted)
     known = table.among([file.url for file in files.fresh])

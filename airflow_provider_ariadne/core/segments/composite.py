@@ -1,4 +1,4 @@
-"""Selects among the entries of a composite key, whose ordinals `composite_ordinals` makes."""
+"""Probes the entries of a composite key, by whole keys or by the first column. See `composite_ordinals`."""
 
 from functools import cached_property
 
@@ -13,11 +13,11 @@ _AFTER = b"\2"
 
 
 class WholeKeys(Points):
-    """Composite ordinals, where a probe would otherwise give values of the first column."""
+    """Whole composite keys. Plain `Points` are taken as values of the key's first column."""
 
 
 class _Prefixes(Points):
-    """Each stands for all the keys that start with it."""
+    """A set of prefixes, each of which selects all the keys that start with it."""
 
     @cached_property
     def _ends(self) -> np.ndarray:
@@ -36,7 +36,7 @@ class _Prefixes(Points):
 
 
 def by_first_column(selection: Selection) -> Selection:
-    """The composite keys whose first column is selected. Points keep their ranks."""
+    """Convert a selection on a key's first column into one on composite keys. Points keep their ranks."""
     if isinstance(selection, Points):
         return selection if isinstance(selection, WholeKeys) else _Prefixes(delimited(selection.keys))
 

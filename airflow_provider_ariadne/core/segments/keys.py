@@ -1,4 +1,4 @@
-"""Keys as ordinals: int64 or bytes that are equal and ordered exactly as Spark compares the values."""
+"""Encodes keys as ordinals: int64 or bytes that are equal and ordered exactly as Spark compares the values."""
 
 from collections.abc import Sequence
 from typing import TypeGuard
@@ -36,18 +36,18 @@ def is_key_type(type_: SparkType) -> TypeGuard[ScalarType]:
 
 
 def shares_ordinals(first: SparkType, second: SparkType) -> bool:
-    """Whether Spark compares the two types without a cast that could make unequal values equal."""
+    """Return whether Spark compares the two types without a cast that could make unequal values equal."""
     return is_key_type(first) and is_key_type(second) and stored_type(first) == stored_type(second)
 
 
 def keeps_ordinals(before: SparkType, after: SparkType) -> bool:
-    """Whether a column's keys stay as they were indexed once it has another type."""
-    # Text parses to other digits as a double than as a float.
+    """Return whether a column's indexed keys are still valid after its type changes."""
+    # The same text, such as 0.1 in a CSV file, parses to different values as a float and as a double.
     return stored_type(before) == stored_type(after) and (before == after or "float" not in (before, after))
 
 
 def stored_type(type_: SparkType) -> pa.DataType:
-    """The type of a segment's key column, which Spark can read too."""
+    """Return the Arrow type in which segments store keys of this type. Spark can read it too."""
     if type_ in INTEGERS:
         return pa.int64()
     wide = {"float": pa.float64(), "string": pa.large_string(), "binary": pa.large_binary()}
@@ -55,7 +55,7 @@ def stored_type(type_: SparkType) -> pa.DataType:
 
 
 def to_ordinals(values: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """NULLs stay NULL. A struct is a composite key."""
+    """Encode values as ordinals. NULLs stay NULL, and a struct is encoded as a composite key."""
     type_, types = values.type, pa.types
     if types.is_string(type_) or types.is_binary(type_) or types.is_large_string(type_) or types.is_large_binary(type_):
         return flat(values.cast(pa.large_binary()))
@@ -71,9 +71,9 @@ def to_ordinals(values: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def composite_ordinals(parts: Sequence[pa.Array]) -> pa.Array:
-    """From the ordinals of a key's columns, bytes that are ordered by the first column, then by the others.
+    """Combine the ordinals of a key's columns into bytes that sort by the first column, then by the others.
 
-    They are `first 01 others 01`. A key with a NULL is `first 00`, so that its first column still finds it.
+    The layout is `first 01 others 01`. A key with a NULL in a later column is `first 00`, so `first` still finds it.
     """
     first, *others = map(delimited, parts)
     return pc.coalesce(_joined(first, b"\1", *others, b"\1"), _joined(first, b"\0"))
@@ -84,7 +84,7 @@ def has_null_part(composites: pa.Array) -> pa.Array:
 
 
 def delimited(ordinals: pa.Array) -> pa.Array:
-    """Bytes in the same order, of which none starts with another."""
+    """Encode ordinals as prefix-free bytes in the same order, so that they can be concatenated."""
     if ordinals.type != pa.int64():
         return _joined(pc.replace_substring(ordinals, b"\0", b"\0\1"), b"\0\0")
     words = pa.py_buffer((ordinals.fill_null(0).to_numpy() ^ ~_MAGNITUDE).byteswap())
@@ -99,7 +99,7 @@ def _joined(*pieces: pa.Array | bytes) -> pa.Array:
 
 
 def from_ordinals(ordinals: pa.Array, type_: pa.DataType) -> pa.Array:
-    """The inverse, for a stored type and no NULLs."""
+    """Decode ordinals, which must have no NULLs, into values of a `stored_type`."""
     if pa.types.is_floating(type_):
         return pa.array(_flip_negatives(ordinals.to_numpy()).view(np.float64))
     if pa.types.is_decimal(type_):
@@ -141,6 +141,6 @@ def _decimal_ordinals(values: pa.Array) -> pa.Array:
 
 
 def after_prefix(prefix: bytes) -> bytes | None:
-    """The least bytes above everything that starts with the prefix, if there are any."""
+    """Return the exclusive upper bound of the byte strings that start with the prefix, or None if there is none."""
     stem = prefix.rstrip(b"\xff")
     return stem[:-1] + bytes([stem[-1] + 1]) if stem else None

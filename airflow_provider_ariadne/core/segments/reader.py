@@ -1,4 +1,4 @@
-"""Reads the row groups of a run that can hold some keys, checking each against its checksum."""
+"""Reads the row groups of index segments that may hold the selected keys, and verifies their checksums."""
 
 import mmap
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ class SegmentReader:
         self._tail = lru_cache(256)(self._read_tail)
 
     def find(self, runs: list[Run], selection: Selection) -> Iterator[pa.Table]:
-        """The selected entries, with absolute file ids. Each step yields, so that a caller can stop early."""
+        """Return batches of the selected entries, with absolute file ids. A long probe is read lazily."""
         segments = [(run, segment) for run in runs for segment in that_might_match(run, selection)]
         near = self.folder.url
         tails = requests_in_parallel(self._tail, [segment for _, segment in segments], near)
@@ -73,7 +73,7 @@ class SegmentReader:
         return streamed(pick, [[read] for read in reads], workers(near))
 
     def scan(self, run: Run, span: Span = EVERYTHING) -> Iterator[pa.Table]:
-        """All of the span's entries in key order, with absolute file ids."""
+        """Yield all of a run's entries within the span, in key order and with absolute file ids."""
         for segment in that_might_match(run, span):
             tail = self._read_tail(segment)
             size = max(_ENTRIES_PER_MERGE_STEP * len(tail.lows) // segment.entries, 1)
@@ -83,7 +83,7 @@ class SegmentReader:
                 yield _rebased(entries if is_inside else span.pick(entries), run.base)
 
     def group_lows(self, segment: Segment) -> np.ndarray:
-        """Evenly spaced keys."""
+        """Return the first key of each row group, which is an evenly spaced sample of the segment's keys."""
         return self._read_tail(segment).lows
 
     def _read_tail(self, segment: Segment) -> _Tail:
@@ -110,7 +110,7 @@ class SegmentReader:
         if tail.entries is not None:
             return tail.entries
         path = segment.blob.path
-        # Untouched pages cost nothing, and the decoder can see no byte that wasn't checked.
+        # A sparse copy of the file: unwritten memory costs nothing, and the decoder sees only verified bytes.
         sparse = mmap.mmap(-1, segment.blob.size, mmap.MAP_PRIVATE)
 
         def fetch(adjacent: list[int]) -> None:
@@ -147,7 +147,7 @@ def _steps(tail: _Tail, selection: Selection, size: int) -> list[list[int]]:
 
 
 def _with_blocks(stored: pa.Table) -> pa.Table:
-    """A segment whose addresses are all whole files has no such column."""
+    """Add the `block` column if it is missing. A segment omits it when all its addresses are whole files."""
     if "block" in stored.column_names:
         return stored
     return stored.add_column(2, pa.field("block", pa.int32(), nullable=False), whole_files(len(stored)))

@@ -1,4 +1,4 @@
-"""Which keys a probe wants: listed points, or a span."""
+"""Describes the keys that a probe looks for: a set (`Points`) or a range (`Span`)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,12 +15,12 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 def comparable(ordinals: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """Ordinals with no NULLs as int64 or as `bytes` objects: numpy's own byte strings drop trailing NULs."""
+    """Convert an array with no NULLs to numpy. Bytes become objects, as numpy's byte strings drop trailing NULs."""
     return flat(ordinals).to_numpy(zero_copy_only=False)
 
 
 def distinct(ordinals: pa.Array) -> pa.Array:
-    """Without NULLs and repeats. Integers come in order, since sorting them is quicker than hashing."""
+    """Return the distinct non-NULL ordinals. Integers come sorted, since sorting them is quicker than hashing."""
     if ordinals.type != pa.int64() or ordinals.null_count == len(ordinals):
         return pc.unique(ordinals.drop_null())
     numbers = np.sort(ordinals.drop_null().to_numpy())
@@ -29,7 +29,7 @@ def distinct(ordinals: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class Points:
-    """Distinct ordinals in order. A key's position here is its rank."""
+    """A sorted set of ordinals. A key's position in it is called its rank."""
 
     keys: pa.Array
 
@@ -43,11 +43,11 @@ class Points:
         return comparable(self.keys)
 
     def ranks_between(self, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each pair of inclusive bounds, the first rank inside and the first rank above."""
+        """Return the half-open range of ranks that lies within each pair of inclusive bounds."""
         return self._values.searchsorted(lows, "left"), self._values.searchsorted(highs, "right")
 
     def ranks(self, ordinals: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        """-1 for NULL and for a key that isn't here."""
+        """Return each ordinal's rank, or -1 if it is NULL or not in the set."""
         rows, found = self._search(ordinals)
         ranks = np.full(len(ordinals), -1)
         ranks[rows] = found
@@ -59,7 +59,7 @@ class Points:
         return result
 
     def _search(self, ordinals: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows whose keys are here, and their ranks."""
+        """Return the positions of the ordinals that are in the set, and their ranks."""
         if self.keys.type != pa.int64() or not len(self.keys):
             ranks = comparable(pc.index_in(ordinals, self.keys).fill_null(-1))
             rows = np.flatnonzero(ranks >= 0)
@@ -73,7 +73,7 @@ class Points:
         return rows[is_here], ranks[is_here]
 
     def _might_be_here(self, numbers: np.ndarray) -> np.ndarray:
-        # A data file is tested with no hash table built for it: a sieve made once leaves few keys to search for.
+        # The sieve is a one-hash Bloom filter, built once. It rejects most values before the binary search.
         return numbers == self._values[0] if len(self.keys) == 1 else self._sieve.take(self._slots(numbers))
 
     @cached_property
@@ -96,7 +96,7 @@ class Points:
         return first < above
 
     def pick(self, entries: pa.Table) -> pa.Table:
-        """The wanted ones among entries that are sorted by key."""
+        """Return the entries whose keys are in the set. The entries must be sorted by key."""
         keys = flat(entries["key"])
         (first,), (above,) = self.ranks_between(comparable(keys[:1]), comparable(keys[-1:]))
         if keys.type != pa.int64():
@@ -107,7 +107,7 @@ class Points:
 
 @dataclass(frozen=True)
 class Span:
-    """None is no bound."""
+    """A range of ordinals. A bound of None leaves that end unbounded."""
 
     low: Ordinal | None = None
     high: Ordinal | None = None
@@ -125,7 +125,7 @@ class Span:
         return result
 
     def ranks_between(self, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As for points, with the whole span as rank 0."""
+        """Return ranges of ranks as `Points.ranks_between` does, treating the whole span as one key of rank 0."""
         return np.zeros(len(lows), np.int64), self.might_match(lows, highs).astype(np.int64)
 
     def contains(self, ordinals: pa.Array) -> np.ndarray:
@@ -163,6 +163,6 @@ class RowSet:
 
 
 def spread(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """All the ranges, one after another."""
+    """Return the concatenation of `range(start, end)` for each pair of bounds."""
     lengths = ends - starts
     return np.arange(lengths.sum()) + np.repeat(ends - lengths.cumsum(), lengths)

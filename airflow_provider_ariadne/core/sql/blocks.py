@@ -1,4 +1,4 @@
-"""One SELECT's relations, and which of them each of its conditions can take rows from without changing the result."""
+"""Analyses one SELECT: its relations, and which of them each WHERE or ON condition can be pushed down to."""
 
 from dataclasses import dataclass, field
 
@@ -25,7 +25,7 @@ class Relation:
 
     @property
     def alias(self) -> str:
-        """What qualifies its columns, if anything."""
+        """The alias or table name that qualifies its columns, or "" if there is none."""
         is_named = isinstance(self.node, exp.Table) and isinstance(self.node.this, exp.Identifier)
         return self.node.alias or (self.node.name if is_named else "")
 
@@ -35,7 +35,10 @@ class Relation:
 
 @dataclass(frozen=True)
 class FilterScope:
-    """A condition may take rows from the `restricted` relations. An outer join may have nulled the `absent`."""
+    """Where a condition applies.
+
+    It can be pushed down to the `restricted` relations. The `absent` ones are on the nullable side of an outer join.
+    """
 
     restricted: frozenset[Relation]
     absent: frozenset[Relation]
@@ -43,7 +46,7 @@ class FilterScope:
 
 @dataclass(frozen=True)
 class SharedColumns:
-    """A join by USING, or with no names a natural one."""
+    """The columns of a USING join. `names` is empty for a NATURAL join."""
 
     names: tuple[str, ...]
     left: list[Relation]
@@ -55,12 +58,12 @@ class SharedColumns:
 class Block:
     select: exp.Select
     relations: list[Relation] = field(default_factory=list)
-    # Those whose columns WHERE and the select list see, and by the id of each join those that its ON sees.
+    # The relations in scope for WHERE and the select list, and for each ON clause, keyed by `id(join)`.
     visible: list[Relation] = field(default_factory=list)
     visible_in_join: dict[int, list[Relation]] = field(default_factory=dict)
     conjuncts: list[tuple[exp.Expr, FilterScope]] = field(default_factory=list)
     shared: list[SharedColumns] = field(default_factory=list)
-    # Whether a column that a join shares stands for its leftmost copy.
+    # Whether an unqualified USING column is the leftmost relation's. After a right or full join it isn't.
     shares_leftmost: bool = True
     is_understood: bool = True
     _absent: set[Relation] = field(default_factory=set)
@@ -80,7 +83,7 @@ class Block:
         return block
 
     def _item(self, node: exp.Expr) -> list[Relation]:
-        # Spark pivots all that stands before the clause, and sqlglot the last table alone.
+        # Spark applies PIVOT to the whole join before it, but sqlglot only to the last table.
         self.is_understood &= not node.args.get("pivots") and not node.args.get("laterals")
         inner = node.this if isinstance(node, exp.Subquery) else None
         if isinstance(inner, exp.Table | exp.Subquery) and has_only(node, "this", "joins") and _is_relation(inner):
@@ -93,7 +96,7 @@ class Block:
             right, how = self._item(join.this), _JOINS.get((join.side, join.kind), "")
             self.is_understood &= bool(how) and join.method in ("", "NATURAL")
             self.is_understood &= has_only(join, "this", "side", "kind", "method", "on", "using")
-            # A side's rows that match nothing are needed only where the join keeps them.
+            # An ON condition can be pushed down to a side only if the join drops that side's unmatched rows.
             restricted = {"left": right, "anti": right, "right": left, "full": []}.get(how, left + right)
             scope = FilterScope(frozenset(restricted), frozenset(self._absent))
             self.visible_in_join[id(join)] = left + right
@@ -116,7 +119,7 @@ def has_only(node: exp.Expr, *parts: str) -> bool:
 
 
 def _is_relation(node: exp.Expr) -> bool:
-    """Whether what stands in parentheses is a table or a join, and not a query."""
+    """Return whether a parenthesized node is a table or a join, and not a query."""
     while isinstance(node, exp.Subquery) and has_only(node, "this"):
         node = node.this
     return isinstance(node, exp.Table) or bool(

@@ -1,4 +1,4 @@
-"""The equalities with other relations that each of an index's rows must meet to count in the result."""
+"""Finds an index's equi-join conditions: in ON, WHERE and USING clauses, and in IN and EXISTS subqueries."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,16 +17,16 @@ _KEPT = "the join keeps the index's unmatched rows, so every file is needed"
 
 @dataclass(frozen=True)
 class JoinKey:
-    """The index's column equals `key` for some row of `side`: a FROM item, or the subquery of an IN or an `=`.
+    """An equi-join condition: the index's column equals `key` in some row of `side`, a FROM item or a subquery.
 
-    `key` is an expression, a column's quoted name, or the place of a subquery's column.
+    `key` is an expression, a column's quoted name, or the position of a subquery's column.
     """
 
     path: Path
     side: exp.Expr
     key: exp.Expr | str | int
     is_membership: bool = False
-    # Why it can't prune after all, if so.
+    # The reason that the condition can't prune, or "" if it can.
     reason: str = ""
 
 
@@ -47,7 +47,7 @@ class JoinKeyFinder:
                 found = self._existence(node)
             yield from (replace(join_key, reason=reason) for join_key in found)
         yield from self._shared(block)
-        yield from self._sought(block)
+        yield from self._inside_in_subquery(block)
 
     def _path_of(self, node: exp.Expr) -> Path:
         names = self.scopes.parsed.name_of(node)
@@ -76,8 +76,8 @@ class JoinKeyFinder:
             if path := self._path_of(column):
                 yield JoinKey(path, node.args["query"], place, is_membership=True)
 
-    def _sought(self, block: Block) -> Iterator[JoinKey]:
-        """`key IN (SELECT id FROM the index)`, where a NULL verdict is as good as a false one."""
+    def _inside_in_subquery(self, block: Block) -> Iterator[JoinKey]:
+        """Yield the join key of `key IN (SELECT id FROM index)`, if it is a conjunct, where NULL counts as false."""
         scopes, select = self.scopes, block.select
         test = select.find_ancestor(exp.In)
         if not test or not _is_in_subquery(test) or test.args["query"].this is not select:
@@ -91,7 +91,7 @@ class JoinKeyFinder:
                 yield JoinKey(path, side.node, test.this, is_membership=True)
 
     def _existence(self, node: exp.Expr) -> Iterator[JoinKey]:
-        """An aggregate would give a row even where nothing matches."""
+        """Yield the join keys of a correlated EXISTS. It must have no aggregate, which returns a row for any input."""
         block = self.scopes.blocks.get(id(node.this)) if isinstance(node, exp.Exists) else None
         if block is None or not has_only(block.select, "expressions", "from_", "joins", "where"):
             return
@@ -118,7 +118,7 @@ class JoinKeyFinder:
 
 
 def own_filters(scopes: Scopes, relation: Relation) -> list[exp.Expr]:
-    """The conditions on this relation alone that can be applied to it beforehand, and then again."""
+    """Return the deterministic conditions on this relation alone, which are safe to apply before its joins too."""
     return [
         node
         for node, scope in scopes.block_of[relation].conjuncts
@@ -127,7 +127,7 @@ def own_filters(scopes: Scopes, relation: Relation) -> list[exp.Expr]:
 
 
 def sole_relation(scopes: Scopes, node: exp.Expr) -> Relation | None:
-    """The relation on whose row alone the expression depends."""
+    """Return the only relation that a deterministic expression depends on, or None."""
     if not is_deterministic(node, scopes.parsed):
         return None
     origins = (scopes.resolve(column, names_of(column)) for column in columns_in(node))
@@ -140,7 +140,7 @@ def _is_in_subquery(node: exp.Expr) -> bool:
 
 
 def _is_subquery_of(inner: exp.Select, outer: exp.Select) -> bool:
-    """Directly, in WHERE or the select list. In other clauses a name may stand for an alias."""
+    """Return whether `inner` is directly in `outer`'s WHERE or select list. Elsewhere a name may be an alias."""
     node: exp.Expr = inner
     while node.parent is not None and not isinstance(node.parent, exp.Select):
         node = node.parent

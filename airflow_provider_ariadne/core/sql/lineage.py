@@ -1,4 +1,4 @@
-"""Follows an index's columns outwards, through the subqueries and CTEs that pass its rows on one by one."""
+"""Traces an index's columns outwards through subqueries and CTEs, so that outer filters can be pushed down."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.sql.scopes import Origin, Scopes, starred
 
 @dataclass(frozen=True)
 class Derivation:
-    """A relation that carries the index's rows. `inward` turns its paths into the index's, or into ()."""
+    """A relation derived from an index. `inward` maps its column paths to the index's, or to () if none matches."""
 
     relation: Relation
     inward: Callable[[Path], Path]
@@ -24,7 +24,7 @@ class Derivation:
 
 
 def derivations(scopes: Scopes, relation: Relation, unnamed: frozenset[str]) -> Iterator[Derivation]:
-    """`unnamed` are the exploded columns that the relation doesn't get."""
+    """Yield the index's relation, then each one derived from it. `unnamed` are exploded columns to leave out."""
     derivation = Derivation(relation, lambda path: () if path[0].lower() in unnamed else path, True)
     while derivation.relation.has_only("this", "db", "alias", "joins"):
         yield derivation
@@ -36,9 +36,9 @@ def derivations(scopes: Scopes, relation: Relation, unnamed: frozenset[str]) -> 
 
 
 def _passes_rows_on(block: Block) -> bool:
-    """Whether a row of its result comes only from rows that have the same values in its plain columns.
+    """Return whether a filter on the SELECT's plain output columns can be applied to its input instead.
 
-    That is so with aggregates too, beside which Spark allows only the columns that it groups by.
+    That holds with aggregates too, since Spark then allows only grouping columns as plain outputs.
     """
     parts = block.select.args
     takes_some = (
@@ -49,7 +49,7 @@ def _passes_rows_on(block: Block) -> bool:
 
 
 def _carrier(scopes: Scopes, block: Block) -> Relation | None:
-    """The one relation that stands for the block's result."""
+    """Return the FROM item that reads the SELECT's result, or None unless there is exactly one."""
     parent = block.select.parent
     if isinstance(parent, exp.CTE):
         uses = scopes.ctes.uses(parent)
@@ -61,13 +61,13 @@ def _carrier(scopes: Scopes, block: Block) -> Relation | None:
 def _inward(scopes: Scopes, block: Block, inner: Derivation, path: Path) -> Path:
     # Fields are added after resolving, since a struct may have the name of a table in the block.
     column = _selected(scopes, block, path[0])
-    if column is None or not _parts_all_windows(scopes, block, column):
+    if column is None or not _partitions_every_window(scopes, block, column):
         return ()
     return inner.path_of(Origin(column.relation, column.path + path[1:]))
 
 
 def _selected(scopes: Scopes, block: Block, name: str) -> Origin | None:
-    """The column that the block gives under this name."""
+    """Return the input column that the SELECT outputs under this name, if any."""
     items = block.select.expressions
     if named := [item for item in items if not item.is_star and item.output_name.lower() == name.lower()]:
         # Spark would refuse the name as ambiguous if a star gave it too.
@@ -76,8 +76,8 @@ def _selected(scopes: Scopes, block: Block, name: str) -> Origin | None:
     return next(filter(None, given), None)
 
 
-def _parts_all_windows(scopes: Scopes, block: Block, column: Origin) -> bool:
-    """A condition on such a column takes away whole partitions."""
+def _partitions_every_window(scopes: Scopes, block: Block, column: Origin) -> bool:
+    """Return whether every window is partitioned by the column, so that a filter on it drops whole partitions."""
     aliases = {item.alias.lower() for item in block.select.expressions}
 
     def is_the_column(node: exp.Expr) -> bool:

@@ -1,4 +1,4 @@
-"""Chooses the files of each reference in a statement, in an order that lets one index prune the next."""
+"""Plans the scan of each index that a statement reads, in an order that lets one index's rows prune the next."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -43,7 +43,7 @@ class _Chosen:
 
 @dataclass(frozen=True)
 class RewriteOptions:
-    """What to do differently, after Spark has refused an earlier rewriting."""
+    """Options for retrying a rewrite of the statement after Spark's analyzer has rejected one."""
 
     keeps_sides: bool = False
     exploded: frozenset[str] = frozenset()
@@ -108,7 +108,7 @@ class Pruning:
         return scan.with_spec(columns=columns, sql=self.rewriting.parsed.text)
 
     def _needs(self, join_key: JoinKey) -> list[Reference]:
-        """Return the references that must have their files before the key's side can be evaluated."""
+        """Return the index references that must be planned before the join's other side can be evaluated."""
         return self._scopes.references_in(join_key.side) if self._scopes else []
 
     def _priority(self, reference: Reference) -> tuple[bool, bool, int]:
@@ -170,7 +170,7 @@ class Pruning:
         items = [f"{self._key_text(join_key)} AS key{place}" for place, join_key in enumerate(join_keys.values())]
         is_frozen = False
         if relation in scopes.reference_of and relation.has_only("this", "db", "alias", "joins"):
-            # An index's files are fixed by now, so each reading gives the same keys, and only they are stored.
+            # The other index's files are fixed by now, so its rows are repeatable and only its keys need storing.
             other = self._chosen[scopes.reference_of[relation]]
             if not is_worth_reading(other.plan.bytes_read, self._filtered_bytes(reference)):
                 raise SideTooLarge
@@ -187,7 +187,7 @@ class Pruning:
             probe = FrameKeys(keys, {name: f"key{place}" for place, name in enumerate(join_keys)}, is_stored=True)
             if any(join_key.is_membership for join_key in join_keys.values()):
                 _require_same_types(self._scans[reference], probe)
-            # Evaluated here, where a failure only stops the pruning.
+            # Evaluate the keys here, so that a failure only disables pruning and doesn't fail the query.
             if is_frozen and probe.fetch_if_few():
                 return probe
             return FrameKeys(evaluated_once(keys), {key.name: key.path[0] for key in probe.columns}, is_stored=True)
@@ -201,7 +201,7 @@ class Pruning:
 
 
 def _names_all_its_columns(parsed: Parsed) -> bool:
-    """Return whether a column that the text doesn't spell out can make no difference to the result."""
+    """Return whether the statement names every column that it uses, so that the others needn't be read."""
     if parsed.unsupported or not isinstance(parsed.tree, exp.Query):
         return False
     stars = (star for star in parsed.tree.find_all(exp.Star) if not (isinstance(star.parent, exp.Count)))
@@ -216,7 +216,7 @@ def _names_all_its_columns(parsed: Parsed) -> bool:
 
 
 def _require_same_types(scan: BoundScan, probe: FrameKeys) -> None:
-    """Refuse an IN subquery of another type, since IN casts by other rules than the `=` that translates a probe."""
+    """Refuse to prune by an IN subquery of another type. The probe casts as `=` does, and IN has other rules."""
     for key in probe.columns:
         ours = scan.definition.type_of(key.name)
         if not shares_ordinals(ours, key.type):

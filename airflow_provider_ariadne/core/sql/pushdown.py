@@ -1,4 +1,4 @@
-"""What can be pushed down to each reference to an index: filters, join keys, and the columns that it must have."""
+"""Finds the filters, join keys and required columns to push down to each index that a statement reads."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from airflow_provider_ariadne.core.sql.lineage import Derivation, derivations
 from airflow_provider_ariadne.core.sql.scopes import Scopes
 from airflow_provider_ariadne.core.sql.statement import Reference, Statement
 
-# Each changes what a name means or how joins nest.
+# These settings change how Spark resolves names or nests joins, so nothing is pushed down while one is on.
 _UNSUPPORTED_SETTINGS = (
     "spark.sql.caseSensitive",
     "spark.sql.ansi.doubleQuotedIdentifiers",
@@ -36,13 +36,13 @@ _SEE_ALIASES = (exp.Group, exp.Having, exp.Qualify, exp.Order, exp.Distribute, e
 class Pushdown:
     exploded: frozenset[str]
     predicate: Expression = TRUE
-    # Each with the name of the index's column.
+    # Pairs of the index's column name and its join key.
     join_keys: tuple[tuple[str, JoinKey], ...] = ()
     is_filtered: bool = False
     notes: tuple[str, ...] = ()
     # The columns to give an index that has no schema yet.
     assumed: tuple[str, ...] = ()
-    # Exploded columns of which only Spark can tell whether the statement names them.
+    # Exploded columns that the statement may name. It couldn't be analysed, so only Spark's analyzer can tell.
     undecided: frozenset[str] = frozenset()
 
 
@@ -172,7 +172,7 @@ def named_of_unknown(scopes: Scopes, relation: Relation) -> list[str]:
 
 
 def _is_alias(column: exp.Column) -> bool:
-    """Return whether it stands for an item of the select list, as in `SELECT a AS b ... ORDER BY b`."""
+    """Return whether the column refers to a select-list alias, as in `SELECT a AS b ... ORDER BY b`."""
     clause = column.find_ancestor(*_SEE_ALIASES, exp.Select)
     if column.table or not isinstance(clause, _SEE_ALIASES) or not isinstance(clause.parent, exp.Select):
         return False

@@ -1,4 +1,4 @@
-"""The user's text, with views in the place of some of its tables."""
+"""Rewrites the user's statement, replacing some of its tables with temporary views."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ class Rewriting:
         self._edits = dict.fromkeys(statement.qualifiers, "")
 
     def relation(self, frame: DataFrame, alias: str) -> str:
-        """In parentheses it can stand wherever a table can, with or without a further alias."""
+        """Return SQL that names the DataFrame. An alias goes in parentheses, so that the user's own may follow."""
         view = self.views.add(frame)
         return f"({view} AS {quoted([alias])})" if alias else view
 
@@ -48,7 +48,7 @@ class Rewriting:
     def whole(self) -> DataFrame:
         arguments: Any = self.parsed.arguments
         if isinstance(arguments, list):
-            # A replaced subquery takes its `?` markers with it.
+            # Drop the arguments whose `?` markers were in a replaced subquery.
             gone = {
                 place
                 for place, marker in enumerate(self.parsed.markers)

@@ -90,7 +90,7 @@ class SqlRunner:
         stored: Mapping[Reference, Definition],
     ) -> tuple[Pruning, dict[Reference, BoundScan]]:
         if any(map(can_skip_folders, stored.values())):
-            # Only the partitions that the statement allows are listed, which holds unless a schema has changed.
+            # List only the partitions that the statement can match. If a schema has changed, list everything below.
             pruning = Pruning(statement, stored, self.views, options)
             scans = self._open(indexes, pruning.predicates)
             if all(scan.definition == stored[reference] for reference, scan in scans.items()):
@@ -126,7 +126,7 @@ class SqlRunner:
     def _tables(self, pattern: str) -> DataFrame:
         names = pa.array(self._indexes.list(), pa.string())
         view = self.views.add(from_arrow(self.views.spark, pa.table({"tableName": names})))
-        # Spark's own rule: `|` parts alternatives, `*` is any text, and case is ignored.
+        # Spark's own rule: `|` separates alternatives, `*` matches any text, and case is ignored.
         regex = f"concat('(?i)^(', replace(regexp_replace(trim({pattern}), ' *[|] *', '|'), '*', '.*'), ')$')"
         columns = f"'{NAMESPACE}' AS namespace, tableName, false AS isTemporary"
         return self.views.sql(f"SELECT {columns} FROM {view} WHERE tableName RLIKE {regex}")

@@ -1,4 +1,4 @@
-"""What each name in a statement stands for, wherever that is certain: a WITH query, or a relation's column."""
+"""Resolves a statement's names to CTEs and to relations' columns. An uncertain name stays unresolved."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -31,7 +31,10 @@ class Ctes:
         return [table for table, named in self._uses.values() if named is cte]
 
     def has_unseen_uses(self, tokens: Sequence[Token]) -> bool:
-        """To sqlglot, `(TABLE a)` is a table called TABLE with an alias, and `IDENTIFIER('a')` a function."""
+        """Return whether a CTE may be referenced in a way that sqlglot misses.
+
+        It parses `(TABLE a)` as a table called TABLE with an alias, and `IDENTIFIER('a')` as a function.
+        """
         return bool(self._all) and any(
             (token.keyword in ("table", "identifier") and after.text == "(")
             or (token.keyword == "table" and after.name.lower() in self._name_counts)
@@ -39,11 +42,11 @@ class Ctes:
         )
 
     def is_plain(self, cte: exp.CTE) -> bool:
-        """A setting decides which of two CTEs of one name wins."""
+        """Return whether the CTE is non-recursive and uniquely named. A Spark setting resolves duplicate names."""
         return self._name_counts[cte.alias.lower()] == 1 and not (cte.parent and cte.parent.args.get("recursive"))
 
     def needed_by(self, node: exp.Expr) -> list[exp.CTE]:
-        """Those outside the node that it uses, directly or not, in the order in which they are defined."""
+        """Return the CTEs defined outside the node that it uses, directly or not, in order of definition."""
         needed: dict[int, exp.CTE] = {}
         parts = [node]
         for part in parts:
@@ -65,7 +68,7 @@ def is_within(node: exp.Expr | None, outer: exp.Expr) -> bool:
 
 
 def _last_position(cte: exp.CTE) -> tuple[int, int]:
-    """A CTE comes after those within it."""
+    """Return a sort key that puts CTEs in the order of the text, with nested ones first."""
     return max(each.meta.get("start", 0) for each in cte.walk()), -cte.depth
 
 
@@ -92,7 +95,7 @@ class Origin(NamedTuple):
 
 
 class Scopes:
-    """`describe` gives the columns of a FROM item's text, as Spark finds them."""
+    """Resolves column names in each SELECT of a statement. `describe` asks Spark for a FROM item's columns."""
 
     def __init__(
         self,
@@ -115,7 +118,7 @@ class Scopes:
         self._columns: dict[Relation, Names] = {}
 
     def resolve(self, node: exp.Expr, names: Path) -> Origin | None:
-        """A name that a block lacks is looked for in the block around it, as in a correlated subquery."""
+        """Resolve a column name, or return None if uncertain. Enclosing SELECTs are searched too, as Spark does."""
         for block, visible in self._around(node):
             if origins := self._matches(block, visible, names):
                 return self._only(block, visible, origins)
@@ -127,30 +130,30 @@ class Scopes:
         return self._only(block, visible, self._matches(block, visible, names))
 
     def origins(self, column: exp.Column) -> list[Origin]:
-        """All that it could stand for in the nearest block that is known to have such a column."""
+        """Return every column that the name could refer to, in the nearest SELECT known to have one."""
         found = (self._matches(block, visible, names_of(column)) for block, visible in self._around(column))
         return next(filter(None, found), [])
 
     def is_closed(self, node: exp.Expr) -> bool:
-        """Whether it names no column of a query around it."""
+        """Return whether the node is uncorrelated: it refers to no column of an enclosing query."""
         return all(is_within(relation.node, node) for each in columns_in(node) for relation, _ in self.origins(each))
 
     def may_be_column(self, name: str) -> bool:
         return any(columns is None or name in columns for columns in map(self.columns, self.block_of))
 
     def references_in(self, node: exp.Expr) -> list[Reference]:
-        """Those of the CTEs that it uses too."""
+        """Return the index references within the node and within the CTEs that it uses."""
         parts = [node, *self.ctes.needed_by(node)]
         return [each for each, table in self.tables.items() if any(is_within(table, part) for part in parts)]
 
     def exploded(self, relation: Relation) -> frozenset[str]:
-        """The columns that it has only if the statement names them."""
+        """Return the relation's exploded columns, which it has only if the statement names them."""
         reference = self.reference_of.get(relation)
         return frozenset(each.name.lower() for each in (self.definitions[reference].exploded if reference else ()))
 
     def columns(self, relation: Relation) -> Names:
         if relation not in self._columns:
-            # A recursive CTE asks for its own columns.
+            # This placeholder ends the recursion when a recursive CTE looks up its own columns.
             self._columns[relation] = None
             self._columns[relation] = self._find_columns(relation)
         return self._columns[relation]
@@ -195,7 +198,7 @@ class Scopes:
         return frozenset(names)
 
     def _around(self, node: exp.Expr) -> Iterator[tuple[Block, list[Relation]]]:
-        """The blocks whose columns the node sees, from the nearest on."""
+        """Yield each enclosing SELECT with the relations that the node can refer to, innermost first."""
         join, is_hidden = None, False
         while parent := node.parent:
             if isinstance(parent, exp.Join) and node.arg_key == "on":
@@ -227,7 +230,10 @@ class Scopes:
         return [Origin(relation, names) for relation in stored or having]
 
     def _only(self, block: Block, visible: list[Relation], origins: list[Origin]) -> Origin | None:
-        """Without USING, Spark refuses a name that two relations have, so one that is known to have it is the one."""
+        """Return the one column that a name certainly refers to, or None.
+
+        Without USING, Spark rejects ambiguous names, so one match is enough even if other relations are unknown.
+        """
         if not origins or not block.is_understood:
             return None
         if not block.shared:
@@ -242,7 +248,7 @@ def names_of(column: exp.Column) -> Path:
 
 
 def starred(block: Block, star: exp.Expr) -> list[Relation] | None:
-    """The relations whose columns `*` or `t.*` gives, and None for any other form."""
+    """Return the relations that `*` or `t.*` expands to, or None for any other form of star."""
     if isinstance(star, exp.Star):
         return block.visible if has_only(star) else None
     if isinstance(star, exp.Column) and len(star.parts) == 2 and has_only(star.this):

@@ -15,12 +15,12 @@ from airflow_provider_ariadne.core.sql.join_keys import own_filters
 from airflow_provider_ariadne.core.sql.rewriting import Rewriting
 from airflow_provider_ariadne.core.sql.scopes import Scopes, starred
 
-# A stored copy of a table's rows can't answer these.
+# These names need the original table, so a statement that has one can't use a checkpoint in its place.
 _NEED_THE_TABLE = {"_metadata", "input_file_name", "input_file_block_start", "input_file_block_length", "identifier"}
 
 
 class SideUnavailable(Exception):
-    """The message completes "the other side ..."."""
+    """A join's other side can't be used for pruning. The message completes the sentence "the other side ..."."""
 
 
 class SideTooLarge(SideUnavailable):
@@ -32,7 +32,7 @@ class SideTooLarge(SideUnavailable):
 class Sides:
     scopes: Scopes
     rewriting: Rewriting
-    # By the id of the node.
+    # Each side's checkpointed rows, or the reason that it has none, keyed by `id(node)`.
     _results: dict[int, DataFrame | SideUnavailable] = field(default_factory=dict)
 
     @property
@@ -40,12 +40,12 @@ class Sides:
         return any(isinstance(result, DataFrame) for result in self._results.values())
 
     def frozen(self, node: exp.Expr, index_bytes: int) -> DataFrame:
-        """The rows of a FROM item that pass its own filters, of a subquery in a condition, or of a CTE."""
+        """Evaluate a FROM item (with its own filters), a subquery or a CTE once, and return its stored rows."""
         if id(node) not in self._results:
             try:
                 self._results[id(node)] = self._freeze(node, index_bytes)
             except SideTooLarge:
-                # It may yet pay for a larger index.
+                # Not cached: the same side may be worth reading to prune a larger index.
                 raise
             except SideUnavailable as reason:
                 self._results[id(node)] = reason
@@ -82,7 +82,7 @@ class Sides:
         return rows
 
     def _standalone(self, node: exp.Expr) -> list[exp.CTE]:
-        """The CTEs with which the node can be run by itself."""
+        """Return the CTEs needed to run the node on its own, or raise `SideUnavailable` if it can't be."""
         scopes = self.scopes
         if _NEED_THE_TABLE.intersection(token.name.lower() for token in scopes.parsed.tokens):
             raise SideUnavailable("can't be stored, as the statement uses file metadata or IDENTIFIER")
@@ -94,7 +94,7 @@ class Sides:
         return ctes
 
     def _parentheses(self, node: exp.Expr | None) -> Extent:
-        """Those with which the node ends."""
+        """Return the extent of the parenthesized text that ends the node."""
         depth, tokens = 0, self.scopes.parsed.tokens_of(node) if node else []
         for token in reversed(tokens if tokens and tokens[-1].text == ")" else []):
             depth += (token.text == ")") - (token.text == "(")
@@ -103,7 +103,7 @@ class Sides:
         raise SideUnavailable("is not a subquery that stands by itself")
 
     def _narrowed(self, relation: Relation, rows: DataFrame) -> DataFrame:
-        """Without the columns that the statement can't be using."""
+        """Drop the columns that the statement can't be using."""
         block = self.scopes.block_of[relation]
         stars = [
             star.parent if isinstance(star.parent, exp.Column) else star for star in block.select.find_all(exp.Star)
@@ -124,5 +124,5 @@ class Sides:
             raise SideUnavailable("has two columns of one name")
         if not (estimate := Estimate.of(rows)).is_worth_keeping(index_bytes):
             raise SideTooLarge
-        # Any other side could fail on a row that the statement never needs, which must show before it is replaced.
+        # Evaluate now, unless the rows are local: an error in a row that the statement never needs must not reach it.
         return evaluated_once(rows, eager=not estimate.is_on_driver)

@@ -1,4 +1,4 @@
-"""What kind of statement a text is, and where it names `ariadne.<name>` as a table."""
+"""Classifies a SQL statement, and finds where it names `ariadne.<name>` as a table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,12 +29,12 @@ _BEFORE_A_TARGET_TABLE = (
 class Reference:
     name: str
     extent: Extent
-    # Such as after TABLE, where the grammar takes a name and no alias.
+    # Whether the grammar allows no alias here, as after TABLE.
     is_bare: bool
 
 
 def mentions_indexes(text: str) -> bool:
-    """Whether the statement may be about `ariadne.*`. It applies no limit and raises nothing."""
+    """Return whether the statement may refer to `ariadne.*`. It accepts text of any size, and never raises."""
     if NAMESPACE not in text.lower():
         return False
     tokens = [token for token in split(text) if token.kind != "comment"]
@@ -42,7 +42,7 @@ def mentions_indexes(text: str) -> bool:
 
 
 def table_pattern(tokens: Sequence[Token]) -> str | None:
-    """The pattern of `SHOW TABLES IN ariadne` as Spark SQL, and None for any other statement."""
+    """Return the pattern of `SHOW TABLES IN ariadne` as a SQL literal, or None for any other statement."""
     match [token.name.lower() or token.text for token in tokens if token.text != ";"]:
         case ["show", "tables", "in" | "from", "ariadne"]:
             return "'*'"
@@ -65,7 +65,7 @@ class Statement:
 
     @property
     def is_query(self) -> bool:
-        """Whether Spark, given the text, runs nothing yet."""
+        """Whether it is a query, which `spark.sql` evaluates lazily, and not a command, which runs at once."""
         depths = accumulate((token.text == "(") - (token.text == ")") for token in self.parsed.tokens)
         outer = [keyword for keyword, depth in zip(self._keywords, depths, strict=True) if not depth]
         start, pairs = self._keywords[0] if self._keywords else "", [*pairwise(outer)]
@@ -85,7 +85,7 @@ class Statement:
 
     @cached_property
     def references(self) -> list[Reference]:
-        """In the order of the text. It raises unless the statement only reads them."""
+        """The references to indexes, in the order of the text. Raises if the statement would write to one."""
         tokens, tree = self.parsed.tokens, self.parsed.tree
         places = _qualified_names(tokens)
         if tree is not None:
@@ -126,7 +126,7 @@ class Statement:
         return self._keywords[place - 1] in ("table", "like") or self._keywords[place - 2 : place] == ["table", "("]
 
     def _in_from_clauses(self, places: list[int]) -> list[int]:
-        """With no tree to go by: after a keyword that takes a table, or a comma or a parenthesis in a FROM clause."""
+        """Return the token positions that are table names, judging by keywords. For text that sqlglot can't parse."""
         in_from, found, keywords = [False], [], self._keywords
         for place, keyword in enumerate(keywords):
             before = keywords[place - 1] if place else ""
@@ -167,13 +167,13 @@ def _is_namespace(tokens: Sequence[Token], place: int) -> bool:
 
 
 def _qualified_names(tokens: Sequence[Token]) -> list[int]:
-    """Where `ariadne.<name>` starts, with no further part."""
+    """Return the token positions at which a two-part name `ariadne.<name>` starts."""
     places = (place for place in range(len(tokens)) if _is_namespace(tokens, place))
     return [place for place in places if [token.text for token in tokens[place + 3 : place + 4]] != ["."]]
 
 
 def _query_within(tokens: Sequence[Token]) -> Sequence[Token] | None:
-    """The tokens for sqlglot, which logs a warning for each command that it doesn't know."""
+    """Return the tokens to parse, without EXPLAIN. None for other commands, about which sqlglot logs warnings."""
     keywords = [token.keyword for token in tokens[:2]]
     if keywords[:1] == ["explain"]:
         return _query_within(tokens[2 if keywords[-1] in _EXPLAIN_MODES else 1 :])

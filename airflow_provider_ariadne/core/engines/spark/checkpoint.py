@@ -1,6 +1,6 @@
-"""Evaluates a DataFrame once, so that pruning and joining see the same rows, and keeps them through an executor's loss.
+"""Checkpoints a DataFrame, so that pruning and joining see the same rows even if an executor is lost.
 
-Computing lost rows again, as a cache would, is no way out: they could have keys for which no file is read.
+A cache would recompute lost rows, and they could then have keys whose files were pruned.
 """
 
 from contextlib import suppress
@@ -19,7 +19,7 @@ MOST_ROWS_ON_THE_DRIVER, _MOST_BYTES_ON_THE_DRIVER = 200_000, 32 * 2**20
 
 
 def evaluated_once(frame: DataFrame, eager: bool = True) -> DataFrame:
-    """The rows are freed when Spark finds that no DataFrame refers to them."""
+    """Return a checkpoint of the DataFrame. Spark frees it once no DataFrame refers to it."""
     spark = frame.sparkSession
     if not is_cluster(spark):
         return frame.localCheckpoint(eager)
@@ -32,7 +32,7 @@ def evaluated_once(frame: DataFrame, eager: bool = True) -> DataFrame:
 
 
 def _on_the_driver(stored: DataFrame) -> DataFrame | None:
-    """None if Arrow can't carry the rows unchanged."""
+    """Return a copy of the rows that is held on the driver, or None if Arrow can't represent them exactly."""
     rows = stored.toDF(*(f"c{place}" for place in range(len(stored.columns))))
     if not rows.columns:
         return stored.sparkSession.range(stored.count()).select()

@@ -16,7 +16,10 @@ _CONSTANTS_PER_QUERY = 1000
 
 
 def evaluate(sql: Callable[[str], DataFrame], texts: Sequence[str]) -> list[Constant | None]:
-    """None for a value that can't be a key, and for all if one fails: the query itself will report that."""
+    """Evaluate constant SQL expressions in Spark, giving None for each whose type can't be a key.
+
+    If one fails, all are None, and the query itself reports the error.
+    """
     constants: list[Constant | None] = []
     try:
         for start in range(0, len(texts), _CONSTANTS_PER_QUERY):
@@ -30,7 +33,7 @@ def evaluate(sql: Callable[[str], DataFrame], texts: Sequence[str]) -> list[Cons
 
 
 def _type_name(type_: DataType) -> SparkType:
-    """In PySpark 4.0 a string's JSON form leaves out its collation."""
+    """Convert a PySpark type to ours, keeping a string's collation, which PySpark 4.0's JSON form omits."""
     return type_.simpleString() if isinstance(type_, StringType) else type_from_json(type_.jsonValue())
 
 

@@ -1,4 +1,4 @@
-"""Whether the other side of a join is worth reading ahead. Pruning saves at most the bytes of the index's files."""
+"""Estimates whether a join's other side is worth reading first. Pruning saves at most the size of the index's files."""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ ROWS_ALWAYS_WORTH_KEEPING = 1_000_000
 TOO_LARGE = "is larger than this index, so reading it first can't pay"
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
-# A source of unknown size has 8 EiB, and doesn't count.
+# Spark reports 8 EiB for a source of unknown size. That unit isn't matched, so such a source counts as 0.
 _TABLE_SIZE = re.compile(rf"Relation.*Statistics\(sizeInBytes=([0-9.]+) ({'|'.join(_UNITS)})\b")
 
 
@@ -33,7 +33,7 @@ def is_worth_reading(side_bytes: float, index_bytes: int = 0) -> bool:
 @dataclass(frozen=True)
 class Estimate:
     rows: DataFrame
-    # Of the tables that it reads, before any filter.
+    # The total size of the tables that it reads, before any filter.
     stored_bytes: float
     has_shuffle: bool
     # Whether Spark has the rows without running a job.
@@ -47,12 +47,12 @@ class Estimate:
         return cls(rows, sum(sizes), "- Exchange " in plan, "== Physical Plan ==\nLocalTableScan" in plan)
 
     def is_worth_keeping(self, index_bytes: int) -> bool:
-        """Spark's estimate ignores filters, so the rows of large tables are counted. That stops at the limit."""
+        """Return whether the rows are worth a checkpoint. Spark's sizes ignore filters, so a large side is counted."""
         return is_worth_reading(self.stored_bytes, index_bytes) or self.rows.offset(ROWS_ALWAYS_WORTH_KEEPING).isEmpty()
 
 
 def measured(rows: DataFrame) -> tuple[int, int]:
-    """How many rows there are, and about how many bytes they take."""
+    """Return the number of rows and their approximate size in bytes."""
     rows = rows.toDF(*(f"c{place}" for place in range(len(rows.columns))))
     sizes = (_width(each.name, each.dataType) for each in rows.schema)
     ((count, size),) = rows.selectExpr("count(1)", f"sum({' + '.join(['0L', *sizes])})").collect()

@@ -15,7 +15,7 @@ _OPTIONS = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false", "datet
 
 
 def read_keys(spark: SparkSession, dataset: Dataset, name: str) -> DataFrame:
-    """Return an exact index's keys as `key`, in the column's own type. Those of files that have gone are included."""
+    """Return a DataFrame of an exact index's keys, as the column `key`. It includes the keys of removed files."""
     snapshot, column = dataset.snapshot, dataset.definition.column_named(name)
     folder, type_ = snapshot.stored.folder, dataset.definition.type_of(name)
     blobs = [segment.blob for run in (snapshot.runs_of(column) if column else []) for segment in run.segments]

@@ -1,4 +1,4 @@
-"""`pyspark` and `pyspark-client` install the same files, so unequal versions leave a mixture that pip accepts."""
+"""Detects mismatched versions of `pyspark` and `pyspark-client`, which pip lets overwrite each other's files."""
 
 import logging
 import sys
@@ -11,14 +11,14 @@ log = logging.getLogger(__name__)
 
 
 def require_matching_pyspark() -> None:
-    """Where pyspark is imported already, it works well enough to go on."""
+    """Raise if the two versions differ, unless pyspark has already been imported successfully."""
     if (problem := mixed_versions()) and "pyspark" not in sys.modules:
         raise SparkUnavailableError(problem)
 
 
 @cache
 def mixed_versions() -> str:
-    """The problem, if there is one. It is logged once, since work that needs no Spark goes on."""
+    """Return a message if the versions differ, or "". It logs one warning, since work without Spark can go on."""
     try:
         full, client = version("pyspark"), version("pyspark-client")
     except PackageNotFoundError:

@@ -1,4 +1,4 @@
-"""Lets SQL text name DataFrames, for the length of one `spark.sql` call."""
+"""Exposes DataFrames to SQL text as temporary views, which last for one `spark.sql` call."""
 
 import re
 import uuid
@@ -19,13 +19,13 @@ class Views:
         return name
 
     def sql(self, text: str, arguments: Any = None) -> DataFrame:
-        """PySpark registers the DataFrames that it is given as keywords, and drops them again."""
+        """Run SQL that names added DataFrames. PySpark creates and drops a view for each keyword argument."""
         names = re.compile(self._prefix + r"[0-9]+")
         frames = {name: self._frames[name] for name in names.findall(text)}
         if not frames:
             return self.spark.sql(text, arguments)
         template = names.sub(r"{\g<0>}", text.replace("{", "{{").replace("}", "}}"))
-        # Dropping a view uncaches any DataFrame with the same plan. This filter differs, and is optimised away.
+        # Dropping a view uncaches any DataFrame with the same plan. A no-op filter makes the plan unique.
         unique = {name: frame.where(f"'{name}' IS NOT NULL") for name, frame in frames.items()}
         result = self.spark.sql(template, arguments, **unique)
         if (plan := vars(result).get("_plan")) is not None:

@@ -69,7 +69,7 @@ class JsonRecords:
         return (record for batch in self.batches() for value in batch for record in value)
 
     def batches(self) -> Iterator[list[list[Record]]]:
-        """Yield batches of top-level values, each as its list of records. Spark keeps or drops a value whole."""
+        """Yield batches of records, grouped by top-level JSON value, since Spark drops a malformed value as a whole."""
         is_long_array = len(self._head) >= FIRST_CHARS and self._head.lstrip().startswith("[")
         try:
             if not self.is_document:

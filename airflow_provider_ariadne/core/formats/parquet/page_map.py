@@ -66,7 +66,7 @@ class ReadCost:
     bytes: int
 
 
-class Leaf:
+class LeafPages:
     """A leaf column's `Page`s and `Chunk`s, as the rows of two arrays."""
 
     def __init__(self, pages: np.ndarray, chunks: np.ndarray, is_text: bool) -> None:
@@ -110,7 +110,7 @@ class PageMap:
         self.columns, self.writer, self._pages, self._chunks = columns, writer, pages, chunks
         self.rows, self.groups = int(pages[0][:, 1].sum()) if pages else 0, chunks.shape[1]
         self._by_name = {column.name.lower(): column for column in columns}
-        self._leaves: dict[int, list[Leaf]] = {}
+        self._leaves: dict[int, list[LeafPages]] = {}
 
     @cached_property
     def group_rows(self) -> list[int]:
@@ -121,10 +121,10 @@ class PageMap:
         """Return the named columns that the file has, ignoring case."""
         return [column for name in dict.fromkeys(map(str.lower, names)) if (column := self._by_name.get(name))]
 
-    def leaves(self, column: MappedColumn) -> list[Leaf]:
+    def leaves(self, column: MappedColumn) -> list[LeafPages]:
         if (first := column.first_leaf) not in self._leaves:
             self._leaves[first] = [
-                Leaf(self._pages[number], self._chunks[number], type_ == BYTE_ARRAY)
+                LeafPages(self._pages[number], self._chunks[number], type_ == BYTE_ARRAY)
                 for number, type_ in enumerate(column.types, first)
             ]
         return self._leaves[first]
@@ -147,7 +147,7 @@ class PageMap:
         """Return the uncompressed size of these columns in the row group where it is largest."""
         return int(np.max(sum(leaf.uncompressed_sizes for leaf in self._leaves_of(names)), initial=0))
 
-    def _leaves_of(self, names: Iterable[str]) -> list[Leaf]:
+    def _leaves_of(self, names: Iterable[str]) -> list[LeafPages]:
         return [leaf for column in self.find(names) for leaf in self.leaves(column)]
 
     def encode(self) -> bytes:

@@ -25,7 +25,7 @@ from airflow_provider_ariadne.core.formats.parquet.decoding import (
     decoder,
     footer_for,
 )
-from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, Leaf, MappedColumn, PageMap
+from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, LeafPages, MappedColumn, PageMap
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local
@@ -44,7 +44,7 @@ class _AlignedLeaves(NamedTuple):
 
     columns: list[MappedColumn]
     # Keyed by leaf number, counted within `columns`.
-    leaves: dict[int, Leaf]
+    leaves: dict[int, LeafPages]
 
 
 class _PageFetch:

@@ -1,1 +1,1 @@
-"""The kinds that store something other than each key with its addresses."""
+"""Index kinds that differ from an exact index in what they store: hashes, bounds, or keys with times."""

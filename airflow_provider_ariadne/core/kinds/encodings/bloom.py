@@ -38,7 +38,7 @@ class BloomIndex(ColumnIndex[Bloom]):
 
     def shift(self, most_keys_in_a_file: int) -> int:
         needed = math.log2(_PROBE_KEYS * max(most_keys_in_a_file, 1)) - math.log2(self.spec.fpr)
-        # Only runs of one width can merge, so widths come in few sizes.
+        # Only runs with the same hash width can be merged, so the width is rounded up to a multiple of 4 bits.
         return 64 - min(max(4 * math.ceil(needed / 4), _LEAST_BITS), 64)
 
     def hits(self, entries: Entries, selection: Selection) -> Iterator[Hits]:

@@ -21,7 +21,10 @@ _MOST_VERSIONS_HELD = 4_000_000
 
 
 class TemporalIndex(ColumnIndex[Temporal]):
-    """A composite key is probed whole or by its first column. Entries hold the timestamp, and no tie-breaks."""
+    """An index of versioned keys, whose entries hold the timestamp but no tie-break columns.
+
+    A composite key is probed whole or by its first column.
+    """
 
     @property
     def is_composite(self) -> bool:

@@ -1,1 +1,1 @@
-"""Spark SQL text as tokens and as a tree, each part with its place in the text."""
+"""Parses Spark SQL into tokens and a syntax tree, keeping each part's position in the text."""

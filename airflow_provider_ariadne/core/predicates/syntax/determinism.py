@@ -1,4 +1,4 @@
-"""Which expressions give one row the same value every time, and which only rise with the clock."""
+"""Recognizes deterministic expressions, and those that only increase with the current time."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.kinds.specs import Computed
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Extent, Parsed, marker_name
 from airflow_provider_ariadne.core.schema.model import Schema
 
-# A list of what is known to be safe, since any other name could be a user's function. None of these aggregates.
+# An allowlist of deterministic scalar functions and keywords. Any other name could be a UDF.
 _STABLE_CALLS = frozenset(
     """
     and or not in between like ilike rlike regexp any all some case when then else from as is div escape
@@ -45,7 +45,7 @@ _MOVING_DATE = re.compile(r"\b(now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 
 
 def is_deterministic(node: exp.Expr, parsed: Parsed) -> bool:
-    """For a part of a query, in which any unknown function may be the user's own."""
+    """Return whether an expression in a query is known to be deterministic. An unknown function may be a UDF."""
     tokens = parsed.tokens_of(node)
     if not tokens or node.find(exp.Query, exp.Window, exp.Star) or _unstable_part(tokens, parsed, _USER_KEYWORDS):
         return False
@@ -57,7 +57,10 @@ def is_deterministic(node: exp.Expr, parsed: Parsed) -> bool:
 
 
 def require_deterministic(spec: Computed, schema: Schema) -> None:
-    """For a computed column, whose unknown functions Spark checks later. The schema is empty until it is inferred."""
+    """Validate that a computed column is deterministic.
+
+    Spark checks unknown functions later. The schema is empty until it has been inferred.
+    """
     parsed = Parsed.of(spec.sql_expression)
     tree, cause = parsed.tree, parsed.unsupported
     if tree and (
@@ -79,7 +82,10 @@ def require_deterministic(spec: Computed, schema: Schema) -> None:
 def _unstable_part(
     tokens: Sequence[Token], parsed: Parsed, columns: Collection[str], texts: Collection[object] = ()
 ) -> str:
-    """The first token that is known to vary. `columns` aren't keywords, and the strings at `texts` aren't dates."""
+    """Return the first token that is known to be nondeterministic, or "".
+
+    Names in `columns` aren't taken for keywords, nor the strings at the offsets `texts` for dates such as 'today'.
+    """
     keywords = ["", *(token.keyword for token in tokens), "", ""]
     for place, token in enumerate(tokens):
         before, keyword, *after = keywords[place : place + 4]
@@ -98,7 +104,7 @@ def _unstable_part(
 
 
 def _stays_text(literal: exp.Literal) -> bool:
-    """A comparison with a date casts text too, so only a branch's result or an argument of `concat` is safe."""
+    """Return whether a string literal is safe from a cast to a date: it is a CASE result or a `concat` argument."""
     return isinstance(literal.parent, exp.If | exp.Case | exp.Concat) and not literal.find_ancestor(exp.Cast)
 
 
@@ -107,7 +113,7 @@ _FIXED_UNITS = "week|day|hour|minute|second"
 
 
 def _rising(clocks: str, units: str) -> str:
-    """Over tokens that each end in a space. The clock is the first operand, and all else is added or taken away."""
+    """Return a regex for the current time plus or minus constants. It matches tokens that each end in a space."""
     unit = f"(?:{units})s?"
     call = r"(?:(?:date_add|date_sub|dateadd|add_months|last_day|trunc|to_date|date|cast) )?\( "
     call_with_unit = rf"date_trunc \( '\w+' , |(?:date_add|dateadd|timestampadd) \( {unit} , (?:- )?\d+ , "
@@ -124,9 +130,9 @@ _SHAPE = re.compile(rf"(?:year \( )?{_RISING}|{_FORMATTED}", re.IGNORECASE)
 
 
 def earliest(tokens: Sequence[Token], parsed: Parsed, is_utc: bool, may_be_column: Callable[[str], bool]) -> str | None:
-    """SQL for a value that an expression such as `current_date() - 7` will never be below. None unless it only rises.
+    """Return SQL for a lower bound of an expression such as `current_date() - 7`, or None if it may decrease.
 
-    A DataFrame may run on any later day, so the value now is a lower bound and no more.
+    A DataFrame may run on any later day, so today's value is only a lower bound.
     """
     if not _SHAPE.fullmatch("".join(f"{token.text} " for token in tokens)):
         return None

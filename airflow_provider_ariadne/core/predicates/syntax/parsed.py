@@ -1,4 +1,4 @@
-"""sqlglot's tree of a text. It gives the shape alone: names, values and all that Spark runs come from the text."""
+"""Holds parsed SQL. sqlglot gives only the structure: names, values and the SQL sent to Spark come from the text."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ Arguments = Mapping[str, object] | Sequence[object] | None
 
 
 class Extent(NamedTuple):
-    """The characters from one position up to another."""
+    """A half-open range of character offsets in the text."""
 
     start: int
     end: int
@@ -36,7 +36,7 @@ class Parsed:
     text: str
     tokens: list[Token]
     tree: exp.Expr | None
-    # Why nothing may be proved from the tree, if so.
+    # The reason that the tree can't be trusted for pruning, or "" if it can.
     unsupported: str
     arguments: Arguments
 
@@ -68,7 +68,7 @@ class Parsed:
         return self.tokens[bisect_left(self._starts, start) : bisect_left(self._starts, end)]
 
     def tokens_of(self, node: exp.Expr) -> list[Token]:
-        """Nothing for a node that sqlglot made up, or whose ends it sees elsewhere than Spark."""
+        """Return a node's tokens, or none if sqlglot synthesized the node or delimits it differently from Spark."""
         return self._positions.tokens_of(node)
 
     @cached_property
@@ -77,7 +77,7 @@ class Parsed:
         return Positions(self.tree, self.tokens)
 
     def name_of(self, node: exp.Expr) -> tuple[str, ...]:
-        """The parts of a plain column reference, or nothing."""
+        """Return the name parts of a plain column reference, or () for any other node."""
         node = unwrapped(node, self)
         return dotted_name(self.tokens_of(node)) if isinstance(node, exp.Column | exp.Dot) else ()
 
@@ -87,18 +87,18 @@ class Parsed:
 
     @cached_property
     def named_arguments(self) -> dict[str, object]:
-        """The arguments of any `fragment`."""
+        """The statement's arguments by name, with each `?` under the name that `fragment` gives it."""
         if isinstance(self.arguments, Mapping):
             return dict(self.arguments)
         return {marker_name(token): value for token, value in zip(self.markers, self.arguments or (), strict=False)}
 
     def fragment(self, tokens: Sequence[Token], edits: Iterable[tuple[Extent, str]] = ()) -> str:
-        """The text of a run of tokens. Each `?` gets a name, so that fragments can be put together freely."""
+        """Return the text of consecutive tokens. Each `?` becomes a named marker, so fragments can be reordered."""
         named = [(Extent.of([token]), f" :{marker_name(token)} ") for token in tokens if token.text == "?"]
         return self.edited(Extent.of(tokens), [*edits, *named])
 
     def edited(self, extent: Extent, edits: Iterable[tuple[Extent, str]]) -> str:
-        """Of two edits that overlap, the outer one wins."""
+        """Return part of the text with replacements applied. Where two overlap, the outer one wins."""
         (position, stop), pieces = extent, []
         for (start, end), new in sorted(edits, key=lambda edit: (edit[0].start, -edit[0].end)):
             if position <= start and end <= stop:
@@ -112,14 +112,14 @@ def marker_name(marker: Token) -> str:
 
 
 def unwrapped(node: exp.Expr, parsed: Parsed) -> exp.Expr:
-    """Without its parentheses. sqlglot drops a unary plus, which makes a string a number, so tokens decide."""
+    """Strip a node's parentheses, unless a unary plus precedes them: sqlglot drops it, but Spark casts by it."""
     while isinstance(node, exp.Paren) and [token.text for token in parsed.tokens_of(node)[:1]] == ["("]:
         node = node.this
     return node
 
 
 def operands(node: exp.Expr, connector: type[exp.Connector]) -> Iterator[exp.Expr]:
-    """The parts of a chain of ANDs or of ORs, which may be thousands long."""
+    """Yield the operands of a chain of ANDs or ORs, without recursion, since there may be thousands."""
     stack = [node]
     while stack:
         part = stack.pop()
@@ -132,12 +132,15 @@ def operands(node: exp.Expr, connector: type[exp.Connector]) -> Iterator[exp.Exp
 
 
 def is_operand(node: exp.Expr) -> bool:
-    """Spark reads `a = b IN (c)` as `(a = b) IN (c)`, and sqlglot as `a = (b IN (c))`."""
+    """Return whether the node is a value, and not a predicate, whose precedence sqlglot may get wrong.
+
+    Spark parses `a = b IN (c)` as `(a = b) IN (c)`, and sqlglot as `a = (b IN (c))`.
+    """
     return not isinstance(node, exp.Predicate | exp.Connector | exp.Not | exp.Escape | exp.RegexpLike)
 
 
 def columns_in(node: exp.Expr) -> Iterator[exp.Column]:
-    """Without the variables of lambdas."""
+    """Return the column references within a node, leaving out lambda variables."""
     lambdas = list(node.find_all(exp.Lambda))
     bound = {
         id(column)

@@ -1,4 +1,4 @@
-"""Has sqlglot parse the tokens, and finds the tokens that each node of its tree was made from.
+"""Parses tokens with sqlglot, and maps each node of the tree back to its tokens.
 
 sqlglot gives positions only to names, literals and calls. A node's tokens are the longest run that holds its own such
 anchors, holds no others, and parses to the same node.
@@ -17,12 +17,12 @@ from sqlglot.dialects.spark import Spark
 from airflow_provider_ariadne.core.expressions.lexer import Token
 
 _SPARK = Spark()
-# sqlglot backtracks, on some shapes exponentially.
+# Bounds the parser's work, since sqlglot backtracks exponentially on some input.
 _NODES_PER_TOKEN = 100
-# It tries each as a type first, which doubles the time and makes no node.
+# sqlglot first tries each `struct(` as a type. That doubles the time at each level, and escapes the bound above.
 _MOST_NESTED_STRUCTS = 8
 _MOST_RUNS_TRIED = 200
-# Leaves that get no position. A `sqlglot.meta` comment on the token gives them one.
+# sqlglot records no position for these tokens, unless a `sqlglot.meta` comment supplies one.
 _UNPLACED = {
     *(TokenType.NULL, TokenType.TRUE, TokenType.FALSE, TokenType.PLACEHOLDER, TokenType.HEX_STRING),
     *(TokenType.CURRENT_DATE, TokenType.CURRENT_TIMESTAMP),
@@ -45,7 +45,7 @@ class Positions:
     _found: dict[int, list[Token]] = field(default_factory=dict)
 
     def tokens_of(self, node: exp.Expr) -> list[Token]:
-        """Nothing for a node that sqlglot made up, or whose ends it sees elsewhere than Spark."""
+        """Return a node's tokens, or none if sqlglot synthesized the node or delimits it differently from Spark."""
         if id(node) not in self._found:
             self._found[id(node)] = self._find(node)
         return self._found[id(node)]
@@ -61,10 +61,10 @@ class Positions:
             ends = node.parts if isinstance(node, exp.Column) else [node]
             if (ends[0].meta.get("start"), ends[-1].meta.get("end")) == (tokens[first].start, tokens[last].end - 1):
                 return [*tokens[first : last + 1]]
-        return next((run for run in islice(self._runs(first, last), _MOST_RUNS_TRIED) if _spells(run, node)), [])
+        return next((run for run in islice(self._runs(first, last), _MOST_RUNS_TRIED) if _parses_to(run, node)), [])
 
     def _runs(self, first: int, last: int) -> Iterator[list[Token]]:
-        """Those with balanced parentheses that reach no further anchor, from the outside in."""
+        """Yield the balanced runs of tokens around `first..last` that include no other anchor, widest first."""
         anchors, tokens, depths = self._all_anchors, self.tokens, self._depths
         lowest, highest = anchors[bisect_left(anchors, first) - 1] + 1, anchors[bisect_right(anchors, last)]
         for start in range(lowest, first + 1):
@@ -92,7 +92,7 @@ class Positions:
 
 
 def tree_of(tokens: Sequence[Token] | None) -> tuple[exp.Expr | None, str]:
-    """The tree, or why there is none."""
+    """Return the syntax tree, or None and the reason that the tokens can't be parsed."""
     if tokens is None:
         return None, _NOT_ANALYSED
     if _has_pipe(tokens):
@@ -117,7 +117,7 @@ def _parse(text: str, length: int, into: type[exp.Expr] | None = None) -> exp.Ex
     return tree
 
 
-def _spells(tokens: Sequence[Token], node: exp.Expr) -> bool:
+def _parses_to(tokens: Sequence[Token], node: exp.Expr) -> bool:
     text = _plain_text(tokens, tokens[0].start)
     with suppress(Exception):
         if isinstance(node, exp.CTE):
@@ -140,7 +140,7 @@ def _struct_depth(tokens: Sequence[Token]) -> int:
 
 
 def _has_pipe(tokens: Sequence[Token]) -> bool:
-    """Spark takes `|` for `|>` too. To sqlglot, `ON a = b | LEFT JOIN` is a bitwise OR and an inner join."""
+    """Return whether the text uses pipe syntax. Spark accepts `|` for `|>`, which sqlglot takes for a bitwise OR."""
     return any(
         token.text == "|>" or (token.text == "|" != before.text and after.keyword in _PIPE_OPERATORS)
         for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False)
@@ -148,7 +148,7 @@ def _has_pipe(tokens: Sequence[Token]) -> bool:
 
 
 def _plain_text(tokens: Sequence[Token], position: int) -> str:
-    """Each token in its place from `position` on, with no comments, and with plain strings and numbers."""
+    """Return text for sqlglot that keeps the tokens' offsets, with comments blanked and literals simplified."""
     pieces: list[str] = []
     for token in tokens:
         is_escaped = token.kind == "string" and (
