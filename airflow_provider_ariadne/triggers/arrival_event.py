@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.errors import AriadneError, IndexNotFoundErro
 from airflow_provider_ariadne.core.jobs.job import ArrivalsJob
 from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID
 from airflow_provider_ariadne.triggers.checks import check
-from airflow_provider_ariadne.triggers.cursor import Cursor
+from airflow_provider_ariadne.triggers.cursor import WatcherCursor
 from airflow_provider_ariadne.triggers.threads import in_thread
 
 log = logging.getLogger(__name__)
@@ -92,10 +92,10 @@ class AriadneFileArrivalEventTrigger(BaseEventTrigger):
         """Reset the cursor. A paused DAG's watcher runs until the next parse, and those events started no run."""
         await in_thread(self._cursor().save, [])
 
-    def _cursor(self) -> Cursor:
+    def _cursor(self) -> WatcherCursor:
         store: Any = self.asset_state_store
         state = store[Asset.ref(name=self.asset_name)] if self.asset_name else store
-        return Cursor(state, f"ariadne.{self.ariadne_conn_id}.{self.index_name}")
+        return WatcherCursor(state, f"ariadne.{self.ariadne_conn_id}.{self.index_name}")
 
     def _look(self, announced: list[str]) -> _Finding:
         result = check(self.ariadne_conn_id, ArrivalsJob(self.index_name, **self.rule, announced=announced))

@@ -11,7 +11,7 @@ FINGERPRINTS_PER_PAGE = 6000
 
 
 @dataclass(frozen=True)
-class Cursor:
+class WatcherCursor:
     """Stores the fingerprints of the pending changes for which an event has already fired."""
 
     state: Any
