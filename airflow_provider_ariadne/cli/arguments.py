@@ -94,6 +94,7 @@ _KEYS = (
     _repeated("--on", "COLUMN[=HEADER]", "a column to match with the key file's or the query's"),
     Argument("--where", "a Spark SQL predicate", metavar="SQL"),
     _switch("--all-versions", "include a temporal dataset's superseded and deleted rows"),
+    Argument("--as-of", "read a temporal dataset as it was at this time", metavar="TIME"),
 )
 _COLUMNS = (
     _repeated("--select", "COLUMN", "a column of the data to keep"),
@@ -112,6 +113,7 @@ _OUTPUT = (
 )
 _JOIN = (
     *_KEYS,
+    Argument("--as-of-column", "a column of the keys: each row joins its key's version at that time", metavar="HEADER"),
     Argument(
         "--how",
         "the keys are the left side (default: inner)",

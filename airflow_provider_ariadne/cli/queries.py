@@ -84,6 +84,7 @@ def join(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         arguments.select,
         arguments.where,
         arguments.engine,
+        as_of_column=arguments.as_of_column,
         **_versions_and_source(arguments),
     )
     with terminal.progress("Joining"):
@@ -127,8 +128,10 @@ def _scan(backend: Backend, arguments: Namespace) -> Scan:
     return scan_of(backend.catalog.get(arguments.name), arguments.where, **_versions_and_source(arguments))
 
 
-def _versions_and_source(arguments: Namespace) -> dict[str, bool]:
-    return {name: vars(arguments).get(name, False) for name in ("all_versions", "with_source")}
+def _versions_and_source(arguments: Namespace) -> dict[str, Any]:
+    return {"as_of": arguments.as_of} | {
+        name: vars(arguments).get(name, False) for name in ("all_versions", "with_source")
+    }
 
 
 def _keys(arguments: Namespace) -> KeySource | None:

@@ -122,6 +122,23 @@ class Scan:
         """
         return self._with(all_versions=True)
 
+    def as_of(self, time: object) -> "Scan":
+        """Read a temporal dataset as it was at a time: each key's latest row at or before it.
+
+        Args:
+            time: A value of the first ordering column's type, or text that spells one. A row with no time counts as
+                the oldest.
+
+        Returns:
+            The scan of that time's rows. Filters apply to those, and not to the versions.
+
+        Raises:
+            InvalidArgumentError: It is None.
+        """
+        if time is None:
+            raise InvalidArgumentError("as_of() needs a time, not None.")
+        return self._with(as_of=time)
+
     def with_source(self) -> "Scan":
         """Say where each row lies.
 
@@ -131,16 +148,19 @@ class Scan:
         return self._with(with_source=True)
 
     @overload
-    def join(self, df: "DataFrame", on: On, how: str = "inner") -> "DataFrame": ...
+    def join(self, df: "DataFrame", on: On, how: str = "inner", *, as_of: str | None = None) -> "DataFrame": ...
     @overload
-    def join(self, df: Keys, on: On, how: str = "inner") -> pa.Table: ...
-    def join(self, df: "DataFrame | Keys", on: On, how: str = "inner") -> "DataFrame | pa.Table":
+    def join(self, df: Keys, on: On, how: str = "inner", *, as_of: str | None = None) -> pa.Table: ...
+    def join(
+        self, df: "DataFrame | Keys", on: On, how: str = "inner", *, as_of: str | None = None
+    ) -> "DataFrame | pa.Table":
         """Join a DataFrame or a table in memory, with the index on the left. `df` is evaluated once.
 
         Args:
             df: The other side: a Spark DataFrame, records, or a table of pyarrow, pandas, Polars or DuckDB.
             on: A name, a list of names, or `{index_column: df_column}`.
             how: `inner`, `right` or `left_semi`, or any of Spark's aliases for those.
+            as_of: A column of `df`. Each of its rows joins its key's version at that time, and a NULL joins none.
 
         Returns:
             The rows and columns of Spark's own join. Keys in memory give a `pyarrow.Table`, with no JVM if possible.
@@ -148,7 +168,7 @@ class Scan:
         Raises:
             UnsupportedJoinTypeError: The join would keep the index's unmatched rows.
         """
-        return _joined(self, df, on, how, "left")
+        return _joined(at_each_time(self, as_of), df, on, how, "left")
 
     def run_join(
         self, df: "DataFrame", on: On, how: str = "inner", index_side: Side = "left"
@@ -292,7 +312,7 @@ class Scan:
         """Run a query on a DataFrame's keys, which are evaluated once however often the query is retried."""
         from airflow_provider_ariadne.core.keys.frames import FrameKeys
 
-        keys = FrameKeys(df, _pairs(on))
+        keys = FrameKeys(df, _pairs(on), as_of=self._spec.as_of_column)
         return run(self._spec, lambda scan: work(scan, keys), df.sparkSession)
 
     def _with(self, **changes: Any) -> "Scan":
@@ -300,10 +320,12 @@ class Scan:
 
 
 @overload
-def join(df: "DataFrame", index: Scan, on: On, how: str = "inner") -> "DataFrame": ...
+def join(df: "DataFrame", index: Scan, on: On, how: str = "inner", *, as_of: str | None = None) -> "DataFrame": ...
 @overload
-def join(df: Keys, index: Scan, on: On, how: str = "inner") -> pa.Table: ...
-def join(df: "DataFrame | Keys", index: Scan, on: On, how: str = "inner") -> "DataFrame | pa.Table":
+def join(df: Keys, index: Scan, on: On, how: str = "inner", *, as_of: str | None = None) -> pa.Table: ...
+def join(
+    df: "DataFrame | Keys", index: Scan, on: On, how: str = "inner", *, as_of: str | None = None
+) -> "DataFrame | pa.Table":
     """Join a DataFrame or a table in memory, with the index on the right. `df` is evaluated once.
 
     Args:
@@ -311,6 +333,7 @@ def join(df: "DataFrame | Keys", index: Scan, on: On, how: str = "inner") -> "Da
         index: An index, or a scan of one.
         on: A name, a list of names, or `{index_column: df_column}`.
         how: `inner`, `left`, `left_semi` or `left_anti`, or any of Spark's aliases for those.
+        as_of: A column of `df`. Each of its rows joins its key's version at that time, and a NULL joins none.
 
     Returns:
         The rows and columns of Spark's own join. Keys in memory give a `pyarrow.Table`, with no JVM if possible.
@@ -318,10 +341,19 @@ def join(df: "DataFrame | Keys", index: Scan, on: On, how: str = "inner") -> "Da
     Raises:
         UnsupportedJoinTypeError: The join would keep the index's unmatched rows.
     """
-    return _joined(index, df, on, how, "right")
+    return _joined(at_each_time(index, as_of), df, on, how, "right")
+
+
+def at_each_time(scan: Scan, column: str | None) -> Scan:
+    """Return the scan for a join in which each row of the other side has its own time, in this column."""
+    if column is not None and not (isinstance(column, str) and column):
+        raise InvalidArgumentError(f"A join's as_of names a column, unlike {column!r}. For one time, use as_of(time).")
+    return scan._with(as_of_column=column) if column else scan
 
 
 def _joined(scan: Scan, other: Any, on: On, how: str, side: Side) -> "DataFrame | pa.Table":
+    if spec_of(scan).as_of_column and join_type(how, side, scan.name).keeps_only_the_index:
+        raise InvalidArgumentError("With as_of, a semi join keeps the other side's rows. Use join(df, index, ...).")
     if hasattr(type(other), "sparkSession"):
         return scan.run_join(other, on, how, side)[0]
     join, keys = join_type(how, side, scan.name), GivenKeys.of(other, _pairs(on))

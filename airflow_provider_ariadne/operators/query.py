@@ -30,6 +30,7 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
     :param select: The data's columns to keep; by default all.
     :param where: A Spark SQL predicate on the data.
     :param all_versions: Includes a temporal dataset's superseded and deleted rows.
+    :param as_of: Reads a temporal dataset as it was at this time, such as `"{{ data_interval_end }}"`.
     :param with_source: Adds `_file`, and `_row` where the format has row numbers.
     :param output_path: The folder for the rows. It replaces what an earlier run wrote there.
     :param output_format: `parquet`, `csv` or `json`.
@@ -43,7 +44,7 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
 
     template_fields: Sequence[str] = (
         *AriadneIndexOperator.template_fields,
-        *("keys", "keys_path", "keys_sql", "parameters", "where", "output_path"),
+        *("keys", "keys_path", "keys_sql", "parameters", "where", "as_of", "output_path"),
     )
     template_fields_renderers = {"keys_sql": "sql"}  # noqa: RUF012
 
@@ -59,6 +60,7 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         select: str | Sequence[str] | None = None,
         where: str | None = None,
         all_versions: bool = False,
+        as_of: Any = None,
         with_source: bool = False,
         output_path: Any = None,
         output_format: str = "parquet",
@@ -78,6 +80,7 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         self.select = select
         self.where = where
         self.all_versions = all_versions
+        self.as_of = as_of
         self.with_source = with_source
         self.output_path = output_path
         self.output_format = output_format
@@ -86,7 +89,9 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
 
     def query_arguments(self) -> dict[str, Any]:
         """Return the rendered arguments that a join's job and a lookup's have in common."""
-        as_given = {name: getattr(self, name) for name in ("index_name", "where", "all_versions", "with_source")}
+        as_given = {
+            name: getattr(self, name) for name in ("index_name", "where", "all_versions", "as_of", "with_source")
+        }
         return as_given | {"keys": self._key_source(), "select": as_list(self.select)}
 
     def _key_source(self) -> jobs.KeySource:
@@ -104,21 +109,34 @@ class AriadneJoinOperator(AriadneKeysOperator[results.JoinResult]):
     :param on: A name, names, or `{index_column: keys_column}`.
     :param output_path: The folder for the rows.
     :param how: inner, left, left_semi or left_anti.
+    :param as_of_column: A column of the keys. Each row joins its key's version at that time.
     :param engine: `arrow`, which starts no JVM, or `spark`. `auto` uses Arrow if it supports the query and the
         result fits in memory.
     :return: `engine`, and the fields that `AriadneKeysOperator` lists.
     :raises UnsupportedJoinTypeError: For any other type of join.
     """
 
-    def __init__(self, *, on: On, output_path: Any, how: str = "inner", engine: str = "auto", **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        on: On,
+        output_path: Any,
+        how: str = "inner",
+        as_of_column: str | None = None,
+        engine: str = "auto",
+        **kwargs: Any,
+    ) -> None:
         super().__init__(on=on, output_path=output_path, **kwargs)
         self.how = how
+        self.as_of_column = as_of_column
         self.engine = engine
 
     def job(self) -> jobs.JoinJob:
         partition_by = as_list(self.partition_by)
         output = jobs.Destination(self.output_path, self.output_format, partition_by, self.escape_formulas)
-        return jobs.JoinJob(**self.query_arguments(), output=output, how=self.how, engine=self.engine)
+        return jobs.JoinJob(
+            **self.query_arguments(), output=output, how=self.how, engine=self.engine, as_of_column=self.as_of_column
+        )
 
 
 class AriadneLookupOperator(AriadneKeysOperator[results.LookupResult]):

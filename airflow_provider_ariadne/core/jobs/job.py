@@ -198,6 +198,8 @@ class JoinJob(IndexJob[results.JoinResult], frozen=True):
     engine: str = "auto"
     all_versions: bool = False
     with_source: bool = False
+    as_of: Any = None
+    as_of_column: str | None = None
 
     def __post_init__(self) -> None:
         if self.engine not in ("auto", "arrow", "spark"):
@@ -216,6 +218,7 @@ class LookupJob(IndexJob[results.LookupResult], frozen=True):
     max_rows: int = 100
     all_versions: bool = False
     with_source: bool = False
+    as_of: Any = None
 
 
 class SqlJob(Job[results.SqlResult], frozen=True):

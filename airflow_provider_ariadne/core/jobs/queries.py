@@ -38,7 +38,8 @@ from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.executor import SparkRequiredError, require_unchanged_after_spark, retried, run
 from airflow_provider_ariadne.core.query.join_types import join_type
 from airflow_provider_ariadne.core.query.table_join import join_in_memory
-from airflow_provider_ariadne.core.scan import Scan, spec_of
+from airflow_provider_ariadne.core.scan import Scan, at_each_time, spec_of
+from airflow_provider_ariadne.core.schema.model import quoted
 from airflow_provider_ariadne.core.storage.urls import canonical
 
 if TYPE_CHECKING:
@@ -73,7 +74,9 @@ class LookupRows:
 
 
 def join(catalog: IndexCatalog, job: jobs.JoinJob) -> JoinResult:
-    scan, how = _scan(catalog, job), join_type(job.how, "right", job.index_name)
+    # A header or a field is a plain name, even with a dot in it.
+    times = job.as_of_column and quoted([job.as_of_column])
+    scan, how = at_each_time(_scan(catalog, job), times), join_type(job.how, "right", job.index_name)
     writer, keys = _writer(catalog, job.output, job), join_keys(catalog, job.keys)
     spec = replace(spec_of(scan.select(*job.select) if job.select else scan), keys=keys)
 
@@ -89,7 +92,7 @@ def join(catalog: IndexCatalog, job: jobs.JoinJob) -> JoinResult:
         from airflow_provider_ariadne.core.keys.frames import FrameKeys
         from airflow_provider_ariadne.core.query.frame_join import join_frame
 
-        frame, plan = join_frame(scan, FrameKeys(frame, join_columns(job.keys)), how)
+        frame, plan = join_frame(scan, FrameKeys(frame, join_columns(job.keys), as_of=times), how)
         return frame, [*plans, plan]
 
     def attempt() -> JoinResult:
@@ -184,14 +187,15 @@ def _has_effects(job: jobs.SqlJob | jobs.FetchJob) -> bool:
     return Statement.of(job.query, job.parameters).has_effects
 
 
-def scan_of(index: Scan, where: str | None, all_versions: bool, with_source: bool) -> Scan:
+def scan_of(index: Scan, where: str | None, all_versions: bool, with_source: bool, as_of: object) -> Scan:
     scan = index.where(where) if where else index
     scan = scan.all_versions() if all_versions else scan
+    scan = scan if as_of is None else scan.as_of(as_of)
     return scan.with_source() if with_source else scan
 
 
 def _scan(catalog: IndexCatalog, job: jobs.JoinJob | jobs.LookupJob) -> Scan:
-    return scan_of(catalog.get(job.index_name), job.where, job.all_versions, job.with_source)
+    return scan_of(catalog.get(job.index_name), job.where, job.all_versions, job.with_source, job.as_of)
 
 
 def _writer(

@@ -23,6 +23,7 @@ from airflow_provider_ariadne.core.keys.given import Keys, KeyTables, key_tables
 from airflow_provider_ariadne.core.keys.other_side import carried, other_side_frame, path_in
 from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.planning.planner import AS_OF
 from airflow_provider_ariadne.core.schema.arrays import column_at
 from airflow_provider_ariadne.core.schema.arrow import to_spark
 from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, SparkType, describe
@@ -108,6 +109,8 @@ class BoundKeys:
     # For a join: all columns of the other side, row for row with the one table, and its join columns.
     other_side: pa.Table | None = None
     on: Mapping[str, str] = field(default_factory=dict)
+    # For a join with `as_of`: the time of each of those rows.
+    times: pa.Array | None = None
 
     @property
     def names(self) -> list[str]:
@@ -138,7 +141,8 @@ class BoundKeys:
         from airflow_provider_ariadne.core.keys.frames import FrameKeys
 
         if self.other_side is not None:
-            return (FrameKeys(other_side_frame(spark, self.other_side, self.on), self.on),)
+            table = self.other_side if self.times is None else self.other_side.append_column(AS_OF, self.times)
+            return (FrameKeys(other_side_frame(spark, table, self.on), self.on),)
         return tuple(FrameKeys.of_table(spark, table.drop_null(), definition) for table in self.tables)
 
     def missing(self, found: Mapping[str, pa.Array], definition: Definition) -> list[pa.Table] | None:

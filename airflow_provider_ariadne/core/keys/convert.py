@@ -73,7 +73,7 @@ def typed_keys(name: str, given: object, type_: SparkType, zone: Zone, *, decima
     A number that the type can't hold becomes NULL, which matches nothing. A type of another family is left to Spark.
     `decimal_comma` says that `1.234` may be a thousand and more, as in a sheet with semicolons.
     """
-    find_zone, holds_text = cache(partial(_zone, name, zone)), type_ == BINARY_TEXT
+    find_zone, holds_text = cache(partial(zone_of, name, zone)), type_ == BINARY_TEXT
     type_ = "binary" if holds_text else type_
     try:
         values = to_array(given, type_, find_zone)
@@ -236,7 +236,7 @@ def _instant(moment: datetime, zone: Callable[[], tzinfo]) -> datetime:
     return moment.astimezone(UTC)
 
 
-def _zone(name: str, zone: Zone) -> tzinfo:
+def zone_of(name: str, zone: Zone) -> tzinfo:
     if found := zone_named(zone if isinstance(zone, str) else zone()):
         return found
     raise InvalidArgumentError(

@@ -17,6 +17,7 @@ from airflow_provider_ariadne.core.engines.spark.estimates import Estimate
 from airflow_provider_ariadne.core.engines.spark.reader import column, from_arrow, struct_type
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.planning.planner import AS_OF
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, find_path, quoted
 from airflow_provider_ariadne.core.schema.scalars import CollatedString
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
@@ -65,11 +66,15 @@ def join_columns(frame: DataFrame, on: Mapping[str, str]) -> list[JoinColumn]:
 class FrameKeys:
     """A DataFrame to join with. Asking for its keys checkpoints `frame`, so that the probe and the join agree."""
 
-    def __init__(self, frame: DataFrame, on: Mapping[str, str], is_stored: bool = False) -> None:
+    def __init__(
+        self, frame: DataFrame, on: Mapping[str, str], is_stored: bool = False, as_of: str | None = None
+    ) -> None:
         """`is_stored` says that the frame is a checkpoint, which needs no estimate and no other copy."""
         self.columns = join_columns(frame, on)
         if frame.isStreaming:
             raise InvalidArgumentError("A streaming DataFrame has no keys to prune with yet. Use join_stream().")
+        if as_of:
+            frame = frame.withColumn(AS_OF, column(join_columns(frame, {AS_OF: as_of})[0].path))
         self.original = self.frame = frame
         self._is_stored = is_stored
         self._few: pa.Table | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, describe, find_path
 from airflow_provider_ariadne.core.schema.scalars import ScalarType
 from airflow_provider_ariadne.core.segments.addresses import addressed, rows_at
-from airflow_provider_ariadne.core.segments.keys import KEY_KINDS, is_key_type, keeps_ordinals, stored_type
+from airflow_provider_ariadne.core.segments.keys import KEY_KINDS, Ordinal, is_key_type, keeps_ordinals, stored_type
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.segments.selection import Points, Selection, comparable
 from airflow_provider_ariadne.core.segments.sorting import with_whole_keys
@@ -64,6 +64,8 @@ class Entries(Protocol):
 
     # Whether the probe wants only the latest version of each key.
     latest_only: bool
+    # With `latest_only`, the `version_order` of the time at or before which versions count.
+    as_of: Ordinal | None
 
     @property
     def shifts(self) -> set[int]: ...
@@ -82,6 +84,10 @@ class ColumnIndex(Generic[Spec]):
     computed_type: str | None = None
     # The session settings on which its keys depend, as they were when it was built.
     settings: dict[str, str] = field(default_factory=dict)
+    # Which form its entries have, for a kind that has had several.
+    encoding_version: int = 1
+
+    newest_encoding: ClassVar[int] = 1
 
     @property
     def holds_every_key(self) -> bool:

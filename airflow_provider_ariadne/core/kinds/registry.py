@@ -21,7 +21,8 @@ _KINDS: dict[str, type[ColumnIndex[Any]]] = {
 
 
 def new_column(id_: int, spec: ColumnSpec) -> ColumnIndex[Any]:
-    return _KINDS[spec.kind](id_, spec)
+    kind = _KINDS[spec.kind]
+    return kind(id_, spec, encoding_version=kind.newest_encoding)
 
 
 def column_to_json(column: ColumnIndex[Any]) -> dict[str, Any]:
@@ -30,4 +31,6 @@ def column_to_json(column: ColumnIndex[Any]) -> dict[str, Any]:
 
 def column_from_json(fields: dict[str, Any]) -> ColumnIndex[Any]:
     spec = spec_from_json(fields["spec"])
-    return _KINDS[spec.kind](fields["id"], spec, fields["computed_type"], fields["settings"])
+    return _KINDS[spec.kind](
+        fields["id"], spec, fields["computed_type"], fields["settings"], fields.get("encoding_version", 1)
+    )

@@ -16,6 +16,8 @@ from airflow_provider_ariadne.core.planning.ranges import RowRanges
 
 # The columns that give a row's position: its file, and two numbers that order the rows within that.
 PATH, BLOCK, ROW_NUMBER = "__ariadne_path", "__ariadne_block", "__ariadne_row"
+# In a join with a time for each row, the column of both sides that holds it.
+AS_OF = "__ariadne_as_of"
 SPARK_SCAN = "spark"
 
 

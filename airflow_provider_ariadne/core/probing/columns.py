@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.lake.files import Mask
 from airflow_provider_ariadne.core.lake.partitions import PartitionValues, partition_in, partition_value
 from airflow_provider_ariadne.core.segments.addresses import whole_files
-from airflow_provider_ariadne.core.segments.keys import to_ordinals
+from airflow_provider_ariadne.core.segments.keys import Ordinal, to_ordinals
 from airflow_provider_ariadne.core.segments.selection import Selection, comparable
 
 
@@ -29,6 +29,7 @@ class IndexedColumn:
     # The files whose entries count, if not all do.
     among: Mask | None = None
     latest_only: bool = False
+    as_of: Ordinal | None = None
 
     @cached_property
     def known(self) -> Mask:

@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.probing.columns import IndexedColumn, Partiti
 from airflow_provider_ariadne.core.probing.composite import composite_probe
 from airflow_provider_ariadne.core.probing.same_row import admitted_pairs
 from airflow_provider_ariadne.core.segments.addresses import WHOLE_FILE
-from airflow_provider_ariadne.core.segments.keys import is_key_type
+from airflow_provider_ariadne.core.segments.keys import Ordinal, is_key_type
 from airflow_provider_ariadne.core.segments.selection import Points, Selection, Span
 
 # A long probe is abandoned once this share of the files' bytes, and this share of their pages, must be read anyway.
@@ -38,6 +38,7 @@ class Prober:
     zone: str
     # Whether an index that knows versions may skip the superseded ones.
     latest_only: bool = False
+    as_of: Ordinal | None = None
     _partitions: dict[ColumnRef, PartitionColumn] = field(default_factory=dict, init=False)
 
     def probe(self, predicate: Expression) -> Evidence:
@@ -111,7 +112,7 @@ class Prober:
             return barred
         for index in definition.indexes_on(column):
             if not isinstance(claim := index.claim(leaf), str):
-                return IndexedColumn(self.dataset, index, latest_only=self.latest_only), claim
+                return IndexedColumn(self.dataset, index, latest_only=self.latest_only, as_of=self.as_of), claim
             refusals.append(claim)
         is_partition = len(column.path) == 1 and column.top_name.lower() in definition.partition_columns
         if is_partition and is_key_type(column.type):

@@ -11,7 +11,7 @@ from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.expressions.tree import Expression, evaluate, is_stored, restrict
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.planning.planner import ROW_NUMBER, ReadSpec
+from airflow_provider_ariadne.core.planning.planner import PATH, ROW_NUMBER, ReadSpec
 from airflow_provider_ariadne.core.query.bound import FILE, ROW, BoundScan
 from airflow_provider_ariadne.core.query.exploded import explode
 from airflow_provider_ariadne.core.query.latest.arrow import LatestVersions
@@ -44,17 +44,19 @@ def read_locally(
             rows = explode(rows, scan.definition, scan.exploded)
         return rows.filter(evaluate(predicate, rows))
 
-    def add_source(task: int, rows: pa.Table) -> pa.Table:
-        urls = pa.repeat(plan.tasks[task].file.url if len(rows) else "", len(rows))
-        return rows.append_column(FILE, urls).append_column(ROW, rows[ROW_NUMBER])
+    def add_source(_: int, rows: pa.Table) -> pa.Table:
+        return rows.append_column(FILE, rows[PATH].cast(pa.string())).append_column(ROW, rows[ROW_NUMBER])
 
     collector = Collector(budget, limit)
     # A plain scan's route has applied the whole predicate already.
-    output: Sink = Transform(finish, collector) if scan.latest or (is_final and scan.exploded) else collector
-    latest = LatestVersions(scan, plan.tasks, budget) if scan.latest else None
+    # Only Spark has the times of a DataFrame's rows, so for those it gets every version.
+    latest = LatestVersions(scan, budget) if scan.latest and (is_final or not scan.spec.as_of_column) else None
+    output: Sink = Transform(finish, collector) if latest or (is_final and scan.exploded) else collector
     sink = Transform(add_source, latest or output) if scan.source_columns else latest or output
     # An empty batch gives the result its columns even if nothing matches.
-    sink.add(0, to_table(Batch(np.arange(0), arrow_schema(scan.definition.schema, read.columns).empty_table()), read))
+    sink.add(
+        0, to_table(Batch(np.arange(0), arrow_schema(scan.definition.schema, read.columns).empty_table()), read, "")
+    )
     fetched = route.read(scan.dataset.storage, plan.tasks, read, sink)
     if latest:
         output.add(0, latest.result())

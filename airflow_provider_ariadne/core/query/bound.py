@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.expressions.leaves import all_of
 from airflow_provider_ariadne.core.expressions.tree import (
     TRUE,
+    ColumnRef,
     Expression,
     Opaque,
     columns_needed,
@@ -18,19 +21,25 @@ from airflow_provider_ariadne.core.expressions.tree import (
     leaves_of,
     restrict,
 )
+from airflow_provider_ariadne.core.expressions.versions import AtOrBefore
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.keys.binding import BoundKeys, GivenKeys, KeyTypes
+from airflow_provider_ariadne.core.keys.other_side import path_in
+from airflow_provider_ariadne.core.keys.times import typed_times
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
 from airflow_provider_ariadne.core.lake.dataset import Dataset, as_indexed, list_dataset
 from airflow_provider_ariadne.core.lake.sources import PartitionFilter
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
+from airflow_provider_ariadne.core.planning.planner import AS_OF
 from airflow_provider_ariadne.core.probing.prober import Prober
 from airflow_provider_ariadne.core.query.exploded import require_element_tested
 from airflow_provider_ariadne.core.query.spec import ScanSpec
-from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, quoted
+from airflow_provider_ariadne.core.schema.arrays import column_at
+from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, describe, quoted
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
+from airflow_provider_ariadne.core.segments.keys import shares_ordinals
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -74,12 +83,20 @@ class BoundScan:
 
     def with_keys(self, given: GivenKeys) -> "BoundScan":
         keys = given.bind(self.key_types)
-        return replace(self.assuming(keys.schema), keys=keys)
+        scan = replace(self.assuming(keys.schema), keys=keys)
+        if scan.spec.as_of_column and keys.other_side is not None:
+            times = column_at(keys.other_side, path_in(keys.other_side, scan.spec.as_of_column))
+            scan = replace(scan, keys=replace(keys, times=scan._times(times)))
+            scan._require_whole_key(keys.schema.fields)
+        return scan
 
     def with_join(self, keys: "FrameKeys") -> "BoundScan":
         scan = self.assuming(Schema.of(Field(each.name, each.type) for each in keys.columns))
         for name in keys.names:
             scan.path_of(name)
+        if scan.spec.as_of_column:
+            time = Field(scan.time_column.name, Schema.from_json(keys.frame.schema.jsonValue()).resolve(AS_OF)[1])
+            scan._require_whole_key([*(Field(each.name, each.type) for each in keys.columns), time])
         return replace(scan, session=keys.frame.sparkSession, joins=(*self.joins, keys))
 
     def assuming(self, schema: Schema) -> "BoundScan":
@@ -159,6 +176,48 @@ class BoundScan:
                 return f"only Spark evaluates the predicate ({next(causes, 'it is more than a plain comparison')})"
         return why_not_arrow(self.definition, self.zone, self.stored_columns, []) or ""
 
+    # Times
+
+    @property
+    def time_column(self) -> ColumnRef:
+        """The first ordering column of a temporal dataset."""
+        if not self.definition.temporal:
+            raise InvalidArgumentError(
+                f"as_of needs a temporal dataset, and index {self.dataset.name!r} has no Temporal column. "
+                "Add one with add_temporal_index(), or filter with where()."
+            )
+        return self.definition.column_ref(self.definition.temporal.spec.order_columns[0])
+
+    @cached_property
+    def as_of(self) -> AtOrBefore | None:
+        """The test of the stored rows that count at all, if the query has a time."""
+        if self.spec.as_of is None or not self.definition.schema.fields:
+            return None
+        if len(time := self._times(self.spec.as_of)) != 1 or time.null_count:
+            raise InvalidArgumentError(f"as_of() takes one time, not {self.spec.as_of!r:.80}.")
+        return AtOrBefore(self.time_column, time)
+
+    def _times(self, given: object) -> pa.Array:
+        return typed_times(self.time_column.name, given, self.time_column.type, self.spec.spark.time_zone)
+
+    def _require_whole_key(self, theirs: Sequence[Field]) -> None:
+        """Validate the columns of a join in which each row has its own time."""
+        if not self.latest:
+            raise InvalidArgumentError(
+                "A join with as_of finds one version for each row, so it can't take all_versions()."
+            )
+        types = {self.definition.column_ref(each.name): each.type for each in theirs}
+        for ours in [*map(self.definition.column_ref, self.latest.spec.key_columns), self.time_column]:
+            if ours != self.time_column and ours not in types:
+                raise InvalidArgumentError(
+                    f"A join with as_of must be on the whole temporal key. Add {ours.name!r} to `on`."
+                )
+            if not shares_ordinals(ours.type, types.get(ours, ours.type)):
+                raise InvalidArgumentError(
+                    f"A join with as_of compares {ours.name!r}, which is {describe(ours.type)}, with a column that is "
+                    f"{describe(types[ours])}. Cast that to {describe(ours.type)}."
+                )
+
     # The columns
 
     def path_of(self, name: str) -> Path:
@@ -210,7 +269,7 @@ class BoundScan:
     @cached_property
     def _needed(self) -> set[str]:
         paths = (*self.output, *map(self.path_of, self.key_names))
-        return {path[0].lower() for path in paths} | columns_needed(self.predicate)
+        return {path[0].lower() for path in paths} | columns_needed(all_of([self.predicate, self.as_of or TRUE]))
 
     @cached_property
     def computed(self) -> tuple[ColumnIndex[Any], ...]:
@@ -257,7 +316,12 @@ class BoundScan:
         if self.spec.using is not None:
             used = {*map(self.path_of, self.spec.using)}
             barred |= {name: "using() leaves it out" for name in self.prunable if self.path_of(name) not in used}
-        return Prober(self.dataset, barred, self.zone)
+        return Prober(self.dataset, barred, self.zone, as_of=self.as_of.bound if self.as_of else None)
+
+    @property
+    def latest_prober(self) -> Prober:
+        """The prober that skips superseded versions, unless each row of a join has its own time."""
+        return replace(self.prober, latest_only=bool(self.latest) and not self.spec.as_of_column)
 
 
 def bind(

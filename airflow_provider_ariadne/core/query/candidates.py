@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from airflow_provider_ariadne.core.expressions.leaves import all_of
-from airflow_provider_ariadne.core.expressions.tree import Expression, is_stored, restrict
+from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, Opaque, is_stored, leaves_of, restrict
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.planning.evidence import Candidates, Intersection, combine
 from airflow_provider_ariadne.core.planning.plan import Plan
@@ -44,7 +44,8 @@ def probe(scan: BoundScan, prober: Prober) -> Probed:
 
 def read_spec(scan: BoundScan, filter_: Expression) -> ReadSpec:
     with_position = bool(scan.latest or scan.source_columns)
-    return ReadSpec(scan.definition, scan.zone, scan.stored_columns, restrict(filter_, is_stored), with_position)
+    filter_ = restrict(all_of([filter_, scan.as_of or TRUE]), is_stored)
+    return ReadSpec(scan.definition, scan.zone, scan.stored_columns, filter_, with_position)
 
 
 def draft_plan(scan: BoundScan, candidates: Candidates) -> Plan:
@@ -64,9 +65,22 @@ def draft_plan(scan: BoundScan, candidates: Candidates) -> Plan:
         int(files.present.sum()),
         int(files.sizes[files.present].sum()),
         candidates.reasons,
-        candidates.notes,
+        candidates.notes + _advice_on_time(scan),
         tuple(sorted(row.file.url for row in files.at(unindexed))),
     )
+
+
+def _advice_on_time(scan: BoundScan) -> tuple[str, ...]:
+    """Return a note for a query that filters the latest rows by their time, which is usually meant as `as_of`."""
+    if not scan.latest or scan.as_of or scan.spec.as_of_column or not scan.definition.schema.fields:
+        return ()
+    time = scan.time_column.name
+    named = (
+        leaf.columns if isinstance(leaf, Opaque) else [it.name for it in leaf.columns]
+        for leaf in leaves_of(scan.predicate)
+    )
+    note = f"The filter on {time!r} tests each key's latest row. For each key's row at a past time, use as_of()"
+    return (note,) * any(time in names for names in named)
 
 
 @lru_cache(4096)

@@ -1,7 +1,6 @@
 """`Scan.route`: pairs each row of a DataFrame with the files that can hold its key."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +21,7 @@ def pair_with_files(scan: BoundScan, keys: FrameKeys) -> DataFrame:
     if "file" in (name.lower() for name in keys.frame.columns):
         raise InvalidArgumentError("route() adds a column 'file', which the DataFrame already has. Rename it.")
     scan = scan.with_join(keys)
-    prober, allowed = replace(scan.prober, latest_only=bool(scan.latest)), scan.dataset.files.present
+    prober, allowed = scan.latest_prober, scan.dataset.files.present
     if not scan.latest:
         allowed = np.isin(np.arange(len(allowed)), prober.rows_of(prober.probe(scan.predicate)).files)
     urls, probe = pa.array(scan.dataset.files.urls, pa.string()), FrameProbe(prober, scan.spec.spark, keys)

@@ -6,9 +6,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.spark.estimates import has_fixed_width, measured
-from airflow_provider_ariadne.core.keys.frames import FrameKeys
+from airflow_provider_ariadne.core.keys.frames import FrameKeys, join_columns
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.planning.planner import SPARK_SCAN
+from airflow_provider_ariadne.core.planning.planner import AS_OF, SPARK_SCAN
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.executor import Consumer, execute
 from airflow_provider_ariadne.core.query.join_types import JoinType
@@ -40,17 +40,21 @@ def joined(join: JoinType, scan: BoundScan, ours: DataFrame, plan: Plan) -> Data
             (ours, theirs.hint("shuffle_hash")) if join.side == "left" else (ours.hint("shuffle_hash"), theirs)
         )
     condition: list[str] | list[Column]
-    pairs = list(zip(paths, keys.columns, strict=True))
+    pairs, times = list(zip(paths, keys.columns, strict=True)), [AS_OF] * bool(scan.spec.as_of_column)
+    pairs += [((name,), join_columns(theirs, {name: name})[0]) for name in times]
+    aliases = [f"__ariadne_join{place}" for place in range(len(pairs))]
     if all(len(path) == 1 and lowered(path) == lowered(each.path) for path, each in pairs):
         # Equal names: Spark keeps one copy of each join column.
-        unselected = [path for path in paths if path not in output]
+        unselected = [path for path, _ in pairs if path not in output]
         ours = ours if output == [(name,) for name in ours.columns] else selected(ours, unselected + output)
-        condition = [path[0] for path in paths]
-        hidden = [path[0] for path in unselected] if join.keeps_only_the_index else []
+        condition = [path[0] for path, _ in pairs]
+        hidden = [path[0] for path in unselected] if join.keeps_only_the_index else times
     else:
-        hidden = [each.alias for each in keys.columns]
-        ours = selected(ours, output, *(f"{quoted(path)} AS {each.alias}" for path, each in pairs))
-        condition = [F.col(each.alias) == theirs[quoted(each.path)] for each in keys.columns]
+        hidden = aliases + times
+        ours = selected(
+            ours, output, *(f"{quoted(path)} AS {alias}" for (path, _), alias in zip(pairs, aliases, strict=True))
+        )
+        condition = [F.col(alias) == theirs[quoted(each.path)] for (_, each), alias in zip(pairs, aliases, strict=True)]
     left, right = (ours, theirs) if join.side == "left" else (theirs, ours)
     result = left.join(right, condition, join.how)
     return limited(scan, result.drop(*hidden) if hidden else result)

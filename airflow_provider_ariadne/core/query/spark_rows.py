@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.planning.planner import BLOCK, PATH, ROW_NUMB
 from airflow_provider_ariadne.core.query.bound import FILE, ROW, BoundScan
 from airflow_provider_ariadne.core.query.candidates import read_spec
 from airflow_provider_ariadne.core.query.latest import UnorderedDeleteError
-from airflow_provider_ariadne.core.query.latest.spark import latest_versions
+from airflow_provider_ariadne.core.query.latest.spark import at_or_before, latest_versions
 from airflow_provider_ariadne.core.routes import ROUTES
 from airflow_provider_ariadne.core.routes.base import SparkRoute
 from airflow_provider_ariadne.core.schema.model import Path, quoted
@@ -28,17 +28,25 @@ from airflow_provider_ariadne.core.schema.model import Path, quoted
 def of_route(scan: BoundScan, plan: Plan, read: ReadSpec) -> DataFrame:
     """Return the rows that pass the scan's predicates, from a route that gives a DataFrame."""
     rows = _stored_rows(scan, plan.route, plan.tasks, read)
+    return _from_stored(scan, at_or_before(rows, scan.as_of) if scan.as_of else rows, read.with_position)
+
+
+def of_table(scan: BoundScan, table: pa.Table) -> DataFrame:
+    """Return the rows that pass the scan's predicates, from those that a local route has fetched."""
+    if not scan.spec.as_of_column:
+        return _finished(scan, handed_over(_session(scan, ()), table, scan.definition, scan.source_columns))
+    table = table.drop_columns(PATH).append_column(PATH, table[PATH].cast(pa.string()))
+    rows = handed_over(_session(scan, ()), table, scan.definition, (PATH, ROW_NUMBER))
+    return _from_stored(scan, rows.withColumn(BLOCK, F.lit(0)), True)
+
+
+def _from_stored(scan: BoundScan, rows: DataFrame, has_position: bool) -> DataFrame:
     if scan.latest:
         rows = latest_versions(rows, scan)
     if scan.source_columns:
         sources = {FILE: PATH, ROW: ROW_NUMBER}
         rows = rows.withColumns({name: F.col(sources[name]) for name in scan.source_columns})
-    return _finished(scan, rows.drop(PATH, BLOCK, ROW_NUMBER) if read.with_position else rows)
-
-
-def of_table(scan: BoundScan, table: pa.Table) -> DataFrame:
-    """Return the rows that pass the scan's predicates, from those that a local route has fetched."""
-    return _finished(scan, handed_over(_session(scan, ()), table, scan.definition, scan.source_columns))
+    return _finished(scan, rows.drop(PATH, BLOCK, ROW_NUMBER) if has_position else rows)
 
 
 def no_rows(scan: BoundScan) -> DataFrame:

@@ -24,6 +24,9 @@ class ScanSpec:
     lists_files: bool = True
     limit: int | None = None
     all_versions: bool = False
+    # The time at which a temporal dataset is read, or the other side's column that has a time for each of its rows.
+    as_of: object = None
+    as_of_column: str | None = None
     with_source: bool = False
     # The SQL statement that the scan is part of, if any.
     sql: str = ""

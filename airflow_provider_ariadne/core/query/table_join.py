@@ -9,6 +9,7 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.keys.other_side import path_in, without_stand_ins
 from airflow_provider_ariadne.core.planning.plan import Plan
+from airflow_provider_ariadne.core.planning.planner import AS_OF
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.executor import Consumer, execute
 from airflow_provider_ariadne.core.query.join_types import JoinType
@@ -16,6 +17,7 @@ from airflow_provider_ariadne.core.schema.arrays import column_at, value_sizes
 from airflow_provider_ariadne.core.schema.model import Path, lowered
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.selection import RowSet
+from airflow_provider_ariadne.core.segments.versions import version_order
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -60,6 +62,7 @@ class _TableJoin:
     def __init__(self, scan: BoundScan, join: JoinType) -> None:
         assert scan.keys and scan.keys.other_side is not None
         self.theirs, (self._keys,), self._join = scan.keys.other_side, scan.keys.tables, join
+        self._times = scan.keys.times
         self._output, self._paths = scan.output, [*map(scan.path_of, scan.keys.on)]
         self._their_paths = [path_in(self.theirs, name) for name in scan.keys.on.values()]
         # With equal names, Spark keeps the kept side's copy of each join column, and puts it first.
@@ -76,7 +79,7 @@ class _TableJoin:
         return "two columns of one side have the same name" if self._is_using and is_ambiguous else ""
 
     def run(self, scan: BoundScan, rows: pa.Table) -> pa.Table:
-        """Join the rows, all of which match some key."""
+        """Join the rows that the scan has found for the keys."""
         join, sides = self._join, []
         ours_at, theirs_at = (at[: scan.spec.limit] for at in self._matches(rows))
         if not join.keeps_only_the_keys:
@@ -98,8 +101,12 @@ class _TableJoin:
         """Return each result row's position in our rows and in theirs, or -1 for none."""
         if self._join.keeps_only_the_index:
             return np.arange(len(rows)), np.arange(0)
-        keys = RowSet([*map(to_ordinals, self._keys.columns)])
-        ours, wanted = keys.ranks([to_ordinals(column_at(rows, path)) for path in self._paths]), keys.own_ranks
+        theirs, columns = self._keys.columns, [column_at(rows, path) for path in self._paths]
+        if self._times is not None:
+            theirs, columns = [*theirs, version_order(self._times)], [*columns, rows[AS_OF]]
+        keys = RowSet([*map(to_ordinals, theirs)])
+        # A NULL key of theirs, and a row of ours that matches no key, both have the rank -1.
+        ours, wanted = keys.ranks([*map(to_ordinals, columns)]), np.where(keys.own_ranks < 0, -2, keys.own_ranks)
         order = np.argsort(ours, kind="stable")
         starts = ours.searchsorted(wanted, "left", order)
         counts = ours.searchsorted(wanted, "right", order) - starts

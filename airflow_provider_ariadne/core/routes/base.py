@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
 from airflow_provider_ariadne.core.errors import AriadneError, UnreadableFileError
 from airflow_provider_ariadne.core.planning.plan import ReadTask
-from airflow_provider_ariadne.core.planning.planner import Offer, ReadSpec, RouteRequest
+from airflow_provider_ariadne.core.planning.planner import PATH, ROW_NUMBER, Offer, ReadSpec, RouteRequest
 from airflow_provider_ariadne.core.storage.storage import Storage
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Sink(Protocol):
         """How many more rows are of any use. A route may stop at 0."""
 
     def add(self, task: int, rows: pa.Table) -> None:
-        """Take a batch. With `ReadSpec.with_position` all its rows are from the task of this number."""
+        """Take a batch. The number of its task puts it in order."""
 
 
 class LocalRoute(ABC):
@@ -68,3 +69,11 @@ def why_only_spark_reads(request: RouteRequest) -> str | None:
         return "the query may ask Spark for its rows' files"
     read = request.read
     return why_not_arrow(read.definition, read.zone, read.columns, (task.file for task in request.draft.tasks))
+
+
+def with_position(table: pa.Table, rows: np.ndarray, files: np.ndarray, urls: pa.Array) -> pa.Table:
+    """Add each row's number and its file's URL. `files` are indices into `urls`."""
+    table = table.append_column(ROW_NUMBER, pa.array(rows, pa.int64()))
+    return table.append_column(
+        PATH, pa.DictionaryArray.from_arrays(pa.array(files, pa.int32()), urls.cast(pa.string()))
+    )

@@ -72,9 +72,9 @@ def _read_share(
         try:
             with opened(storage, task, spec) as reader:
                 for batch in matching_rows(reader, spec, required_keys(spec.filter)):
-                    rows = to_table(batch, spec)
+                    rows = to_table(batch, spec, task.file.url)
                     if spec.with_position:
-                        rows = rows.append_column(PATH, pa.repeat(task.file.url, len(rows)))
+                        rows = rows.set_column(rows.num_columns - 1, PATH, rows[PATH].cast(pa.string()))
                         rows = rows.append_column(BLOCK, pa.repeat(0, len(rows)))
                     yield from rows.to_batches(_ROWS_IN_A_BATCH)
         finally:

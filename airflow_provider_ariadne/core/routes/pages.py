@@ -13,8 +13,8 @@ from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, con
 from airflow_provider_ariadne.core.formats.parquet.batches import BATCH_BYTES
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.planning.plan import ReadTask
-from airflow_provider_ariadne.core.planning.planner import ROW_NUMBER, Offer, ReadSpec, RouteRequest
-from airflow_provider_ariadne.core.routes.base import DecodeError, LocalRoute, Sink, why_only_spark_reads
+from airflow_provider_ariadne.core.planning.planner import Offer, ReadSpec, RouteRequest
+from airflow_provider_ariadne.core.routes.base import DecodeError, LocalRoute, Sink, why_only_spark_reads, with_position
 from airflow_provider_ariadne.core.schema.model import INTEGERS
 from airflow_provider_ariadne.core.segments.selection import Points
 from airflow_provider_ariadne.core.storage.storage import Storage
@@ -42,7 +42,7 @@ class PagesRoute(LocalRoute):
                 return
             with opened(storage, tasks[number], spec) as reader:
                 for batch in matching_rows(reader, spec, keys, min(max(sink.rows_wanted, 1), _ROWS_PER_TAKE)):
-                    sink.add(number, to_table(batch, spec))
+                    sink.add(number, to_table(batch, spec, url))
                     if not sink.rows_wanted:
                         break
                 if reader.bytes_read is not None:
@@ -112,7 +112,7 @@ def with_other_columns(reader: FileReader, found: Batch, names: tuple[str, ...])
         yield Batch(found.rows[rows], pa.Table.from_arrays([columns[name] for name in names], names))
 
 
-def to_table(batch: Batch, spec: ReadSpec) -> pa.Table:
-    return (
-        batch.table.append_column(ROW_NUMBER, pa.array(batch.rows, pa.int64())) if spec.with_position else batch.table
-    )
+def to_table(batch: Batch, spec: ReadSpec, url: str) -> pa.Table:
+    if not spec.with_position:
+        return batch.table
+    return with_position(batch.table, batch.rows, np.zeros(len(batch.rows), np.int32), pa.array([url]))

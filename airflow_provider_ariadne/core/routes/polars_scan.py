@@ -79,7 +79,7 @@ class PolarsRoute(LocalRoute):
         def complete(part: tuple[int, Batch]) -> None:
             with opened(storage, tasks[part[0]], spec) as reader:
                 for batch in with_other_columns(reader, part[1], spec.columns):
-                    sink.add(part[0], to_table(batch, spec))
+                    sink.add(part[0], to_table(batch, spec, tasks[part[0]].file.url))
 
         def take(batch: Batch | None) -> None:
             nonlocal held_bytes

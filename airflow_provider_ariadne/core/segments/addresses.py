@@ -35,8 +35,9 @@ def whole_files(count: int) -> pa.Array:
 
 
 def addressed(keys: pa.Array, rows: np.ndarray | None, times: pa.Array | None = None) -> pa.Table:
-    """Build the entries for a batch of keys: `key`, `block` and, given `times`, each entry's greatest `time`.
+    """Build the entries for a batch of keys: `key`, `block` and, given `times`, `time`.
 
+    An address at which a key has several times gets two entries, with the earliest and the latest.
     `rows` has each key's row number. If it is None, the entries address the whole file.
     """
     if rows is None and times is None:
@@ -70,9 +71,13 @@ def _grouped(
     starts = np.flatnonzero(np.append(True, pairs[1:] != pairs[:-1]))
     is_rare = np.bincount(codes[starts]) <= _MAX_ENTRIES_PER_KEY
     starts = starts[is_rare[codes[starts]] | np.append(True, np.diff(codes[starts]) > 0)]
-    if times is not None:
-        # A NULL time ranks below all others.
-        ranks = comparable(pc.if_else(times.is_valid(), pc.rank(times).cast(pa.int64()), 0))
-        times = times.take(np.maximum.reduceat(ranks[order] << 32 | order, starts) & (2**32 - 1))
     last = blocks[np.append(starts[1:], len(blocks)) - 1]
-    return encoded.dictionary.take(codes[starts]), address_of(blocks[starts], last), times
+    keys, addresses = encoded.dictionary.take(codes[starts]), address_of(blocks[starts], last)
+    if times is None:
+        return keys, addresses, None
+    # A NULL time ranks below all others.
+    ranks = comparable(pc.if_else(times.is_valid(), pc.rank(times, tiebreaker="dense").cast(pa.int64()), 0))
+    latest, earliest = (each.reduceat(ranks[order] << 32 | order, starts) for each in (np.maximum, np.minimum))
+    differing = np.flatnonzero(latest >> 32 != earliest >> 32)
+    entries, rows = np.append(np.arange(len(starts)), differing), np.append(latest, earliest[differing])
+    return keys.take(entries), addresses[entries], times.take(rows & (2**32 - 1))

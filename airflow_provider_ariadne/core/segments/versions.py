@@ -1,13 +1,13 @@
 """Orders the versions of a key in Arrow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.schema.arrays import flat
-from airflow_provider_ariadne.core.segments.keys import to_ordinals
+from airflow_provider_ariadne.core.segments.keys import Ordinal, to_ordinals
 from airflow_provider_ariadne.core.segments.selection import comparable
 
 # A time with no offset counts as UTC, so that the order is the same in every session.
@@ -20,25 +20,33 @@ ISO_TIME = (
 SECONDS_BIAS = 1_100_000_000_000
 
 
-def latest_rows(keys: pa.ChunkedArray, order: Sequence[pa.Array | pa.ChunkedArray]) -> np.ndarray:
-    """Return the numbers of the rows that rank highest for their key, ties included, in key order.
+def latest_rows(keys: pa.Array | pa.ChunkedArray, order: Iterable[pa.Array | pa.ChunkedArray]) -> np.ndarray:
+    """Return the ascending numbers of the rows that rank highest for their key, ties included.
 
-    A NULL in `order` ranks lowest. Each row with a NULL key stands alone.
+    `order` has columns of ordinals or text, in which NULL ranks lowest. Each row with a NULL key stands alone.
     """
-    names = [*map(str, range(len(order)))]
-    versions = pa.table([keys, *order], ["key", *names])
-    rows = comparable(pc.sort_indices(versions, [("key", "ascending"), *((name, "descending") for name in names)]))
-    if len(rows) < 2:
-        return rows
-    ordered = versions.take(rows)
-    sorted_keys = flat(ordered["key"])
-    starts_a_key = np.append(True, comparable(pc.not_equal(sorted_keys[1:], sorted_keys[:-1]).fill_null(True)))
-    winners = np.flatnonzero(starts_a_key)[starts_a_key.cumsum() - 1]
-    is_tied = np.ones(len(rows), bool)
-    for values in (ordered[name] for name in names):
-        best = values.take(winners)
-        is_tied &= comparable(pc.coalesce(pc.equal(values, best), best.is_null()))
-    return rows[is_tied]
+    encoded, rows = flat(keys).dictionary_encode(), np.arange(len(keys))
+    groups = comparable(encoded.indices.fill_null(-1))
+    groups = np.where(groups < 0, len(encoded.dictionary) + (groups < 0).cumsum() - 1, groups)
+    count = len(encoded.dictionary) + encoded.null_count
+    for values in order:
+        if len(rows) == count:
+            break
+        values = flat(values if len(rows) == len(keys) else values.take(rows))
+        if values.type == pa.int64() and not values.null_count:
+            ranks = values.to_numpy()
+        else:
+            ranks = comparable(pc.if_else(values.is_valid(), pc.rank(values, tiebreaker="dense").cast(pa.int64()), 0))
+        best = np.full(count, np.iinfo(np.int64).min)
+        np.maximum.at(best, groups, ranks)
+        is_best = ranks == best[groups]
+        rows, groups = rows[is_best], groups[is_best]
+    return rows
+
+
+def at_or_before(order: pa.Array | pa.ChunkedArray, bound: Ordinal) -> np.ndarray:
+    """Return whether each `version_order` is within the bound. A version with no time counts as the oldest."""
+    return comparable(pc.less_equal(order, pa.scalar(bound, order.type)).fill_null(True))
 
 
 def version_order(times: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
+from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.engines.spark.views import Views
 from airflow_provider_ariadne.core.errors import (
@@ -108,7 +109,14 @@ class SqlRunner:
             return run(spec_of(index), lambda scan: scan, self.views.spark, any_of(own) if own else TRUE)
 
         scans = {name: scan(index) for name, index in {it.name: it for it in indexes.values()}.items()}
-        return {reference: scans[index.name] for reference, index in indexes.items()}
+        return {reference: self._at_its_time(reference, scans[index.name]) for reference, index in indexes.items()}
+
+    def _at_its_time(self, reference: Reference, scan: BoundScan) -> BoundScan:
+        if reference.time is None:
+            return scan
+        return scan.with_spec(
+            as_of=to_table(self.views.sql(f"SELECT {reference.time.sql}", reference.time.arguments))[0]
+        )
 
     def _indexes_of(self, statement: Statement) -> dict[Reference, Index]:
         return {reference: self._index(reference.name) for reference in statement.references}

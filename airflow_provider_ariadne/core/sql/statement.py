@@ -1,18 +1,21 @@
 """Classifies a SQL statement, and finds where it names `ariadne.<name>` as a table."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
 
 from sqlglot import exp
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.expressions.lexer import Token, split
+from airflow_provider_ariadne.core.expressions.lexer import Token, require_short, split
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments, Extent, Parsed
+from airflow_provider_ariadne.core.sql.time_travel import TimeClause, take_clauses
 
 NAMESPACE = "ariadne"
 
+_AS_OF = re.compile(r"\bof\b", re.IGNORECASE)
 _QUERY_STARTS = ("select", "with", "from", "values", "table", "(")
 _EXPLAIN_MODES = ("extended", "formatted", "cost", "codegen", "logical")
 _BEFORE_A_READ = ("from", "join", "table", "using")
@@ -31,6 +34,7 @@ class Reference:
     extent: Extent
     # Whether the grammar allows no alias here, as after TABLE.
     is_bare: bool
+    time: TimeClause | None = field(default=None, compare=False)
 
 
 def mentions_indexes(text: str) -> bool:
@@ -54,6 +58,8 @@ def table_pattern(tokens: Sequence[Token]) -> str | None:
 @dataclass(frozen=True)
 class Statement:
     parsed: Parsed
+    # The `TIMESTAMP AS OF` clauses, which `parsed` lacks, by where their table starts.
+    times: Mapping[int, TimeClause]
 
     @classmethod
     def of(cls, text: str, arguments: Arguments) -> "Statement":
@@ -61,7 +67,10 @@ class Statement:
             raise InvalidArgumentError(f"sql() takes a statement as Spark SQL text, not {text!r}.")
         if arguments is not None and not isinstance(arguments, dict | list):
             raise InvalidArgumentError("Give args as a dict for :name markers, or as a list for ? markers.")
-        return cls(Parsed.of(text, arguments, _query_within))
+        require_short(text)
+        tokens = [token for token in split(text) if token.kind != "comment"] if _AS_OF.search(text) else []
+        text, arguments, times = take_clauses(text, tokens, arguments, _qualified_names(tokens))
+        return cls(Parsed.of(text, arguments, _query_within), times)
 
     @property
     def is_query(self) -> bool:
@@ -103,6 +112,7 @@ class Statement:
                 tokens[place + 2].name,
                 Extent(tokens[place].start, tokens[place + 2].end),
                 is_plain_description or self._takes_no_alias(place),
+                self.times.get(tokens[place].start),
             )
             for place in tables
         ]

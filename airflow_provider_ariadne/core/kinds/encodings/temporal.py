@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex, Entries, Extraction, Hits
@@ -15,7 +16,7 @@ from airflow_provider_ariadne.core.segments.addresses import addressed
 from airflow_provider_ariadne.core.segments.composite import by_first_column
 from airflow_provider_ariadne.core.segments.keys import has_null_part, keeps_ordinals
 from airflow_provider_ariadne.core.segments.selection import Selection, comparable
-from airflow_provider_ariadne.core.segments.versions import latest_rows, version_order
+from airflow_provider_ariadne.core.segments.versions import at_or_before, latest_rows, version_order
 
 _MOST_VERSIONS_HELD = 4_000_000
 
@@ -25,6 +26,9 @@ class TemporalIndex(ColumnIndex[Temporal]):
 
     A composite key is probed whole or by its first column.
     """
+
+    # Version 2 added the entries for earliest times.
+    newest_encoding = 2
 
     @property
     def is_composite(self) -> bool:
@@ -68,14 +72,7 @@ class TemporalIndex(ColumnIndex[Temporal]):
         return pa.large_binary() if self.is_composite else super().segment_key_type(type_)
 
     def entries(self, keys: pa.Array, rows: np.ndarray | None, times: pa.Array | None) -> pa.Table:
-        order = version_order(times)
-        if not (self.spec.deleted and 0 < order.null_count < len(order)):
-            return addressed(keys, rows, order)
-        # A row with no time may be a delete, which a query has to notice. So no other version hides its entry.
-        parts = (comparable(order.is_valid()), comparable(order.is_null()))
-        return pa.concat_tables(
-            addressed(keys.filter(part), None if rows is None else rows[part], order.filter(part)) for part in parts
-        )
+        return addressed(keys, rows, version_order(times))
 
     def hits(self, entries: Entries, selection: Selection) -> Iterator[Hits]:
         selection = by_first_column(selection) if self.is_composite else selection
@@ -85,16 +82,23 @@ class TemporalIndex(ColumnIndex[Temporal]):
     def _latest(self, entries: Entries, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
         """Drop the superseded entries. Past a memory bound some of them stay, which only costs reads."""
         held: list[pa.Table] = []
+        # An address's two entries are certain to be held together only until the first flush.
+        has_both_ends = self.encoding_version > 1
 
-        def winners() -> pa.Table:
+        def flush() -> Iterator[pa.Table]:
             versions = pa.concat_tables(held)
             held.clear()
+            if entries.as_of is not None:
+                is_early = at_or_before(versions["time"], entries.as_of)
+                yield _straddling(versions, is_early) if has_both_ends else versions.filter(~is_early)
+                versions = versions.filter(is_early)
             order = [versions["time"]]
             if len(self.spec.order_columns) == 1:
                 order.append(entries.urls(comparable(versions["file"])))
-            return versions.take(latest_rows(versions["key"], order))
+            yield versions.take(latest_rows(versions["key"], order))
 
         for found in batches:
+            # A row with no time may be a delete, which the query has to notice.
             is_kept = comparable(found["time"].is_null()) & bool(self.spec.deleted)
             if self.is_composite:
                 is_kept |= comparable(has_null_part(found["key"]))
@@ -103,9 +107,10 @@ class TemporalIndex(ColumnIndex[Temporal]):
                 found = found.filter(~is_kept)
             held.append(found)
             if sum(map(len, held)) > _MOST_VERSIONS_HELD:
-                yield winners()
+                has_both_ends = False
+                yield from flush()
         if held:
-            yield winners()
+            yield from flush()
 
     def _paths(self, names: tuple[str, ...], schema: Schema, role: str) -> tuple[Path, ...]:
         for name in names:
@@ -114,3 +119,10 @@ class TemporalIndex(ColumnIndex[Temporal]):
         if len(set(paths)) < len(paths):
             raise InvalidArgumentError(f"The {role} columns {names!r} name one column twice.")
         return paths
+
+
+def _straddling(entries: pa.Table, is_early: np.ndarray) -> pa.Table:
+    """Return the addresses at which a key has versions on both sides of a bound, and so perhaps more in between."""
+    addresses = entries.select(["key", "file", "block"]).append_column("early", [is_early])
+    sides = addresses.group_by(["key", "file", "block"], use_threads=False).aggregate([("early", "count_distinct")])
+    return sides.filter(pc.field("early_count_distinct") == 2)

@@ -10,41 +10,47 @@ import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.expressions.tree import evaluate, is_exact
-from airflow_provider_ariadne.core.planning.plan import ReadTask
-from airflow_provider_ariadne.core.planning.planner import ROW_NUMBER
+from airflow_provider_ariadne.core.planning.planner import AS_OF, PATH, ROW_NUMBER
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.latest import UnorderedDeleteError
 from airflow_provider_ariadne.core.routes.base import RouteError
-from airflow_provider_ariadne.core.schema.arrays import column_at, key_at
-from airflow_provider_ariadne.core.segments.keys import to_ordinals
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.schema.arrays import column_at, flat, key_at
+from airflow_provider_ariadne.core.schema.model import Path
+from airflow_provider_ariadne.core.segments.keys import has_null_part, to_ordinals
+from airflow_provider_ariadne.core.segments.selection import Points, comparable, distinct
 from airflow_provider_ariadne.core.segments.versions import latest_rows, version_order
 
-_TASK = "__ariadne_task"
+_FILE = "__ariadne_file"
 # Superseded versions are dropped whenever this much has arrived, or as much as the latest ones take.
 _BYTES_HELD = 64 * 2**20
 
 
 class LatestVersions:
-    """A sink that holds the latest version of each key that it has seen."""
+    """A sink that holds the latest version of each key, or in a join with `as_of`, of each key at each of its times."""
 
     # Any row may supersede one that is held.
     rows_wanted = sys.maxsize
 
-    def __init__(self, scan: BoundScan, tasks: Sequence[ReadTask], budget: Budget) -> None:
+    def __init__(self, scan: BoundScan, budget: Budget) -> None:
         assert scan.latest
-        self._scan, self._tasks, self._budget = scan, tasks, budget
+        self._scan, self._budget = scan, budget
         self._key = scan.latest.key_paths(scan.definition.schema)
         self._order = scan.latest.order_paths(scan.definition.schema)
+        self._moments = _Moments(scan, self._key) if scan.spec.as_of_column else None
         self._held: list[pa.Table] = []
         self._latest_bytes = self._new_bytes = 0
+        self._file_numbers: dict[str, int] = {}
         # The rows that may be deletes, and have a NULL in an ordering column.
         self._unordered: list[pa.Table] = []
         self._lock = threading.Lock()
 
     def add(self, task: int, rows: pa.Table) -> None:
-        rows = rows.append_column(_TASK, pa.array(np.full(len(rows), task, np.int32)))
+        paths = flat(rows[PATH])
         with self._lock:
+            numbers = [
+                self._file_numbers.setdefault(url, len(self._file_numbers)) for url in paths.dictionary.to_pylist()
+            ]
+            rows = rows.drop_columns(PATH).append_column(_FILE, pa.array(numbers, pa.int32()).take(paths.indices))
             if self._scan.deleted and (nulls := [each for each in self._times(rows) if each.null_count]):
                 has_null = np.logical_or.reduce([comparable(each.is_null()) for each in nulls])
                 self._unordered.append(rows.filter(has_null & evaluate(self._scan.deleted, rows)))
@@ -54,40 +60,98 @@ class LatestVersions:
                 self._reduce()
 
     def result(self) -> pa.Table:
-        """Return the latest rows in the order of the files, deletes included."""
+        """Return the latest rows, deletes included. In a join with `as_of`, each has the `AS_OF` that it answers."""
         latest = self._reduce()
         if unordered := [each for each in self._unordered if len(each)]:
             self._require_ordered(pa.concat_tables(unordered), latest)
-        return latest.sort_by([(_TASK, "ascending"), (ROW_NUMBER, "ascending")]).drop_columns(_TASK)
+        if self._moments:
+            return self._moments.answers(latest, self._groups(latest))
+        return latest.take(np.lexsort([comparable(latest[ROW_NUMBER]), self._file_ranks(latest)]))
 
     def _reduce(self) -> pa.Table:
         versions = pa.concat_tables(self._held)
-        # Tasks are in order of URL, so their numbers break ties.
-        order = [*map(version_order, self._times(versions)), versions[_TASK], versions[ROW_NUMBER]]
-        self._held = [latest := versions.take(latest_rows(self._keys(versions), order))]
+        groups = self._groups(versions)
+        if self._moments and groups.null_count:
+            versions, groups = versions.filter(groups.is_valid()), groups.drop_null()
+        order = [*map(version_order, self._times(versions)), pa.array(self._file_ranks(versions)), versions[ROW_NUMBER]]
+        self._held = [latest := versions.take(latest_rows(groups, order))]
         self._latest_bytes, self._new_bytes = latest.nbytes, 0
         self._budget.check(len(latest), self._latest_bytes)
         return latest
 
+    def _groups(self, rows: pa.Table) -> pa.Array:
+        """Return the group within which each version competes."""
+        keys = _key_ordinals(rows, self._key)
+        return self._moments.next_moments(keys, version_order(self._times(rows)[0])) if self._moments else keys
+
     def _times(self, rows: pa.Table) -> list[pa.Array]:
         return [column_at(rows, path) for path in self._order]
 
-    def _keys(self, rows: pa.Table) -> pa.Array:
-        """Return the keys' ordinals. A key with a NULL in any column is NULL, and so stands alone."""
-        has_null = np.logical_or.reduce([comparable(column_at(rows, path).is_null()) for path in self._key])
-        return pc.if_else(has_null, None, to_ordinals(key_at(rows, self._key)))
+    def _file_ranks(self, rows: pa.Table) -> np.ndarray:
+        """Return each row's file as its place in the order of URLs, which breaks ties."""
+        ranks = comparable(pc.rank(pa.array([*self._file_numbers], pa.string()))).astype(np.int64)
+        return ranks[comparable(rows[_FILE])]
 
     def _require_ordered(self, deletes: pa.Table, latest: pa.Table) -> None:
         """Raise if a delete lost to a live row only because it has NULL where that row has a value."""
         deleted = self._scan.deleted
         if not (deleted and is_exact(deleted)):
             raise RouteError("only Spark can tell whether a row with no time is a delete")
-        winners = latest.take(pc.index_in(self._keys(deletes), self._keys(latest), skip_nulls=True))
-        is_tied, is_ambiguous = ~evaluate(deleted, winners), np.zeros(len(deletes), bool)
+        left, right = (
+            pa.table({"key": _key_ordinals(rows, self._key), name: np.arange(len(rows))})
+            for name, rows in (("delete", deletes), ("winner", latest))
+        )
+        pairs = left.join(right, "key", join_type="inner", use_threads=False)
+        deletes, winners = deletes.take(pairs["delete"]), latest.take(pairs["winner"])
+        is_tied, is_ambiguous = ~evaluate(deleted, winners), np.zeros(len(pairs), bool)
         for ours, theirs in zip(self._times(deletes), self._times(winners), strict=True):
             ours, theirs = version_order(ours), version_order(theirs)
             is_ambiguous |= is_tied & comparable(pc.and_(ours.is_null(), theirs.is_valid()))
             is_tied &= comparable(pc.coalesce(pc.equal(ours, theirs), pc.and_(ours.is_null(), theirs.is_null())))
         if is_ambiguous.any():
-            urls = (self._tasks[task].file.url for task in deletes[_TASK].filter(is_ambiguous).unique().to_pylist())
-            raise UnorderedDeleteError.in_files(self._scan.dataset.name, urls)
+            urls = pa.array([*self._file_numbers]).take(deletes[_FILE].filter(is_ambiguous).unique())
+            raise UnorderedDeleteError.in_files(self._scan.dataset.name, urls.to_pylist())
+
+
+class _Moments:
+    """The distinct pairs of key and time that a join asks for, numbered in order of key and then of time.
+
+    A version competes only for the first moment of its key at or after it. A moment that none competes for keeps the
+    answer of the one before. So the work is a sort, however many versions and moments one key has.
+    """
+
+    def __init__(self, scan: BoundScan, key: Sequence[Path]) -> None:
+        assert scan.keys and scan.keys.times is not None
+        (given,) = scan.keys.tables
+        names = {scan.path_of(name): (name,) for name in given.column_names}
+        keys, times = _key_ordinals(given, [names[path] for path in key]), version_order(scan.keys.times)
+        self._keys, self._times = Points.of(keys), Points.of(times)
+        self._width = len(self._times.keys) + 1
+        key_ranks, time_ranks = self._keys.ranks(keys), self._times.ranks(times)
+        pairs = pa.array(key_ranks * self._width + time_ranks, mask=(key_ranks < 0) | (time_ranks < 0))
+        self._moments = comparable(distinct(pairs))
+
+    def next_moments(self, keys: pa.Array, times: pa.Array) -> pa.Array:
+        """Return the number of the moment that each version competes for, or NULL if it is later than all."""
+        key_ranks, time_ranks = self._keys.ranks(keys), np.zeros(len(keys), np.int64)
+        time_ranks[comparable(times.is_valid())] = comparable(self._times.keys).searchsorted(
+            comparable(times.drop_null())
+        )
+        numbers = self._moments.searchsorted(key_ranks * self._width + time_ranks)
+        is_same_key = np.append(self._moments // self._width, -2)[numbers] == key_ranks
+        return pa.array(numbers, mask=~is_same_key)
+
+    def answers(self, winners: pa.Table, numbers: pa.Array) -> pa.Table:
+        """Return a row for each moment at which its key has a version, given the winner of each competition."""
+        rows = np.full(len(self._moments), -1)
+        rows[comparable(numbers)] = np.arange(len(winners))
+        last_won = np.maximum.accumulate(np.where(rows >= 0, np.arange(len(rows)), 0))
+        keys, times = np.divmod(self._moments, self._width)
+        is_answered = (rows[last_won] >= 0) & (keys[last_won] == keys)
+        return winners.take(rows[last_won][is_answered]).append_column(AS_OF, self._times.keys.take(times[is_answered]))
+
+
+def _key_ordinals(rows: pa.Table, key: Sequence[Path]) -> pa.Array:
+    """Return the keys' ordinals. A key with a NULL in any column is NULL, and so stands alone."""
+    ordinals = to_ordinals(key_at(rows, key))
+    return ordinals if len(key) == 1 else pc.if_else(has_null_part(ordinals), None, ordinals)

@@ -17,6 +17,7 @@ from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.candidates import Probed, probe
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 
+_NOT_THE_KEY = "the temporal key alone chooses the files"
 # Runs a plain scan over some candidates, and returns its `key_columns`. None if they can't be had.
 ReadKeys = Callable[[BoundScan, Probed], pa.Table | None]
 
@@ -29,9 +30,19 @@ def key_columns(scan: BoundScan) -> list[ColumnRef]:
 def matching_versions(scan: BoundScan) -> BoundScan:
     """Return the plain scan of the keys of all versions that might match, superseded or not."""
     columns = (*(each.name for each in key_columns(scan)), *(each.name for each in scan.exploded))
-    plain = scan.with_spec(columns=columns, predicates=(), filters=(), all_versions=True, with_source=False)
+    plain = scan.with_spec(
+        columns=columns, predicates=(), filters=(), all_versions=True, as_of_column=None, with_source=False
+    )
     # A superseded row may fail an expression that the query never evaluates on it, so opaque parts are left out.
     return replace(plain, keys=None, pushed=restrict(scan.predicate, lambda _: True))
+
+
+def probe_by_key(scan: BoundScan) -> Probed:
+    """Probe with the key's columns alone."""
+    key = key_columns(scan)
+    others = (name for name in scan.prunable if name not in (each.name for each in key))
+    probed = probe(scan, replace(scan.latest_prober, barred=scan.prober.barred | dict.fromkeys(others, _NOT_THE_KEY)))
+    return replace(probed, read_filter=restrict(probed.predicate, key.__contains__))
 
 
 def probe_latest(scan: BoundScan, read_keys: ReadKeys, reads_twice_unpruned: bool) -> Probed:
@@ -39,13 +50,9 @@ def probe_latest(scan: BoundScan, read_keys: ReadKeys, reads_twice_unpruned: boo
 
     With `reads_twice_unpruned`, the matching keys are found first even if that takes a read of every file.
     """
-    key, present = key_columns(scan), scan.dataset.files.present
-    why = f"the temporal key {', '.join(repr(each.name) for each in key)} alone chooses the files"
-    barred = scan.prober.barred | {name: why for name in scan.prunable if name not in (each.name for each in key)}
-    by_key = probe(scan, replace(scan.prober, barred=barred, latest_only=True))
-    by_key = replace(by_key, read_filter=restrict(by_key.predicate, key.__contains__))
+    key, present, by_key = key_columns(scan), scan.dataset.files.present, probe_by_key(scan)
     reasons = by_key.candidates.reasons
-    others = [name for name, plan in reasons.items() if plan.reason == why]
+    others = [name for name, plan in reasons.items() if plan.reason == _NOT_THE_KEY]
     is_whole_key = len(key) == 1 or sum(plan.pruned for plan in reasons.values()) >= len(key)
     # Part of a composite key, such as a tenant, may choose far more than another column does.
     if by_key.candidates.rows is not None and (is_whole_key or not others):
@@ -66,7 +73,7 @@ def probe_latest(scan: BoundScan, read_keys: ReadKeys, reads_twice_unpruned: boo
             by_key if by_key.candidates.rows else replace(unpruned, candidates=replace(found, rows=None, notes=(note,)))
         )
     wanted = key_rows(dict(zip(key, map(to_ordinals, keys.columns), strict=True)))
-    latest = combine(replace(scan.prober, barred=scan.stale, latest_only=True).probe(wanted), present).rows
+    latest = combine(replace(scan.latest_prober, barred=scan.stale).probe(wanted), present).rows
     # Rows with a NULL in their key can't be probed for, and nothing supersedes them.
     if alone := [IsNull(column) for column, values in zip(key, keys.columns, strict=True) if values.null_count]:
         wanted, latest = any_of([wanted, *alone]), latest and RowRanges.union([latest, rows])

@@ -1,7 +1,7 @@
 """Keeps each key's latest row in Spark."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import and_, or_
 
@@ -10,49 +10,93 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
-from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, column
+from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, column, struct_type, with_all_columns
 from airflow_provider_ariadne.core.expressions.tree import to_sql
+from airflow_provider_ariadne.core.expressions.versions import AtOrBefore
 from airflow_provider_ariadne.core.keys.frames import DRIVER_KEYS, semi_joined
-from airflow_provider_ariadne.core.planning.planner import BLOCK, PATH, ROW_NUMBER
+from airflow_provider_ariadne.core.planning.planner import AS_OF, BLOCK, PATH, ROW_NUMBER
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.latest import UnorderedDeleteError
 from airflow_provider_ariadne.core.query.latest.pruning import key_columns
-from airflow_provider_ariadne.core.schema.model import quoted
+from airflow_provider_ariadne.core.schema.model import Field, Schema, SparkType, quoted
 from airflow_provider_ariadne.core.segments.versions import ISO_TIME, SECONDS_BIAS
 
-_RANK, _DELETE = "__ariadne_rank", "__ariadne_delete"
+_RANK, _DELETE, _VERSION = "__ariadne_rank", "__ariadne_delete", "__ariadne_version"
+_POSITION = (PATH, BLOCK, ROW_NUMBER)
+
+
+def at_or_before(rows: DataFrame, as_of: AtOrBefore) -> DataFrame:
+    """Keep the stored rows that count at a time."""
+    type_, time = as_of.column.type, column(as_of.column.path)
+    text = as_of.time if type_ in ("string", "binary") else as_of.time.cast(pa.string())
+    bound = F.lit(text[0].as_py()).cast(struct_type(Schema.of([Field("time", type_)]))["time"].dataType)
+    return rows.where(time.isNull() | (_ordered(time, type_) <= _ordered(bound, type_)))
 
 
 def latest_versions(rows: DataFrame, scan: BoundScan) -> DataFrame:
-    """Keep the latest row of each key, deletes included. The rows must have their positions."""
+    """Keep the latest row of each key, deletes included. The rows must have their positions.
+
+    In a join with `as_of`, that is a row for each of the other side's keys and times, with the time as `AS_OF`.
+    """
     assert scan.latest
     schema, deleted = scan.definition.schema, scan.latest.spec.deleted
     key = [*map(column, scan.latest.key_paths(schema))]
-    order = [
-        _version_order(column(path)) if schema.resolve(quoted(path))[1] == "string" else column(path)
-        for path in scan.latest.order_paths(schema)
-    ]
+    order = [_ordered(column(path), schema.resolve(quoted(path))[1]) for path in scan.latest.order_paths(schema)]
     newest_first = Window.partitionBy(*key).orderBy(
-        *(each.desc_nulls_last() for each in (*order, F.col(PATH), F.col(BLOCK), F.col(ROW_NUMBER)))
+        *(each.desc_nulls_last() for each in (*order, *map(F.col, _POSITION)))
     )
-    added, is_latest = {_RANK: F.row_number().over(newest_first)}, F.col(_RANK) == 1
+    added, check = {}, F.lit(True)
     if deleted:
-        is_delete, whole_key = (
-            F.expr(deleted),
-            newest_first.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing),
-        )
+        whole_key = newest_first.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
         for place, time in enumerate(order):
             # Of the deletes that have no value in this ordering column, the greatest by the earlier columns.
             earlier = [each.alias(f"order{number}") for number, each in enumerate(order[:place])]
-            delete = F.when(time.isNull(), F.when(is_delete, F.struct(*earlier, F.col(PATH))))
+            delete = F.when(time.isNull(), F.when(F.expr(deleted), F.struct(*earlier, F.col(PATH))))
             added[f"{_DELETE}{place}"] = F.max(delete).over(whole_key)
-        is_latest = F.when(is_latest, _require_ordered(scan.dataset.name, order, is_delete)).otherwise(False)
-    stands_alone = reduce(or_, (part.isNull() for part in key))
-    return (
-        rows.withColumns(added)
-        .where(F.when(stands_alone, True).otherwise(is_latest) if deleted else stands_alone | is_latest)
-        .drop(*added)
+        check = _require_ordered(scan.dataset.name, order, F.expr(deleted))
+    if scan.spec.as_of_column:
+        return _at_each_time(rows, scan, key, order, added).where(check).drop(*added)
+    stands_alone, is_first = reduce(or_, (part.isNull() for part in key)), F.col(_RANK) == 1
+    # Spark drops most superseded rows before its shuffle only if it sees a plain test of the rank.
+    is_latest = (
+        F.when(stands_alone, True).when(is_first, check).otherwise(False) if deleted else stands_alone | is_first
     )
+    return rows.withColumns(added | {_RANK: F.row_number().over(newest_first)}).where(is_latest).drop(*added, _RANK)
+
+
+def _at_each_time(
+    rows: DataFrame, scan: BoundScan, key: Sequence[Column], order: Sequence[Column], added: Mapping[str, Column]
+) -> DataFrame:
+    """Sort the join's times in among each key's versions, and give each the last version before it."""
+    (keys,) = scan.joins
+    aliases = {scan.path_of(each.name): each.path for each in keys.columns}
+    names = [f"key{place}" for place in range(len(key))]
+    moments = keys.frame.select(
+        *(column(aliases[it.path]).alias(name) for it, name in zip(key_columns(scan), names, strict=True)), AS_OF
+    )
+    moments = moments.where(reduce(and_, (F.col(name).isNotNull() for name in moments.columns)))
+    wanted = moments.toDF(*(f"{_VERSION}{name}" for name in moments.columns))
+    wanted = wanted.hint("broadcast") if keys.collected is not None else wanted
+    rows = rows.join(
+        wanted, [ours == wanted[f"{_VERSION}{name}"] for ours, name in zip(key, names, strict=True)], "left_semi"
+    )
+    fetched, ties = scan.definition.schema.only(scan.stored_columns), [*order[1:], *map(F.col, _POSITION)]
+    versions = rows.withColumns(dict(added)).select(
+        *(ours.alias(name) for ours, name in zip(key, names, strict=True)),
+        order[0].alias("time"),
+        F.struct(*(each.alias(f"tie{place}") for place, each in enumerate(ties))).alias("ties"),
+        F.struct(*(column((name,)) for name in (*fetched.names, *_POSITION, *added))).alias(_VERSION),
+    )
+    moments = moments.distinct().withColumn("time", _ordered(F.col(AS_OF), scan.time_column.type))
+    oldest_first = Window.partitionBy(*names).orderBy("time", F.col(AS_OF).isNotNull(), "ties")
+    so_far = F.last(_VERSION, ignorenulls=True).over(oldest_first.rowsBetween(Window.unboundedPreceding, 0))
+    both = versions.unionByName(moments, allowMissingColumns=True).withColumn(_VERSION, so_far)
+    found = both.where(F.col(AS_OF).isNotNull() & F.col(_VERSION).isNotNull()).select(f"{_VERSION}.*", AS_OF)
+    return with_all_columns(found, fetched, scan.definition, [*_POSITION, *added, AS_OF])
+
+
+def _ordered(time: Column, type_: SparkType) -> Column:
+    return _version_order(time) if type_ == "string" else time
 
 
 def _require_ordered(index: str, order: Sequence[Column], is_delete: Column) -> Column:

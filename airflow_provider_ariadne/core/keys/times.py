@@ -1,0 +1,43 @@
+"""Converts the times of `as_of` to the type of a temporal dataset's ordering column."""
+
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.keys.convert import Zone, to_array, typed_keys, zone_of
+from airflow_provider_ariadne.core.schema.arrow import to_arrow, to_spark
+from airflow_provider_ariadne.core.schema.model import SparkType, describe
+from airflow_provider_ariadne.core.segments.keys import shares_ordinals
+
+_TIMES = ("date", "timestamp", "timestamp_ntz")
+
+
+def typed_times(name: str, given: object, type_: SparkType, zone: Zone) -> pa.Array:
+    """Convert as for keys, except that a time which is finer than the type is rounded down, as a bound may be."""
+    values = to_array(given)
+    if pa.types.is_timestamp(values.type) and values.type.unit == "ns":
+        values = pc.floor_temporal(values, unit="microsecond")
+    if pa.types.is_date(values.type) and type_ in _TIMES[1:]:
+        values = values.cast(pa.timestamp("us"))
+    if pa.types.is_temporal(values.type) and type_ == "string":
+        # ISO text counts as its instant.
+        values = values.cast(pa.string())
+    with suppress(*[InvalidArgumentError] * (type_ in _TIMES)):
+        times = typed_keys(name, values, type_, zone)
+        if shares_ordinals(to_spark(times.type), type_) and times.null_count <= _blank_count(values):
+            return times
+    if type_ in _TIMES and (instants := typed_keys(name, values, "timestamp", zone)).type == to_arrow("timestamp"):
+        # As in Spark's cast, the session's zone says on which day, and at what time of it, an instant falls.
+        rules = zone_of(name, zone)
+        local = [each and each.astimezone(rules).replace(tzinfo=None) for each in instants.to_pylist()]
+        return pa.array([each and each.date() for each in local] if type_ == "date" else local, to_arrow(type_))
+    raise InvalidArgumentError(f"as_of takes times of the type of {name!r}, {describe(type_)}, unlike {given!r:.80}.")
+
+
+def _blank_count(values: pa.Array) -> int:
+    is_text = values.type in (pa.string(), pa.large_string())
+    return int(
+        values.null_count + (is_text and pc.sum(pc.equal(pc.utf8_trim_whitespace(values), ""), min_count=0).as_py())
+    )
