@@ -14,6 +14,7 @@ _COMMANDS = {
     r"update\(rebuild=True\)": "`ariadne update --rebuild`",
     r"An update with rebuild=True": "`ariadne update --rebuild`",
     r"add_index\(('[^']*')\)": r"`ariadne create --index \1`",
+    r"add_text_index\(('[^']*')\)": r"`ariadne create --text \1`",
     r"add_(computed|exploded)(?:_field)?_index\(\)": r"`ariadne create --\1`",
     r"[Cc]all drop_column_index\(\) first, or pass sync=True": "Pass --sync, with every column that is to stay",
     r"call drop_column_index\(\)": "pass --sync without that column",

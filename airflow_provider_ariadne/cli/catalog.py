@@ -184,6 +184,7 @@ def _column_specs(arguments: Namespace) -> list[specs.ColumnSpec]:
         *map(specs.Regular, arguments.index),
         *map(specs.Bloom, arguments.bloom),
         *map(specs.Range, arguments.range),
+        *map(specs.Text, arguments.text),
         *(
             specs.Temporal(_split_names(key), _split_names(order), arguments.deleted)
             for key, order in arguments.temporal

@@ -27,7 +27,7 @@ from airflow_provider_ariadne.core.errors import (
     UnsupportedSourceError,
     UnsupportedTypeError,
 )
-from airflow_provider_ariadne.core.kinds.specs import Bloom, Computed, Exploded, Range, Regular, Temporal
+from airflow_provider_ariadne.core.kinds.specs import Bloom, Computed, Exploded, Range, Regular, Temporal, Text
 from airflow_provider_ariadne.core.reports import (
     Advice,
     AppendReport,
@@ -55,7 +55,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: RUF022
     "IndexCatalog", "Index", "Scan", "Schema", "join", "activate", "Activation",
-    "Regular", "Bloom", "Range", "Temporal", "Computed", "Exploded",
+    "Regular", "Bloom", "Range", "Text", "Temporal", "Computed", "Exploded",
     "Advice", "AppendReport", "ApplyReport", "ColumnAdvice", "ColumnPlan", "ColumnStats", "Commit", "CompactReport",
     "IndexStats", "IndexSummary", "Pending", "Plan", "PurgeReport", "UpdateReport", "VacuumReport", "VerifyReport",
     "AlreadyRunError", "AriadneError", "ColumnNotFoundError", "CommitConflictError", "CommitUnknownError",

@@ -8,7 +8,16 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.engines.workers import Workers
-from airflow_provider_ariadne.core.kinds.specs import Bloom, ColumnSpec, Computed, Exploded, Range, Regular, Temporal
+from airflow_provider_ariadne.core.kinds.specs import (
+    Bloom,
+    ColumnSpec,
+    Computed,
+    Exploded,
+    Range,
+    Regular,
+    Temporal,
+    Text,
+)
 from airflow_provider_ariadne.core.log.manifest import Commit
 from airflow_provider_ariadne.core.log.snapshot import StoredIndex
 from airflow_provider_ariadne.core.log.source import SourcePath
@@ -106,6 +115,10 @@ class Index(Scan):
         """Index the minimum and maximum of a column in each row group. It raises as `add_index` does."""
         self._add(Range(column))
 
+    def add_text_index(self, column: str) -> None:
+        """Index the words of a string column, beside any other index on it. It raises as `add_index` does."""
+        self._add(Text(column))
+
     def add_temporal_index(
         self, column: str | tuple[str, ...], timestamp_column: str | tuple[str, ...], deleted: str | None = None
     ) -> None:
@@ -140,9 +153,9 @@ class Index(Scan):
         """
         self._add(Exploded(array_column, field_path, as_column))
 
-    def drop_column_index(self, name: str) -> None:
-        """Stop indexing the named column, or raise `ColumnNotFoundError` if it has no index."""
-        define.drop_column(self._stored, name)
+    def drop_column_index(self, name: str, kind: str | None = None) -> None:
+        """Drop a column's indexes, or only that of one `kind`. Raise `ColumnNotFoundError` if there is none."""
+        define.drop_column(self._stored, name, kind)
 
     def add_file(self, *paths: PathLike) -> None:
         """Track single files, or bring back ones that `delete_files` took out.

@@ -158,11 +158,11 @@ def _unmentioned_settings(index: Index, job: jobs.CreateJob) -> list[str]:
     A job that gives any source gives all of them, so sources are listed only if it gives none.
     """
     definition = spec_of(index).stored.snapshot().definition
-    named = [definition.column_named(spec.name) for spec in job.columns]
+    named = [definition.index_in_place_of(spec) for spec in job.columns]
     return [
         *(f"source {source.url}" for source in definition.sources if not job.sources),
         *(f"exclusion {glob}" for glob in definition.exclude if glob not in map(stored_glob, job.exclude)),
-        *(f"column {column.name}" for column in definition.columns if column not in named),
+        *(f"column {column.spec.label}" for column in definition.columns if column not in named),
     ]
 
 

@@ -17,6 +17,7 @@ from airflow_provider_ariadne.core.segments.keys import KEY_KINDS, Ordinal, is_k
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.segments.selection import Points, Selection, comparable
 from airflow_provider_ariadne.core.segments.sorting import with_whole_keys
+from airflow_provider_ariadne.core.segments.terms import TextSearch
 
 Spec = TypeVar("Spec", bound=ColumnSpec)
 
@@ -95,6 +96,11 @@ class ColumnIndex(Generic[Spec]):
         return True
 
     @property
+    def finds_keys(self) -> bool:
+        """Whether it can say where each of many values lies, as a join needs."""
+        return True
+
+    @property
     def name(self) -> str:
         return self.spec.name
 
@@ -133,7 +139,7 @@ class ColumnIndex(Generic[Spec]):
             latest = [("time", "max")] if "time" in entries.column_names else []
             yield entries.group_by(["key", "file"]).aggregate([("start", "min"), ("stop", "max"), *latest])
 
-    def claim(self, leaf: ColumnLeaf) -> Selection | str:
+    def claim(self, leaf: ColumnLeaf) -> Selection | TextSearch | str:
         """Return the keys to probe for a leaf on this index's column, or the reason that it can't answer the leaf."""
         return leaf.selection if isinstance(leaf, In | InRange) else why_no_index_answers(leaf)
 

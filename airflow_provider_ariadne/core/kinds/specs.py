@@ -1,7 +1,7 @@
 """The column indexes that users ask for. DAG files import these, so nothing heavy is imported here."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, get_args
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 
@@ -10,6 +10,11 @@ class _Spec:
     @property
     def kind(self) -> str:
         return type(self).__name__.lower()
+
+    @property
+    def label(self: Any) -> str:
+        """The name under which reports list it. No two column indexes of a dataset have the same."""
+        return f"{self.name} (text)" if isinstance(self, Text) else str(self.name)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class Bloom(_OnColumn):
 @dataclass(frozen=True)
 class Range(_OnColumn):
     """The least and greatest value of `column` in each row group. It suits data that is sorted by it."""
+
+
+@dataclass(frozen=True)
+class Text(_OnColumn):
+    """The words in the string `column`, for searches such as `LIKE '%...%'`. The column may have another index too."""
 
 
 @dataclass(frozen=True)
@@ -104,9 +114,9 @@ class Exploded(_Spec):
         return self.as_column
 
 
-ColumnSpec = Regular | Bloom | Range | Temporal | Computed | Exploded
+ColumnSpec = Regular | Bloom | Range | Text | Temporal | Computed | Exploded
 
-_BY_KIND = {spec.__name__.lower(): spec for spec in (Regular, Bloom, Range, Temporal, Computed, Exploded)}
+_BY_KIND = {spec.__name__.lower(): spec for spec in get_args(ColumnSpec)}
 
 
 def sql_of(spec: ColumnSpec) -> str:

@@ -105,7 +105,7 @@ def _merge_into(definition: Definition, uses: Sequence[LayoutUse]) -> SchemaMerg
         unknown = [each.name for each in observed.only(partition.names).fields if each.type == "void"]
         schema = without_empty_structs(settled(observed, format_.empty_type))
         if unknown:
-            types = {name: "string" if definition.column_named(name) else "void" for name in unknown}
+            types = {name: "string" if definition.indexes_named(name) else "void" for name in unknown}
             schema = Schema.of(replace(each, type=types.get(each.name, each.type)) for each in schema.fields)
         if schema != definition.schema and definition.schema.fields:
             # An indexed column stays when the last file that had it goes.

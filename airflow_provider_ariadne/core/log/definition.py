@@ -11,6 +11,7 @@ from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
 from airflow_provider_ariadne.core.kinds.registry import column_from_json, column_to_json, new_column
 from airflow_provider_ariadne.core.kinds.sources.computed import ComputedIndex
 from airflow_provider_ariadne.core.kinds.sources.exploded import ExplodedIndex
+from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Text
 from airflow_provider_ariadne.core.log import version1
 from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.log.layout import Pairs
@@ -114,9 +115,9 @@ class Definition:
         return ColumnRef(".".join(path) if is_plain else quoted(path), type_, path, width=self.width_of(name))
 
     def indexes_on(self, column: ColumnRef) -> list[ColumnIndex[Any]]:
-        """Return the indexes whose keys come from the column."""
+        """Return the indexes whose keys come from the column, with a text index last."""
         source = (column.path, column.array, column.expression)
-        found = ((each, self.extractions[each.id]) for each in self.columns)
+        found = ((each, self.extractions[each.id]) for each in sorted(self.columns, key=_is_text))
         return [each for each, at in found if (at.path, at.array, at.expression) == source]
 
     def width_of(self, name: str) -> int:
@@ -124,12 +125,20 @@ class Definition:
         return self.schema.widths.get(self.path_of(name), 0) if self.schema.widths else 0
 
     def column_named(self, name: str) -> ColumnIndex[Any] | None:
-        """Return the index on a column, ignoring case and backticks in the name."""
-        return self._by_identity.get(self._identity(name))
+        """Return the index on a column's values, ignoring case and backticks in the name. It is never a text index."""
+        return self._by_identity.get((self._identity(name), False))
+
+    def indexes_named(self, name: str) -> list[ColumnIndex[Any]]:
+        """Return a column's indexes: at most one on its values, and one on its words."""
+        return [each for is_text in (False, True) if (each := self._by_identity.get((self._identity(name), is_text)))]
+
+    def index_in_place_of(self, spec: ColumnSpec) -> ColumnIndex[Any] | None:
+        """Return the index that a spec is for, or that it can't be added beside."""
+        return self._by_identity.get((self._identity(spec.name), isinstance(spec, Text)))
 
     @cached_property
-    def _by_identity(self) -> dict[tuple[str, ...], ColumnIndex[Any]]:
-        return {self._identity(column.name): column for column in self.columns}
+    def _by_identity(self) -> dict[tuple[tuple[str, ...], bool], ColumnIndex[Any]]:
+        return {(self._identity(column.name), _is_text(column)): column for column in self.columns}
 
     def _identity(self, name: str) -> tuple[str, ...]:
         found = find_path(self.schema, name)
@@ -172,3 +181,7 @@ class Definition:
             columns=tuple(map(column_from_json, stored["columns"])),
             table=stored.get("table") and TableSchema.from_json(stored["table"], schemas["schema"]),
         )
+
+
+def _is_text(column: ColumnIndex[Any]) -> bool:
+    return isinstance(column.spec, Text)

@@ -18,9 +18,11 @@ from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.probing.columns import IndexedColumn, PartitionColumn, ProbedColumn
 from airflow_provider_ariadne.core.probing.composite import composite_probe
 from airflow_provider_ariadne.core.probing.same_row import admitted_pairs
+from airflow_provider_ariadne.core.probing.text import TextProbe
 from airflow_provider_ariadne.core.segments.addresses import WHOLE_FILE
 from airflow_provider_ariadne.core.segments.keys import Ordinal, is_key_type
 from airflow_provider_ariadne.core.segments.selection import Points, Selection, Span
+from airflow_provider_ariadne.core.segments.terms import TextSearch
 
 # A long probe is abandoned once this share of the files' bytes, and this share of their pages, must be read anyway.
 _FILES_TO_ABANDON, _PAGES_TO_ABANDON = 0.8, 0.5
@@ -81,7 +83,7 @@ class Prober:
 
     def column(self, column: ColumnRef) -> ProbedColumn | str:
         """Return what can find keys of the column, or the reason that nothing can."""
-        claim = self._claim(In(column, pa.array([], pa.int64())))
+        claim = self._claim(In(column, pa.array([], pa.int64())), needs_keys=True)
         return claim if isinstance(claim, str) else claim[0]
 
     def matches(self, columns: Mapping[ColumnRef, ProbedColumn], rows: RowRanges) -> Matches:
@@ -105,12 +107,16 @@ class Prober:
         touched = (files.sizes * rows.rows_touched(counts, _PAGE_ROWS) / np.maximum(counts, 1)).sum() / max(total, 1)
         return 1 - max(1 - touched, 0) ** (1 / share_done) >= _PAGES_TO_ABANDON
 
-    def _claim(self, leaf: ColumnLeaf) -> tuple[IndexedColumn, Selection] | tuple[PartitionColumn, None] | str:
+    def _claim(
+        self, leaf: ColumnLeaf, needs_keys: bool = False
+    ) -> tuple[IndexedColumn, Selection | TextSearch] | tuple[PartitionColumn, None] | str:
         """Return the first of the column's indexes that claims the leaf, or else its folders, or else a reason."""
         column, definition, refusals = leaf.column, self.dataset.definition, []
         if barred := self.barred.get(column.name):
             return barred
         for index in definition.indexes_on(column):
+            if needs_keys and not index.finds_keys:
+                continue
             if not isinstance(claim := index.claim(leaf), str):
                 return IndexedColumn(self.dataset, index, latest_only=self.latest_only, as_of=self.as_of), claim
             refusals.append(claim)
@@ -132,6 +138,12 @@ class Prober:
                 return self.matches({leaf.column: folders}, RowRanges.whole(files))
             case IndexedColumn() as index, Points() | Span() as selection:
                 return self._probe_selection(leaf.column, index, selection)
+            case IndexedColumn() as index, TextSearch() as search:
+                if (rows := TextProbe(index).rows(search)) is None:
+                    return Opaque("its words are too common, or too short to seek", (leaf.column.name,))
+                return self.matches(
+                    {leaf.column: index}, RowRanges.union([rows, RowRanges.whole(self._uncovered(index))])
+                )
         return Opaque(str(claim), (leaf.column.name,))
 
     def _probe_selection(self, column: ColumnRef, source: ProbedColumn, selection: Selection) -> Matches | Abandoned:

@@ -72,6 +72,12 @@ class SegmentReader:
             return iter([pa.concat_tables(requests_in_parallel(pick, by_run, near))])
         return streamed(pick, [[read] for read in reads], workers(near))
 
+    def count_groups(self, runs: list[Run], selection: Selection) -> int:
+        """Return how many row groups `find` would read."""
+        segments = [segment for run in runs for segment in that_might_match(run, selection)]
+        tails = requests_in_parallel(self._tail, segments, self.folder.url)
+        return sum(int(selection.might_match(tail.lows, tail.highs).sum()) for tail in tails)
+
     def scan(self, run: Run, span: Span = EVERYTHING) -> Iterator[pa.Table]:
         """Yield all of a run's entries within the span, in key order and with absolute file ids."""
         for segment in that_might_match(run, span):

@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.errors import (
 )
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.sources.computed import columns_named_in
-from airflow_provider_ariadne.core.kinds.specs import Bloom, ColumnSpec, Exploded, Range, Regular, sql_of
+from airflow_provider_ariadne.core.kinds.specs import Bloom, ColumnSpec, Exploded, Range, Regular, Text, sql_of
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.schema.columns import Column, TableSchema, member_types
 from airflow_provider_ariadne.core.schema.model import Array, Path, Schema, quoted
@@ -25,8 +25,8 @@ _Renames = Mapping[Path, Path]
 def follow_table(definition: Definition, table: TableSnapshot, index: str) -> Definition:
     """Return the definition under the table's current schema.
 
-    A renamed column keeps its entries. A dropped column loses its exact, bloom or range index, and is an error for any
-    other kind, because those decide what the rows are.
+    A renamed column keeps its entries. A dropped column loses its exact, bloom, range or text index, and is an error
+    for any other kind, because those decide what the rows are.
     """
     old, new = definition.table, table.schema
     if old == new and definition.partition_columns == table.partition_columns:
@@ -41,7 +41,7 @@ def follow_table(definition: Definition, table: TableSnapshot, index: str) -> De
     for column in definition.columns:
         renamed_index = _renamed_index(column, old, new, renames)
         if not _fits_schema(renamed_index or column, new.struct):
-            if isinstance(column.spec, Regular | Bloom | Range):
+            if isinstance(column.spec, Regular | Bloom | Range | Text):
                 continue
             raise IndexNotFoundInNewSchemaError(
                 f"The table of index {index!r} no longer has the columns that {column.spec} needs. "
@@ -52,7 +52,7 @@ def follow_table(definition: Definition, table: TableSnapshot, index: str) -> De
             stale.append(kept[-1])
     # An indexed column may have been renamed to a dropped one's name. Keep the temporal index, or else the valid one.
     by_path = {
-        updated.path_of(each.name) or (each.name,): each
+        (updated.path_of(each.name) or (each.name,), isinstance(each.spec, Text)): each
         for each in sorted(kept, key=lambda each: (each.spec.kind == "temporal", each not in stale))
     }
     updated = replace(updated, columns=tuple(each for each in kept if each in by_path.values()))

@@ -121,7 +121,7 @@ def _schema_to_write(name: str, given: Schema, definition: Definition) -> Schema
 
 def _sort_order(definition: Definition, schema: Schema, cluster_by: str | Sequence[str] | None) -> list[Path]:
     if cluster_by is None:
-        cluster_by = [column.name for column in definition.columns if find_path(schema, column.name)]
+        cluster_by = [each.name for each in definition.columns if each.finds_keys and find_path(schema, each.name)]
     return [schema.resolve(name)[0] for name in ([cluster_by] if isinstance(cluster_by, str) else cluster_by)]
 
 

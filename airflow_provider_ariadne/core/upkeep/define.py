@@ -319,15 +319,20 @@ def add_columns(stored: StoredIndex, specs: Iterable[ColumnSpec], spark: SparkPr
     commit(stored, "add_column", lambda at: _change_to(at, at.definition, checked, spark, may_start_spark=True))
 
 
-def drop_column(stored: StoredIndex, name: str) -> None:
+def drop_column(stored: StoredIndex, name: str, kind: str | None = None) -> None:
     def describe(snapshot: Snapshot) -> Change:
         definition = snapshot.definition
-        column = definition.column_named(name)
-        if column is None:
-            names = ", ".join(each.name for each in definition.columns) or "none"
-            raise ColumnNotFoundError(f"Index {stored.name!r} has no index on {name!r}. Its indexed columns: {names}.")
+        dropped = [each for each in definition.indexes_named(name) if kind in (None, each.spec.kind)]
+        if not dropped:
+            names, what = (
+                ", ".join(each.spec.label for each in definition.columns) or "none",
+                f"{kind} " if kind else "",
+            )
+            raise ColumnNotFoundError(
+                f"Index {stored.name!r} has no {what}index on {name!r}. Its indexed columns: {names}."
+            )
         return definition_change(
-            snapshot, replace(definition, columns=tuple(each for each in definition.columns if each is not column))
+            snapshot, replace(definition, columns=tuple(each for each in definition.columns if each not in dropped))
         )
 
     commit(stored, "drop_column", describe)

@@ -27,10 +27,10 @@ from airflow_provider_ariadne.core.tables.renames import follow_table
 
 def with_columns(definition: Definition, specs: Iterable[ColumnSpec]) -> Definition:
     for spec in specs:
-        if existing := definition.column_named(spec.name):
+        if existing := definition.index_in_place_of(spec):
             if not is_same_spec(existing.spec, spec):
                 raise InvalidArgumentError(
-                    f"Column {spec.name!r} already has the index {existing.spec}, and a column has one kind. "
+                    f"Column {spec.name!r} already has the index {existing.spec}, and only a text index can join it. "
                     "Call drop_column_index() first, or pass sync=True."
                 )
             continue

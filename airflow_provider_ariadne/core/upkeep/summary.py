@@ -43,7 +43,7 @@ def stats(snapshot: Snapshot) -> IndexStats:
     columns = {}
     for column in snapshot.definition.columns:
         runs = snapshot.runs_of(column)
-        columns[column.name] = ColumnStats(
+        columns[column.spec.label] = ColumnStats(
             kind=column.spec.kind,
             entries=sum(run.entries for run in runs),
             bytes=sum(segment.blob.size for run in runs for segment in run.segments),

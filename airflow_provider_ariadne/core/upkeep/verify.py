@@ -100,7 +100,7 @@ def _check(snapshot: Snapshot, builder: Builder) -> tuple[list[str], int]:
         is_addressed = (found.unaddressed == 0) & (wanted.unaddressed == 0)
         differs = (wanted.keys != found.keys) | (is_addressed & (wanted.blocks != found.blocks))
         positions = np.flatnonzero(differs & table.covered(column.id))
-        wrong += [(f"index on {column.name!r}", "keys", table.urls[position]) for position in positions]
+        wrong += [(f"index on {column.spec.label!r}", "keys", table.urls[position]) for position in positions]
     problems += [
         f"The {what} differs from the {data} in {url}. Restore it with update(rebuild=True)."
         for what, data, url in wrong

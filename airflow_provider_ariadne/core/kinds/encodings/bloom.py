@@ -14,6 +14,7 @@ from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.schema.model import SparkType
 from airflow_provider_ariadne.core.segments.addresses import addressed
 from airflow_provider_ariadne.core.segments.selection import Points, Selection, comparable
+from airflow_provider_ariadne.core.segments.terms import TextSearch
 
 _SEED = 42
 _LEAST_BITS = 32
@@ -24,7 +25,7 @@ _PRIMES = (0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA7
 class BloomIndex(ColumnIndex[Bloom]):
     holds_every_key = False
 
-    def claim(self, leaf: ColumnLeaf) -> Selection | str:
+    def claim(self, leaf: ColumnLeaf) -> Selection | TextSearch | str:
         if isinstance(leaf, InRange):
             return "a bloom index can't answer a comparison. An exact or a range index can"
         return super().claim(leaf)
