@@ -20,7 +20,7 @@ def advice():
     for name, lake in (("flights", lakes.flights()), ("TPC-H", lakes.tpch() / "lineitem")):
         seconds, advised = timed(lambda lake=lake: catalog.advise(lake))
         record(f"Advice on {name}", {"seconds": seconds})
-        for column in advised.columns:
+        for column in (each for each in advised.columns if each.kind in SPECS):
             shutil.rmtree(catalog.storage_path, ignore_errors=True)
             index = catalog.create(column.name, sources=[lake], columns=[SPECS[column.kind](column.name)])
             index.update()

@@ -1,10 +1,7 @@
 """Searches for ids, addresses and words in log lines, through a text index."""
 
-import shutil
 
-import duckdb
 import numpy as np
-import polars
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq

@@ -226,8 +226,8 @@ class ColumnAdvice:
     Attributes:
         name: The column, or a dotted path.
         type: The column's type.
-        kind: `regular`, `bloom` or `range`. A `partition` column prunes with no index.
-        distinct_keys: How many values it has.
+        kind: `regular`, `bloom`, `range` or `text`. A `partition` column prunes with no index.
+        distinct_keys: How many values it has. For a text index, this and the shares are about words.
         index_bytes: The size of its index of that kind.
         share_1: The share of the lake's bytes, from 0 to 1, that a lookup of one of those values reads on average.
         share_100: The same for 100 values taken at random.

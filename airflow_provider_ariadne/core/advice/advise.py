@@ -4,12 +4,15 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from airflow_provider_ariadne.core.advice.estimates import ColumnSample
-from airflow_provider_ariadne.core.advice.sample import choose_sample, read_sample
+from airflow_provider_ariadne.core.advice.sample import SampledRows, choose_sample, read_sample
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError
 from airflow_provider_ariadne.core.kinds.registry import new_column
-from airflow_provider_ariadne.core.kinds.specs import Bloom, Range, Regular
+from airflow_provider_ariadne.core.kinds.specs import Bloom, Range, Regular, Text
 from airflow_provider_ariadne.core.lake.listing import Listing, list_files
 from airflow_provider_ariadne.core.lake.partitions import partition_of
 from airflow_provider_ariadne.core.log.definition import Definition
@@ -31,12 +34,14 @@ from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
 
 _KEY_COUNTS = (1, 100, 10_000)
-_CLI_FLAGS = {"regular": "--index", "bloom": "--bloom", "range": "--range"}
+_CLI_FLAGS = {"regular": "--index", "bloom": "--bloom", "range": "--range", "text": "--text"}
 # Limits for recommending an index, as shares of the lake: what one key reads, and, unless the user named it, its size.
 _MAX_SHARE_READ, _MAX_SHARE_STORED = 0.5, 0.25
 # Limits for preferring a bloom or range index to the exact one: the ratio of their sizes, the ratio of the bytes that
 # they read, and the extra share of the lake that one key reads.
 _MAX_SIZE_RATIO, _MAX_READ_RATIO, _MAX_EXTRA_SHARE = 0.6, 2, 0.03
+# Values with this many spaces, commas or quotes on average are searched in, and not looked up whole.
+_MIN_BREAKS_IN_PROSE, _ROWS_JUDGED = 5, 1000
 
 
 def advise(snapshot: Snapshot, columns: Sequence[str], ddl: str | None, spark: SparkProvider) -> Advice:
@@ -57,8 +62,13 @@ def advise(snapshot: Snapshot, columns: Sequence[str], ddl: str | None, spark: S
     def advise_column(name: str) -> ColumnAdvice:
         if name in partition_names:
             return _advise_partition_column(name, definition, listing)
-        sample = ColumnSample(name, definition.type_of(name), pieces, data_bytes - empty_bytes)
-        return _advise_data_column(name, definition, sample)
+        type_, size = definition.type_of(name), data_bytes - empty_bytes
+        if type_ == "string" and _is_prose(name, pieces):
+            words = new_column(0, Text(name))
+            sample = ColumnSample(words, type_, pieces, size)
+            shares = map(sample.exact_share, _KEY_COUNTS)
+            return ColumnAdvice(name, "string", "text", sample.distinct_keys, sample.index_bytes(words), *shares)
+        return _advise_data_column(name, definition, ColumnSample(new_column(0, Regular(name)), type_, pieces, size))
 
     advice = sorted(in_parallel(advise_column, names, CORES), key=lambda each: each.share_1)
     chosen = [
@@ -98,6 +108,12 @@ def _paths(schema: Schema, columns: Sequence[str]) -> list[Path]:
 def _name(schema: Schema, path: Path) -> str:
     found = find_path(schema, ".".join(path))
     return ".".join(path) if found and found[0] == path else quoted(path)
+
+
+def _is_prose(name: str, pieces: Sequence[SampledRows]) -> bool:
+    """Return whether a string column holds sentences, log lines or JSON."""
+    values = pa.concat_tables(batch.table.select([name])[:_ROWS_JUDGED] for each in pieces for batch in each.batches)
+    return bool((pc.mean(pc.count_substring_regex(values[0], r'[\s,"]+')).as_py() or 0) >= _MIN_BREAKS_IN_PROSE)
 
 
 def _advise_partition_column(name: str, definition: Definition, listing: Listing) -> ColumnAdvice:

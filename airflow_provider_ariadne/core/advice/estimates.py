@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from airflow_provider_ariadne.core.advice.sample import SampledRows
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
-from airflow_provider_ariadne.core.kinds.specs import Range, Regular
+from airflow_provider_ariadne.core.kinds.specs import Range
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.schema.model import SparkType
@@ -29,12 +29,15 @@ _TRIALS, _MAX_TRIAL_KEYS = 12, 5000
 class ColumnSample:
     """One column's sampled keys. The estimates assume that lookups pick uniformly among its distinct values."""
 
-    def __init__(self, name: str, type_: SparkType, pieces: Sequence[SampledRows], data_bytes: int) -> None:
-        self._name, self._type, self._pieces = name, type_, pieces
+    def __init__(
+        self, exact: ColumnIndex[Any], type_: SparkType, pieces: Sequence[SampledRows], data_bytes: int
+    ) -> None:
+        """`exact` is the index whose keys count: whole values, or words."""
+        self._exact, self._name, self._type, self._pieces = exact, exact.name, type_, pieces
         self.data_bytes, self.has_pages = data_bytes, any(piece.page_map for piece in pieces)
         self._weights = np.array([piece.bytes for piece in pieces])
         self._sampled_share = min(self._weights.sum() / data_bytes, 1)
-        self._exact_entries = [self._entries(piece, ColumnIndex(0, Regular(name))) for piece in pieces]
+        self._exact_entries = [self._entries(piece, exact) for piece in pieces]
         self._distinct = [distinct(flat(each["key"])) for each in self._exact_entries]
         counted = pa.chunked_array(self._distinct).value_counts()
         self._sampled_keys = counted.field("values")
@@ -44,7 +47,7 @@ class ColumnSample:
 
     def index_bytes(self, column: ColumnIndex[Any]) -> int:
         """Estimate the index's size by encoding the sample. Key bytes scale with distinct keys, the rest with rows."""
-        is_exact = isinstance(column.spec, Regular)
+        is_exact = column == self._exact
         by_piece = self._exact_entries if is_exact else [self._entries(each, column) for each in self._pieces]
         entries = pa.concat_tables(by_piece)
         if not len(entries):
