@@ -129,9 +129,9 @@ def _definition(arguments: object) -> IndexDefinition:
             f"sources: {templated[0]!r} is a template, and definitions aren't rendered. "
             "Write a relative path, and give the part that varies as the source root."
         )
-    names = [column.name.strip("`").lower() for column in columns]
+    names = [(column.name.strip("`").lower(), column.kind == "text") for column in columns]
     if repeated := [column.name for column, name in zip(columns, names, strict=True) if names.count(name) > 1]:
-        raise InvalidArgumentError(f"columns: {repeated[0]!r} is there twice, and a column has one kind of index.")
+        raise InvalidArgumentError(f"columns: {repeated[0]!r} is there twice, and only a text index can join another.")
     return definition
 
 

@@ -19,7 +19,7 @@ def report(redefinition: Redefinition) -> ApplyReport:
         return ApplyReport(name, "unchanged")
     old, new = before.definition, change.state.definition
     files = before.files if change.files is None else change.files
-    uncovered = {column.name: ~files.is_bad & ~files.covered(column.id) for column in new.columns}
+    uncovered = {column.spec.label: ~files.is_bad & ~files.covered(column.id) for column in new.columns}
     reread = np.logical_or.reduce([~files.is_bad & ~files.is_inspected, *uncovered.values()])
     after = replace(before, definition=new)
     sources = new.sources if (old.sources, old.exclude) != (new.sources, new.exclude) else ()

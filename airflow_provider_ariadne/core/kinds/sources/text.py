@@ -64,4 +64,6 @@ def _shared_prefix(span: Span) -> bytes:
     """Return what every string in a range starts with."""
     if not (isinstance(span.low, bytes) and isinstance(span.high, bytes)):
         return b""
-    return span.low if span.high_open and span.high == after_prefix(span.low) else commonprefix([span.low, span.high])
+    if span.high_open and span.high == after_prefix(span.low):
+        return span.low
+    return commonprefix([span.low, span.high]) or b""
