@@ -1,6 +1,5 @@
 """Searches for ids, addresses and words in log lines, through a text index."""
 
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

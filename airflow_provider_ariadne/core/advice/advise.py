@@ -11,6 +11,7 @@ from airflow_provider_ariadne.core.advice.estimates import ColumnSample
 from airflow_provider_ariadne.core.advice.sample import SampledRows, choose_sample, read_sample
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError
+from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.registry import new_column
 from airflow_provider_ariadne.core.kinds.specs import Bloom, Range, Regular, Text
 from airflow_provider_ariadne.core.lake.listing import Listing, list_files
@@ -102,7 +103,7 @@ def _paths(schema: Schema, columns: Sequence[str]) -> list[Path]:
             elif is_key_type(schema.resolve(quoted(path))[1]):
                 yield path
 
-    return [new_column(0, Regular(name)).extraction(schema).path for name in columns] or [*keys_in(schema, ())]
+    return [ColumnIndex(0, Regular(name)).extraction(schema).path for name in columns] or [*keys_in(schema, ())]
 
 
 def _name(schema: Schema, path: Path) -> str:

@@ -33,6 +33,8 @@ class Extraction:
     time: Path = ()
     # All the columns of a composite key, `path` first. They are extracted as one struct.
     parts: tuple[Path, ...] = ()
+    # If `array` is a map, the types of its keys and its values. Each entry is extracted as one struct.
+    entry_types: tuple[ScalarType, ...] = ()
 
     @property
     def paths(self) -> list[Path]:
@@ -154,7 +156,8 @@ class ColumnIndex(Generic[Spec]):
         if not is_key_type(type_):
             raise InvalidArgumentError(
                 f"Can't index {self.name!r}: {role} can't be of type {describe(type_)}. Use one of "
-                f"{', '.join(KEY_KINDS)}; a dotted path for a struct's field; or add_exploded_field_index for an array."
+                f"{', '.join(KEY_KINDS)}; a dotted path for a struct's field; add_index for a map or an array of "
+                "those; or add_exploded_field_index for an array of structs."
             )
         return type_
 

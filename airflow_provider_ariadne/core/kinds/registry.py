@@ -8,11 +8,12 @@ from airflow_provider_ariadne.core.kinds.encodings.range import RangeIndex
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
 from airflow_provider_ariadne.core.kinds.sources.computed import ComputedIndex
 from airflow_provider_ariadne.core.kinds.sources.exploded import ExplodedIndex
+from airflow_provider_ariadne.core.kinds.sources.regular import RegularIndex
 from airflow_provider_ariadne.core.kinds.sources.text import TextIndex
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, spec_from_json, spec_to_json
 
 _KINDS: dict[str, type[ColumnIndex[Any]]] = {
-    "regular": ColumnIndex,
+    "regular": RegularIndex,
     "bloom": BloomIndex,
     "range": RangeIndex,
     "text": TextIndex,

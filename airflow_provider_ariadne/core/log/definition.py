@@ -90,8 +90,7 @@ class Definition:
 
     def type_of(self, name: str) -> SparkType:
         """Return a column's type. A computed column is `void` until Spark has analysed it."""
-        column = self.column_named(name)
-        return self.extractions[column.id].type if column else self.schema.resolve(name)[1]
+        return self.column_ref(name).type
 
     @cached_property
     def extractions(self) -> dict[int, Extraction]:
@@ -105,14 +104,13 @@ class Definition:
 
     def column_ref(self, name: str) -> ColumnRef:
         """Resolve a stored, computed or exploded column. Every spelling of its name gives an equal result."""
-        if column := self.column_named(name):
+        column = next(iter(self.indexes_named(name)), None)
+        if column and isinstance(column, ComputedIndex | ExplodedIndex):
             at = self.extractions[column.id]
-            return ColumnRef(
-                column.name, at.type, at.path, at.array, at.expression, bool(at.array), self.width_of(name)
-            )
+            return ColumnRef(column.name, at.type, at.path, at.array, at.expression, bool(at.array))
         path, type_ = self.schema.resolve(name)
-        is_plain = self.path_of(".".join(path)) == path
-        return ColumnRef(".".join(path) if is_plain else quoted(path), type_, path, width=self.width_of(name))
+        spelling = ".".join(path) if self.path_of(".".join(path)) == path else quoted(path)
+        return ColumnRef(column.name if column else spelling, type_, path, width=self.width_of(name))
 
     def indexes_on(self, column: ColumnRef) -> list[ColumnIndex[Any]]:
         """Return the indexes whose keys come from the column, with a text index last."""

@@ -75,7 +75,9 @@ def key_at(rows: pa.Table, paths: Sequence[Path]) -> pa.Array:
 
 
 def elements_of(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """Flatten lists, and return each element's row number with the elements."""
+    """Flatten lists, and return each element's row number with the elements. Those of maps are their entries."""
+    if pa.types.is_map(lists.type):
+        lists = lists.view(pa.list_(lists.type.field(0)))
     return np.repeat(np.arange(len(lists)), _lengths(lists)), pc.list_flatten(lists)
 
 
@@ -86,9 +88,7 @@ def value_sizes(values: pa.Array) -> np.ndarray:
         return pc.binary_length(values).fill_null(0).to_numpy().astype(np.int64) + 4
     if pa.types.is_struct(type_):
         return sum(map(value_sizes, values.flatten()), np.zeros(len(values), np.int64))
-    if pa.types.is_map(type_):
-        return value_sizes(values.view(pa.list_(type_.field(0))))
-    if pa.types.is_list(type_) or pa.types.is_large_list(type_):
+    if pa.types.is_list(type_) or pa.types.is_large_list(type_) or pa.types.is_map(type_):
         parents, elements = elements_of(values)
         return np.bincount(parents, value_sizes(elements), len(values)).astype(np.int64) + 4
     return np.full(len(values), values.nbytes // max(len(values), 1))

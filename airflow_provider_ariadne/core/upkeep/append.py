@@ -36,6 +36,7 @@ from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import AppendReport
 from airflow_provider_ariadne.core.schema.merging import left_out
 from airflow_provider_ariadne.core.schema.model import Path, Schema, find_path, kind
+from airflow_provider_ariadne.core.segments.keys import is_key_type
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 from airflow_provider_ariadne.core.upkeep.build import Builder
 from airflow_provider_ariadne.core.upkeep.compact import merge_small_runs
@@ -121,7 +122,8 @@ def _schema_to_write(name: str, given: Schema, definition: Definition) -> Schema
 
 def _sort_order(definition: Definition, schema: Schema, cluster_by: str | Sequence[str] | None) -> list[Path]:
     if cluster_by is None:
-        cluster_by = [each.name for each in definition.columns if each.finds_keys and find_path(schema, each.name)]
+        stored = (find_path(schema, column.name) for column in definition.columns if column.finds_keys)
+        return [path for path, type_ in filter(None, stored) if is_key_type(type_)]
     return [schema.resolve(name)[0] for name in ([cluster_by] if isinstance(cluster_by, str) else cluster_by)]
 
 

@@ -157,6 +157,12 @@ def _key_column(where: Extraction, schema: Schema) -> Column:
     if where.parts:
         parts = (_calendar_free(column(path), schema.resolve(quoted(path))[1]) for path in where.parts)
         return F.struct(*(part.alias(str(place)) for place, part in enumerate(parts)))
+    if where.entry_types:
+        typed = [*zip(("key", "value"), where.entry_types, strict=True)]
+        return F.transform(
+            F.map_entries(column(where.array)),
+            lambda entry: F.struct(*(_calendar_free(entry[name], type_).alias(name) for name, type_ in typed)),
+        )
     if not where.array:
         return _calendar_free(F.expr(where.expression) if where.expression else column(where.path), where.type)
     return F.transform(column(where.array), lambda element: _calendar_free(field_of(element, where.path), where.type))
