@@ -97,6 +97,24 @@ def test_watchers_survive_a_restart_and_catch_up_after_a_pause(airflow, s3, stor
     assert [len(airflow.runs(dag_id)) for dag_id in ("ariadne_orders_update", "ariadne_orders_join")] == [1, 1]
 
 
+def test_a_catalog_defines_itself_and_follows_arrivals_beside_a_broken_source(airflow, s3, storage):
+    def has_run(**wanted):
+        runs = (airflow.task_states("small_catalog", run["dag_run_id"]) for run in airflow.runs("small_catalog"))
+        return any(wanted.items() <= states.items() for states in runs)
+
+    def holds(count):
+        return catalog.exists("feed") and catalog.describe("feed").file_count == count
+
+    catalog = IndexCatalog("s3://lake/_embedded", storage_options=s3.storage_options)
+    land(storage, "s3://lake/catalog/feed", 0)
+    storage.put("s3://lake/catalog/broken/0.parquet", b"not Parquet")
+    airflow.set_watching("small_catalog", True)
+    wait_for(lambda: holds(1) and has_run(refresh_broken="failed"), "the first runs")
+    land(storage, "s3://lake/catalog/feed", 1)
+    wait_for(lambda: holds(2) and has_run(refresh_feed="success", refresh_broken="skipped"), "the arrival's run")
+    airflow.set_watching("small_catalog", False)
+
+
 def test_sensors_wait_on_a_real_scheduler_and_triggerer(airflow, s3, storage):
     create_index(s3, "sensed")
     run_id = airflow.trigger("key_sensors")

@@ -6,6 +6,7 @@ from airflow.sdk import DAG
 
 from airflow_provider_ariadne.assets import arrival_asset
 from airflow_provider_ariadne.core import Computed
+from airflow_provider_ariadne.dags import AriadneDag
 from airflow_provider_ariadne.operators.index import (
     AriadneCreateIndexOperator,
     AriadneUpdateIndexOperator,
@@ -63,3 +64,14 @@ with DAG("key_sensors", default_args=sensing):
     AriadneKeySensor(task_id="deferred", keys={"id": 5}, deferrable=True)
     AriadneKeySensor(task_id="rescheduled", keys={"id": 5}, mode="reschedule", poke_interval=15)
     AriadneKeySensor(task_id="too_late", keys={"id": 999}, deferrable=True, timeout=5, soft_fail=True)
+
+AriadneDag(
+    "small_catalog",
+    {name: {"sources": name, "columns": ["id"]} for name in ("feed", "broken")},
+    schedule=None,
+    quiet_period=0,
+    on_arrival=True,
+    poke_interval=2,
+    source_root="s3://lake/catalog",
+    ariadne_conn_id="embedded",
+)
