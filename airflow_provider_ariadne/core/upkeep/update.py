@@ -17,12 +17,16 @@ from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import UpdateReport
-from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 from airflow_provider_ariadne.core.upkeep.batch import IndexedBatch
 from airflow_provider_ariadne.core.upkeep.build import Builder
 from airflow_provider_ariadne.core.upkeep.compact import merge_small_runs
 from airflow_provider_ariadne.core.upkeep.evolution import definition_change, with_spark_analysis, with_table_schema
-from airflow_provider_ariadne.core.upkeep.pending import Completeness, PendingWork, files_to_backfill
+from airflow_provider_ariadne.core.upkeep.pending import (
+    Completeness,
+    PendingWork,
+    files_to_backfill,
+    unindexed_table_commit,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +41,9 @@ class IndexUpdate:
     _counts: Counter[str] = field(default_factory=Counter)
     _errors: dict[str, str] = field(default_factory=dict)
     _missing_sources: Sequence[str] = ()
+    # The source table's newest commit, unless an earlier update has seen it, and the last that was seen.
+    _table_commit: str | None = None
+    _table_commit_before: str = ""
 
     def run(self) -> UpdateReport:
         before = self.stored.snapshot().definition.schema
@@ -80,8 +87,10 @@ class IndexUpdate:
         wait_out_clock_tick(listing.files[file.url] for file in work.arrived)
         self.builder.expect(origin, work.to_read)
         at, gone, removed = origin, work.outdated_ids, [row.id for row in work.removed]
+        self._table_commit = unindexed_table_commit(origin, listing)
+        self._table_commit_before = origin.state.table_version
         if listing.table:
-            at = _record_table_commit(at, listing.table)
+            at = _follow_table_schema(at)
         if work.uninspected or work.touched:
             # In one step, since a schema inferred from only some files could invalidate entries needlessly.
             at, rows = inspect_and_commit_schema(at, work.uninspected, gone, self.builder)
@@ -112,31 +121,42 @@ class IndexUpdate:
             for batch in self.builder.batches(lacking):
                 rows, staged = self.builder.build(start, batch, columns)
                 at = self._commit(IndexedBatch(start, rows, False, staged, column_ids))
+        if self._table_commit and at.state.table_version == self._table_commit_before:
+            at = commit(self.stored, "update", lambda newest: self._with_table_commit(newest, None))[0]
         if at is origin:
             repair_head(at)
         return at
 
     def _commit(self, batch: IndexedBatch) -> Snapshot:
-        newest, change = commit(self.stored, "update", batch.change, batch.staged)
+        def describe(at: Snapshot) -> Change | None:
+            change = batch.change(at)
+            return change and self._with_table_commit(at, change)
+
+        newest, change = commit(self.stored, "update", describe, batch.staged)
         if change:
             self.count(change)
         self._errors |= batch.errors
         return newest
 
+    def _with_table_commit(self, at: Snapshot, change: Change | None) -> Change | None:
+        """Add the table's new commit to a change. Any commit counts as new data, even one that only deletes rows."""
+        # Another update may have recorded a later one.
+        if not self._table_commit or at.state.table_version != self._table_commit_before:
+            return change
+        change, now = change or Change(at.state), datetime.now(UTC).isoformat()
+        state = replace(change.state, table_version=self._table_commit, data_version=at.version + 1, last_update=now)
+        return replace(change, state=state)
 
-def _record_table_commit(snapshot: Snapshot, table: TableSnapshot) -> Snapshot:
-    """Store the table's schema and version. Any new table commit counts as new data, even a delete."""
+
+def _follow_table_schema(snapshot: Snapshot) -> Snapshot:
+    """Store the table's schema, if it has changed."""
 
     def describe(at: Snapshot) -> Change | None:
         # Another update may have seen a later schema than ours.
         change = definition_change(at, with_table_schema(at, at.definition))
-        if at.state.table_version == table.version:
-            return None if change.state.definition == at.definition else change
-        now = datetime.now(UTC).isoformat()
-        state = replace(change.state, table_version=table.version, data_version=at.version + 1, last_update=now)
-        return replace(change, state=state)
+        return None if change.state.definition == at.definition else change
 
-    return commit(snapshot.stored, "update", describe)[0] if describe(snapshot) else snapshot
+    return commit(snapshot.stored, "define", describe)[0] if describe(snapshot) else snapshot
 
 
 def new_batch(
