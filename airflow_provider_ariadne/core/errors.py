@@ -54,8 +54,9 @@ class SourceNotFoundError(AriadneError):
 class UnreadableFileError(AriadneError):
     """Data files can't be read with the index's schema and options. `files` maps each to its cause."""
 
-    def __init__(self, message: str, files: Mapping[str, str] | None = None) -> None:
+    def __init__(self, message: str, files: Mapping[str, str] | None = None, way_out: str = "") -> None:
         super().__init__(message)
+        self.way_out = way_out
         self.files = dict(files or {})
 
     @classmethod
@@ -66,7 +67,7 @@ class UnreadableFileError(AriadneError):
         way_out = way_out or (
             "Fix them, or take them out with delete_files(). For paths that are never data, use exclude."
         )
-        return cls(f"Index {index!r} can't read {len(files)} file(s): {shown}{more}. {way_out}", files)
+        return cls(f"Index {index!r} can't read {len(files)} file(s): {shown}{more}. {way_out}", files, way_out)
 
 
 class BadFileError(AriadneError):

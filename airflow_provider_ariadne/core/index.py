@@ -322,7 +322,7 @@ class Index(Scan):
         return self._stored.reading(summary.stats)
 
     def history(self, limit: int = 100) -> list[Commit]:
-        """Return up to `limit` commits, newest first."""
+        """Return up to `limit` commits, newest first, leaving out any whose manifest is damaged."""
         return summary.history(self._stored.snapshot(), limit)
 
     def _add(self, spec: ColumnSpec) -> None:

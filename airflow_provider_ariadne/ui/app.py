@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
-from airflow_provider_ariadne.core.errors import AriadneError, IndexNotFoundError
+from airflow_provider_ariadne.core.errors import AriadneError, IndexNotFoundError, UnreadableFileError
 from airflow_provider_ariadne.ui import views
 from airflow_provider_ariadne.ui.access import authorized_hook, open_catalog, visible_connections
 
@@ -51,7 +51,13 @@ def pending(user: GetUserDep, connection: str, index: str, brief: bool = False) 
 # A POST, so that keys stay out of access logs and the browser's history.
 @app.post("/parts/locate")
 def locate(user: GetUserDep, connection: str, index: str, key: Key) -> HTMLResponse:
-    return HTMLResponse(views.located(open_catalog(user, connection).get(index), key.column, key.value))
+    try:
+        return HTMLResponse(views.located(open_catalog(user, connection).get(index), key.column, key.value))
+    except UnreadableFileError as error:
+        if not error.files:
+            raise
+        causes = {url: str(redact(cause)) for url, cause in error.files.items()}
+        return HTMLResponse(views.unreadable(causes, error.way_out), 422)
 
 
 @app.exception_handler(AriadneError)

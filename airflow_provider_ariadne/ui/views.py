@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,15 +13,17 @@ from rich.filesize import decimal
 
 from airflow_provider_ariadne import wording
 from airflow_provider_ariadne.core.catalog import IndexCatalog
-from airflow_provider_ariadne.core.errors import AriadneError
+from airflow_provider_ariadne.core.errors import AriadneError, CorruptIndexError, SourceNotFoundError
 from airflow_provider_ariadne.core.index import Index
 from airflow_provider_ariadne.core.reports import IndexSummary
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
 from airflow_provider_ariadne.ui.chart import chart
+from airflow_provider_ariadne.ui.keys import read_key
 
 MAX_FILES = 100
 _MAX_COMMITS = 60
+_BRIEF_FAILURES = {SourceNotFoundError: "Source is gone", CorruptIndexError: "Damaged", AriadneError: "Can't be listed"}
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
@@ -61,17 +63,29 @@ def catalog_table(connection: str, catalog: IndexCatalog) -> str:
 
 
 def index_page(connection: str, index: Index) -> str:
-    commits = index.history(_MAX_COMMITS)[::-1]
-    return _render("index", connection=connection, stats=index.stats(), commits=commits, chart=chart(commits))
+    stats, commits = index.stats(), {commit.version: commit for commit in index.history(_MAX_COMMITS)}
+    # A version with no commit has a damaged manifest.
+    versions = {version: commits.get(version) for version in range(max(commits), min(commits) - 1, -1)}
+    return _render(
+        "index", connection=connection, stats=stats, versions=versions, chart=chart([*commits.values()][::-1])
+    )
 
 
 def pending(index: Index, brief: bool) -> str:
-    found = index.pending()
+    try:
+        found = index.pending()
+    except AriadneError as error:
+        if not brief:
+            raise
+        # The list has room for a few words. The index's own view gives the cause.
+        return _render("tag", text=next(text for kind, text in _BRIEF_FAILURES.items() if isinstance(error, kind)))
+    sentence = wording.pending_sentence(wording.pending_counts(found) | {"unreadable": 0})
     groups = {"new": found.added, "changed": found.changed, "removed": found.removed}
     return _render(
         "pending",
         name=index.name,
-        sentence=wording.pending_sentence(wording.pending_counts(found) | {"unreadable": 0}),
+        # A table's commit may delete rows and touch no file.
+        sentence=sentence or ("new commit" if found.table_commit else ""),
         errors=sorted(found.errors.items()),
         missing_sources=found.missing_sources,
         files=[(state, url) for state, urls in groups.items() for url in urls],
@@ -81,17 +95,23 @@ def pending(index: Index, brief: bool) -> str:
 
 def located(index: Index, column: str, value: str) -> str:
     """Render the files that a lookup of one key would read."""
+    key = read_key(index, column, value)
     plan = index.explain({column: [value]})
     unindexed = set(plan.unindexed)
     # Indexed files come first, so that a backlog of new files can't hide them.
     files = sorted((task.file.file for task in plan.tasks), key=lambda file: file.url in unindexed)
     # Rounded down, so that 100% means all.
     skipped = 1000 * (plan.bytes_total - plan.bytes_read) // max(plan.bytes_total, 1) / 10
-    return _render("located", plan=plan, files=files, unindexed=unindexed, skipped=skipped)
+    return _render("located", column=column, key=key, plan=plan, files=files, unindexed=unindexed, skipped=skipped)
 
 
 def failure(message: str, whole_page: bool) -> str:
     return _render("failure" if whole_page else "problem", message=message)
+
+
+def unreadable(causes: Mapping[str, str], way_out: str) -> str:
+    """Render the bad files that failed a query, each with its cause."""
+    return _render("unreadable", errors=sorted(causes.items()), way_out=way_out)
 
 
 def _as_html(advice: str) -> Markup:

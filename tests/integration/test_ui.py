@@ -6,15 +6,18 @@ import shutil
 import socket
 from contextlib import ExitStack
 from importlib.metadata import version
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from airflow_provider_ariadne.core import IndexCatalog, Regular
 from airflow_provider_ariadne.core.errors import UnreadableFileError
+from tests.integration.deployment.lake import land
 from tests.integration.servers.airflow import airflow_servers
 from tests.integration.servers.process import wait_for
 from tests.support.lakes import numbered, write
+from tests.support.tables import Delta
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
 LIGHT, DARK = "rgb(255, 255, 255)", "rgb(11, 18, 32)"
@@ -52,9 +55,14 @@ def root(tmp_path_factory):
     catalog.create(LONG, sources=[root / LONG], columns=[Regular(LONG)], exclude=["**/manifest"]).update()
     write(root / LONG / "b.parquet", {LONG: [2], "note": ["new"]})
     catalog.get(LONG).update()
-    (root / LONG / "c.parquet").write_text("not Parquet")
+    for name in "cd":
+        (root / LONG / f"{name}.parquet").write_text("not Parquet")
     with pytest.raises(UnreadableFileError):
         catalog.get(LONG).update()
+
+    write(root / "lost/a.parquet", id=[1])
+    catalog.create("lost", sources=[root / "lost"], columns=["id"]).update()
+    shutil.rmtree(root / "lost")
 
     catalog.create("empty", sources=[root / "nothing"])
     catalog.create("damaged", sources=[root / "orders"], columns=[Regular("id")]).update()
@@ -165,6 +173,7 @@ def test_from_the_menu_to_the_files_of_a_key(airflow, visit, root):
     expect(page.get_by_role("alert")).to_contain_text("'unfinished' has no storage_path")
     expect(page.get_by_role("row", name="damaged")).to_contain_text("can't be read")
     expect(page.get_by_role("row", name="empty")).to_contain_text("1 source not found")
+    expect(page.get_by_role("row", name="lost").get_by_role("cell").last).to_have_text("Source is gone")
     cells = page.get_by_role("row", name="orders id").get_by_role("cell")
     expect(cells).to_contain_text(["orders", "id", "3", "kB", "kB", "ago", "1 new"])
 
@@ -178,6 +187,10 @@ def test_from_the_menu_to_the_files_of_a_key(airflow, visit, root):
     sizes = {path.name: path.stat().st_size for path in (root / "orders").iterdir()}
     skipped = 100 * (sizes["f2.parquet"] + sizes["f3.parquet"]) / sum(sizes.values())
     assert float(found.locator("progress").get_attribute("value")) == pytest.approx(skipped, abs=0.1)
+    expect(found.locator(".sought")).to_have_text("id = 17")
+    page.get_by_label("Key").press("8")
+    expect(found.locator(".sought, li")).to_have_count(0)
+    expect(find(page, "7,42").get_by_role("alert")).to_contain_text("one key at a time")
     expect(find(page, "seventeen").get_by_role("alert")).to_contain_text(re.compile("long.*42"))
 
     assert stored == {path: path.stat().st_mtime_ns for path in (root / "indexes").rglob("*")}
@@ -203,6 +216,54 @@ def test_back_forward_reload_and_the_menu_all_lead_where_they_should(visit):
         assert wanted.is_visible()
 
 
+@pytest.mark.parametrize(("entry", "path"), [("Dags", "dags"), ("Home", ""), ("Assets", "assets")])
+def test_airflows_menu_leads_away_from_an_index_on_a_slow_machine(airflow, visit, entry, path):
+    outer = visit("plugin/ariadne?connection=ariadne_default&index=orders")
+    expect(framed(outer).get_by_text("1 new")).to_be_visible()
+    visited = []
+    outer.on("framenavigated", lambda frame: visited.append(urlsplit(frame.url).path))
+    outer.context.new_cdp_session(outer).send("Emulation.setCPUThrottlingRate", {"rate": 6})
+    outer.get_by_role("link", name=entry, exact=True).last.click()
+    expect(outer.locator("iframe[title=Ariadne]")).to_have_count(0)
+    assert (urlsplit(outer.url).path, set(visited)) == (f"/{path}", {f"/{path}"})
+
+
+def test_a_table_with_deletion_vectors(visit, root):
+    table = Delta(root / "delta")
+    for ids in (range(10), range(10, 20)):
+        table.append({"id": ids})
+    index = IndexCatalog(root / "others").create("payments", sources=[table.path], columns=["id"])
+    index.update()
+    table.set_deleted(0, [2])
+    page = visit("ariadne/?connection=in_database&index=payments")
+    expect(page.locator("#pending")).to_contain_text("new commit")
+    expect(find(page, "3")).to_contain_text("1 of 2 files can hold it")
+    index.update()
+    page.reload()
+    expect(page.locator("#pending")).to_contain_text("Up to date")
+    expect(page.locator("#history li")).to_contain_text(["no file changed", "2 added", "create"])
+    expect(page.locator("#history li")).to_have_count(3)
+
+
+def test_an_index_on_s3(request, airflow, visit):
+    pytest.importorskip("airflow.providers.amazon")
+    s3 = request.getfixturevalue("s3")
+    catalog = IndexCatalog(f"{(bucket := s3.new_bucket())}/indexes", storage_options=s3.storage_options)
+    for number in range(2):
+        land(catalog.storage, f"{bucket}/orders", number)
+    catalog.create("remote", sources=[f"{bucket}/orders"], columns=["id"]).update()
+    land(catalog.storage, f"{bucket}/orders", 2)
+    store = s3.connection | {"connection_id": "minio", "extra": json.dumps(s3.connection["extra"])}
+    airflow.api("POST", "connections", json=store)
+    add_connection(airflow, "on_s3", {"storage_path": catalog.storage_path, "storage_conn_id": "minio"})
+    page = visit("ariadne/?connection=on_s3")
+    expect(page.get_by_role("row", name="remote")).to_contain_text("1 new")
+    page.get_by_role("link", name="remote").click()
+    expect(find(page, "17").locator("li code")).to_have_text([f"{bucket}/orders/{n}.parquet" for n in (1, 2)])
+    assert s3.secret_key not in page.content()
+    airflow.request("DELETE", "connections/on_s3").raise_for_status()
+
+
 def test_nothing_is_cut_off_in_a_narrow_frame(visit):
     def assert_all_fits():
         cut_off = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.id || each.tagName)"
@@ -212,11 +273,12 @@ def test_nothing_is_cut_off_in_a_narrow_frame(visit):
             assert page.locator("html, section").evaluate_all(cut_off) == [], width
 
     page = framed(outer := visit("plugin/ariadne"))
-    expect(page.get_by_text("1 unreadable")).to_be_visible()
+    expect(page.get_by_text("2 unreadable")).to_be_visible()
     assert_all_fits()
     page.get_by_role("link", name=LONG).click()
     expect(find(page, "1").get_by_role("alert")).to_contain_text("take them out with ariadne delete-files")
-    expect(page.locator("#pending li")).to_contain_text(re.compile(r"c\.parquet.*Parquet"))
+    for part in ("#locate", "#pending"):
+        expect(page.locator(f"{part} li")).to_contain_text([re.compile(rf"{name}\.parquet.*Parquet") for name in "cd"])
     expect(page.locator("#pending")).to_contain_text("Excluding **/manifest")
     expect(page.locator("#history")).to_contain_text("Schema: added note: string")
     assert_all_fits()
@@ -245,7 +307,7 @@ def test_markup_in_names_and_keys_stays_text(visit, root):
     page = visit("ariadne/?connection=ariadne_default&index=odd")
     expect(page.locator("#pending li")).to_contain_text(f"new {MARKUP}.parquet")
     expect(page.locator("#columns td").first).to_contain_text(MARKUP)
-    expect(find(page, MARKUP).locator("code").first).to_have_text(f"{root}/{MARKUP}/{MARKUP}.parquet")
+    expect(find(page, MARKUP).locator("li code").first).to_have_text(f"{root}/{MARKUP}/{MARKUP}.parquet")
     expect(page.locator("main img")).to_have_count(0)
 
     page.get_by_role("link", name="Ariadne").click()

@@ -1,16 +1,24 @@
 import subprocess
 import sys
+import uuid
 
 import pytest
 from markupsafe import escape
 
+from airflow_provider_ariadne.cli.main import main
 from airflow_provider_ariadne.core import Computed, IndexCatalog, Regular
-from airflow_provider_ariadne.core.errors import UnreadableFileError
+from airflow_provider_ariadne.core.errors import (
+    CorruptIndexError,
+    InvalidArgumentError,
+    SourceNotFoundError,
+    UnreadableFileError,
+)
 from airflow_provider_ariadne.core.log.manifest import Commit
 from airflow_provider_ariadne.ui import views
 from airflow_provider_ariadne.ui.chart import chart
 from airflow_provider_ariadne.wording import as_commands
 from tests.support.lakes import write
+from tests.support.tables import Delta
 
 
 @pytest.fixture
@@ -103,7 +111,7 @@ def test_long_lists_are_cut_and_counted(index, lake):
 
 def test_an_index_with_no_files_has_a_page(index):
     assert "never" in views.index_page("ariadne_default", index)
-    assert "0 of 0 files" in views.located(index, "id", "1")
+    assert "has no files" in views.located(index, "id", "1")
 
 
 def test_the_plugin_loads_no_app_into_tasks(tmp_path):
@@ -112,3 +120,50 @@ def test_the_plugin_loads_no_app_into_tasks(tmp_path):
     loaded = run.stdout.decode().partition("loaded:")[2].split()
     assert "airflow.plugins_manager" in loaded, run.stderr
     assert not {"airflow_provider_ariadne.ui.app", "pyarrow", "pyspark"} & {*loaded}
+
+
+def test_the_view_outlives_a_damaged_manifest_that_a_rebuild_has_replaced(index, lake, tmp_path):
+    write(lake / "a.parquet", id=[1])
+    version = index.update().version
+    max((tmp_path / "indexes/t/log").iterdir()).write_text("garbage")
+    with pytest.raises(CorruptIndexError, match="rebuild"):
+        views.index_page("c", index)
+    index.update(rebuild=True)
+    assert f'<strong>{version}</strong> <span class="quiet">Its record is damaged' in views.index_page("c", index)
+
+
+def test_a_mistyped_key_is_not_called_absent_and_an_answer_names_its_key(index, lake):
+    key = uuid.UUID("0f8fad5b-d9cb-469f-a165-70867728950e")
+    write(lake / "a.parquet", id=[7420], text=[str(key)], raw=[key.bytes])
+    index.add_index("text"), index.add_index("raw"), index.update()
+    assert "id = 7420" in views.located(index, "id", "7,420")
+    for column, text in [("id", "7,42"), ("id", "1" * 20), ("id", " "), ("raw", str(key)[1:]), ("raw", key.hex[1:])]:
+        with pytest.raises(InvalidArgumentError, match="is no value of id|31 hex digits"):
+            views.located(index, column, text)
+    for text in (str(key)[:-1], str(key).replace("-", "", 1), f"{key} ", f"{key},{key}"):
+        assert "Check the key" in views.located(index, "text", text)
+    for column in ("text", "raw"):
+        html = views.located(index, column, str(key))
+        assert ("1 of 1 file" in html, "Check the key" in html, "spread" in html) == (True, False, False)
+
+
+def test_a_delta_commit_is_one_row_of_history_and_an_emptied_table_is_just_empty(tmp_path, lake, capfd):
+    table = Delta(lake)
+    table.append({"id": [1, 2]})
+    index = IndexCatalog(tmp_path / "indexes").create("t", sources=[table.path], columns=["id"])
+    index.update()
+    table.delete("id > 0")
+    assert main(["update", "t", "--storage-path", str(tmp_path / "indexes")]) == 0
+    assert "Warning" not in capfd.readouterr().err
+    assert [(each.files_added, each.files_removed) for each in index.history()] == [(0, 1), (1, 0), (0, 0)]
+    assert "has no files" in views.located(index, "id", "1") and "spread" not in str(index.explain({"id": 1}))
+    assert index.pending().is_empty
+
+
+def test_the_list_says_in_a_few_words_that_a_source_is_gone(index, lake):
+    write(lake / "a.parquet", id=[1])
+    index.update()
+    (lake / "a.parquet").unlink()
+    assert views.pending(index, brief=True) == '<span class="tag broken">Source is gone</span>'
+    with pytest.raises(SourceNotFoundError):
+        views.pending(index, brief=False)

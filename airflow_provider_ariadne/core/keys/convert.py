@@ -261,12 +261,25 @@ def _bytes(name: str, text: str) -> bytes:
     if not (found := _HEX.fullmatch(text.strip())):
         if text.lower().startswith("0x"):
             raise BadKeyError(name, text, f"doesn't fit {_expected('binary')}")
+        if typo := uuid_typo(text):
+            raise BadKeyError(name, text, f"{typo}. If it is meant as text, write 0x{text.encode().hex()}")
         return text.encode()
     prefix, digits, uuid = found.groups()
     if digits and not prefix and len(digits) < _UNMISTAKABLE_HEX_DIGITS:
         ways = f"Write 0x{digits} for the former, or 0x{text.encode().hex()} for the latter"
         raise BadKeyError(name, text, f"could mean hex digits or text in this binary column. {ways}")
     return bytes.fromhex(digits or uuid.replace("-", ""))
+
+
+def uuid_typo(text: str) -> str:
+    """Say what is wrong with text that is nearly a UUID, or return an empty string."""
+    text = text.strip().strip("{}")
+    digits = text.replace("-", "")
+    if not (re.fullmatch(r"[0-9a-f]{30,34}", digits, re.IGNORECASE) and text.count("-") in (0, 3, 4, 5)):
+        return ""
+    if len(digits) != 32:
+        return f"looks like a UUID, but has {len(digits)} hex digits and not 32"
+    return "" if _HEX.fullmatch(text) else "looks like a UUID, but its dashes are misplaced"
 
 
 def _expected(type_: SparkType) -> str:

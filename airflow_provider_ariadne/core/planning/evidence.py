@@ -88,7 +88,9 @@ def combine(evidence: Evidence, present: Mask) -> Candidates:
 
 def _reason(name: str, matches: Matches, total: int) -> ColumnPlan:
     kept, unindexed, is_partial = len(matches.rows.files), len(matches.unindexed), matches.rows.is_partial
-    if kept == total and not (unindexed or is_partial):
+    if not total:
+        return ColumnPlan(False, "there are no files to skip")
+    if kept == total > 1 and not (unindexed or is_partial):
         return ColumnPlan(False, _SPREAD.format("all", name))
     reason = f"{kept:,} of {total:,} files might match"
     if is_partial:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import pyarrow.compute as pc
 
+from airflow_provider_ariadne.core.errors import CorruptIndexError
 from airflow_provider_ariadne.core.log.manifest import Commit
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.reports import ColumnStats, IndexStats, IndexSummary
@@ -59,6 +60,13 @@ def stats(snapshot: Snapshot) -> IndexStats:
 
 
 def history(snapshot: Snapshot, limit: int) -> list[Commit]:
-    versions = range(snapshot.version, snapshot.state.created_at - 1, -1)[:limit]
-    stored = snapshot.stored
-    return [manifest.commit for manifest in requests_in_parallel(stored.log.read, versions, stored.folder.url)]
+    """Return the newest commits. One whose manifest is damaged is left out, since no rebuild can restore it."""
+
+    def read(version: int) -> Commit | None:
+        try:
+            return stored.log.read(version).commit
+        except CorruptIndexError:
+            return None
+
+    stored, versions = snapshot.stored, range(snapshot.version, snapshot.state.created_at - 1, -1)[:limit]
+    return [commit for commit in requests_in_parallel(read, versions, stored.folder.url) if commit]

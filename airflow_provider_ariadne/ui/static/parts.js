@@ -19,11 +19,21 @@ async function fillParts(parent) {
   for (const element of parent.querySelectorAll("[data-part]")) await fill(element, element.dataset.part);
 }
 
-document.querySelector("form")?.addEventListener("submit", (event) => {
+const form = document.querySelector("form");
+const answer = form?.nextElementSibling;
+const hint = answer?.innerHTML;
+
+// An answer, or one that is on its way, is for the key that was there before.
+form?.addEventListener("input", () => {
+  newestRequest.delete(answer);
+  answer.ariaBusy = "false";
+  answer.innerHTML = hint;
+});
+
+form?.addEventListener("submit", (event) => {
   event.preventDefault();
-  const form = event.target;
   const body = JSON.stringify(Object.fromEntries(new FormData(form)));
-  fill(form.nextElementSibling, form.action, { method: "POST", headers: { "Content-Type": "application/json" }, body });
+  fill(answer, form.action, { method: "POST", headers: { "Content-Type": "application/json" }, body });
 });
 
 // Connections load side by side, so that a store that hangs holds up no other.
