@@ -90,17 +90,19 @@ class Index(Scan):
         """The names of the indexed columns."""
         return {column.name for column in self._stored.snapshot().definition.columns}
 
-    def add_index(self, column: str) -> None:
+    def add_index(self, column: str, include: str | Sequence[str] = ()) -> None:
         """Index every key of a column. As for all kinds, the next update backfills the existing files.
 
         Args:
             column: The column's name, or a dotted path into a struct.
+            include: Columns to store with the keys, or `"*"`, so that a query which needs no others reads no data file.
+                It replaces the column's earlier list, unless it is empty.
 
         Raises:
             ColumnNotFoundError: No file has the column.
             InvalidArgumentError: Its type can't be a key, or it has another kind of index.
         """
-        self._add(Regular(column))
+        self._add(Regular(column, include))
 
     def add_bloom_index(self, column: str, fpr: float = 0.01) -> None:
         """Index hashes of the keys, which suits long strings. It raises as `add_index` does.
@@ -120,7 +122,11 @@ class Index(Scan):
         self._add(Text(column))
 
     def add_temporal_index(
-        self, column: str | tuple[str, ...], timestamp_column: str | tuple[str, ...], deleted: str | None = None
+        self,
+        column: str | tuple[str, ...],
+        timestamp_column: str | tuple[str, ...],
+        deleted: str | None = None,
+        include: str | Sequence[str] = (),
     ) -> None:
         """Make the dataset the latest row of each key, for every query. It raises as `add_index` does.
 
@@ -128,8 +134,9 @@ class Index(Scan):
             column: The key, or a tuple of the columns that make it up.
             timestamp_column: The column whose greatest value marks the latest row, or a tuple of it and its tie-breaks.
             deleted: A Spark SQL predicate, such as `op = 'd'`. A key whose latest row passes it has no row.
+            include: Columns to store with every version of the keys, as for `add_index`.
         """
-        self._add(Temporal(column, timestamp_column, deleted))
+        self._add(Temporal(column, timestamp_column, deleted, include))
 
     def add_computed_index(self, name: str, sql_expression: str) -> None:
         """Index an expression, which also becomes a column.

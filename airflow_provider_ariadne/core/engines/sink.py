@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
+from airflow_provider_ariadne.core.log.definition import RunOwner
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.sorting import Sorter
 
@@ -19,14 +21,17 @@ Values: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 class KeySink:
-    def __init__(
-        self, columns: Sequence[ColumnIndex[Any]], file_ids: dict[str, int], addressed: Collection[str]
-    ) -> None:
+    def __init__(self, owners: Sequence[RunOwner], file_ids: dict[str, int], addressed: Collection[str]) -> None:
         """Entries point at row blocks for the URLs in `addressed`, and at the whole file for all others."""
-        self.columns, self._addressed = columns, addressed
-        self._file_ids = file_ids
+        self.owners = owners
+        self.columns = columns = [each for each in owners if isinstance(each, ColumnIndex)]
+        self.coverings = [each for each in owners if isinstance(each, Covering)]
+        self._file_ids, self._addressed = file_ids, addressed
         share = max(_SORT_BYTES // max(len(columns), 1), _MIN_SORT_BYTES)
         self._sorters = {column.id: Sorter(share) for column in columns}
+        self._sorters |= {
+            each.id: Sorter(max(_SORT_BYTES // len(self.coverings), _MIN_SORT_BYTES)) for each in self.coverings
+        }
         self.counts: dict[int, Counter[str]] = {column.id: Counter() for column in columns}
         self._lock = threading.Lock()
 
@@ -39,5 +44,9 @@ class KeySink:
         ids = pa.repeat(pa.scalar(self._file_ids[url], pa.int32()), len(entries))
         self._sorters[column.id].add(entries.add_column(1, "file", ids))
 
-    def sorted(self, column: ColumnIndex[Any]) -> Iterator[pa.Table]:
+    def add_rows(self, covering: Covering, url: str, rows: np.ndarray, values: Sequence[pa.Array]) -> None:
+        """Add some rows of a file, given the values of each of the covering's columns."""
+        self._sorters[covering.id].add(covering.entries(self._file_ids[url], rows, values))
+
+    def sorted(self, column: RunOwner) -> Iterator[pa.Table]:
         return self._sorters.pop(column.id).sorted()

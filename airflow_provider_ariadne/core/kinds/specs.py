@@ -1,9 +1,19 @@
 """The column indexes that users ask for. DAG files import these, so nothing heavy is imported here."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, get_args
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
+
+ALL_COLUMNS = "*"
+
+
+def _normalized_include(given: object) -> str | tuple[str, ...]:
+    names = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not all(isinstance(name, str) and name for name in names):
+        raise InvalidArgumentError(f"include must be a list of column names, or '*' for all columns, not {given!r}.")
+    return ALL_COLUMNS if ALL_COLUMNS in names else tuple(dict.fromkeys(names))
 
 
 class _Spec:
@@ -28,7 +38,17 @@ class _OnColumn(_Spec):
 
 @dataclass(frozen=True)
 class Regular(_OnColumn):
-    """An exact index of `column`, a name or a dotted path. It suits most keys."""
+    """An exact index of `column`, a name or a dotted path. It suits most keys.
+
+    Attributes:
+        include: Columns or dotted paths to store with the keys, or `"*"` for all. A query that needs no others then
+            reads no data file.
+    """
+
+    include: str | Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "include", _normalized_include(self.include))
 
 
 @dataclass(frozen=True)
@@ -60,13 +80,16 @@ class Temporal(_Spec):
         column: The key, or a tuple of the columns that make it up.
         timestamp_column: The column whose greatest value marks the latest row, or a tuple of it and its tie-breaks.
         deleted: A Spark SQL predicate over the stored columns. A key whose latest row passes it has no row.
+        include: Columns to store with every version of the keys, as for `Regular`.
     """
 
     column: str | tuple[str, ...]
     timestamp_column: str | tuple[str, ...]
     deleted: str | None = None
+    include: str | Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "include", _normalized_include(self.include))
         for field in ("column", "timestamp_column"):
             given = getattr(self, field)
             names = tuple(given) if isinstance(given, tuple | list) else (given,)
@@ -122,6 +145,16 @@ _BY_KIND = {spec.__name__.lower(): spec for spec in get_args(ColumnSpec)}
 def sql_of(spec: ColumnSpec) -> str:
     """The Spark SQL in it, if any."""
     return spec.sql_expression if isinstance(spec, Computed) else (isinstance(spec, Temporal) and spec.deleted) or ""
+
+
+def include_of(spec: ColumnSpec) -> str | Sequence[str]:
+    """Return the names that a spec includes, or `"*"`."""
+    return spec.include if isinstance(spec, Regular | Temporal) else ()
+
+
+def with_include(spec: ColumnSpec, include: str | Sequence[str]) -> ColumnSpec:
+    """Return the spec with another `include`, if its kind has one."""
+    return replace(spec, include=include) if isinstance(spec, Regular | Temporal) else spec
 
 
 def spec_to_json(spec: ColumnSpec) -> dict[str, Any]:

@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from airflow_provider_ariadne.core.expressions.tree import ColumnRef
+from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex, Extraction
+from airflow_provider_ariadne.core.kinds.coverings import SchemaChange, evolved, new_covering
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
 from airflow_provider_ariadne.core.kinds.registry import column_from_json, column_to_json, new_column
 from airflow_provider_ariadne.core.kinds.sources.computed import ComputedIndex
 from airflow_provider_ariadne.core.kinds.sources.exploded import ExplodedIndex
-from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Text
+from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Text, include_of
 from airflow_provider_ariadne.core.log import version1
 from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.log.layout import Pairs
@@ -19,9 +21,13 @@ from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.schema.columns import TableSchema
 from airflow_provider_ariadne.core.schema.merging import left_out
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, find_path, quoted
+from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
 NO_SCHEMA = Schema()
 TABLE_FORMATS = ("delta", "iceberg")
+_TEXT_FORMATS = ("csv", "json")
+# What has runs, and a column in the file table that says which files they cover.
+RunOwner = ColumnIndex[Any] | Covering
 _SCHEMA_FIELDS, _OPTION_FIELDS = ("schema", "pinned", "observed"), ("options", "conventions")
 
 
@@ -45,6 +51,8 @@ class Definition:
     next_column_id: int = 1
     # For a Delta or Iceberg table: `schema`, with each column's field id and physical name.
     table: TableSchema | None = None
+    # One for each column index with `include`. `with_coverings` keeps them in step with the columns and the schema.
+    coverings: tuple[Covering, ...] = ()
 
     @property
     def is_table(self) -> bool:
@@ -64,7 +72,15 @@ class Definition:
 
     @property
     def build_settings(self) -> dict[str, str]:
-        return {name: value for column in self.columns for name, value in column.settings.items()}
+        zones = [(TIME_ZONE, column.zone) for each in self.coverings for column in each.columns if column.zone]
+        return dict([*zones, *(setting for column in self.columns for setting in column.settings.items())])
+
+    @property
+    def run_owners(self) -> tuple[RunOwner, ...]:
+        return (*self.columns, *self.coverings)
+
+    def key_of(self, covering: Covering) -> ColumnIndex[Any]:
+        return next(column for column in self.columns if column.id == covering.column_id)
 
     @property
     def time_zone(self) -> str | None:
@@ -146,17 +162,37 @@ class Definition:
         """Return whether inspecting a file gives the same layout under both definitions."""
         return (self.pinned, self.options, self.sources) == (other.pinned, other.options, other.sources)
 
-    def renewed(self, stale: Iterable[ColumnIndex[Any]]) -> "Definition":
+    def renewed(self, stale: Iterable[ColumnIndex[Any]], observed: Schema | None = None) -> "Definition":
         """Return a copy in which the stale columns have new ids, which invalidates their entries."""
         ids = {column.id: self.next_column_id + place for place, column in enumerate(stale)}
         columns = tuple(new_column(ids[each.id], each.spec) if each.id in ids else each for each in self.columns)
-        return replace(self, columns=columns, next_column_id=self.next_column_id + len(ids))
+        return replace(self, columns=columns, next_column_id=self.next_column_id + len(ids)).with_coverings(observed)
+
+    def with_coverings(self, observed: Schema | None = None) -> "Definition":
+        """Return a copy whose coverings match its columns and schema. One whose entries can't follow gets a new id.
+
+        `observed` has all the columns of the indexed files, if those are known.
+        """
+        keys = [column for column in self.columns if include_of(column.spec) and self.schema.fields]
+        if not (keys or self.coverings):
+            return self
+        is_text = self.format in _TEXT_FORMATS
+        change = SchemaChange(
+            observed, frozenset((self.schema if is_text else self.schema.only(self.partition_columns)).names)
+        )
+        old, coverings, next_id = {each.column_id: each for each in self.coverings}, [], self.next_column_id
+        for key in keys:
+            wanted = new_covering(next_id, key, self.schema)
+            kept = evolved(old[key.id], wanted, change) if key.id in old else None
+            coverings.append(kept or wanted)
+            next_id += kept is None
+        return replace(self, coverings=tuple(coverings), next_column_id=next_id)
 
     def with_schema(self, schema: Schema) -> "Definition":
         """Return a copy with a new schema, invalidating the column indexes whose keys it changes."""
         changed = self.columns if self.schema.fields and schema != self.schema else ()
         stale = [column for column in changed if not column.is_valid_after(self.schema, schema)]
-        return replace(self, schema=schema).renewed(stale)
+        return replace(self, schema=schema).renewed(stale, None if self.pinned or self.is_table else self.observed)
 
     def to_json(self) -> dict[str, Any]:
         return encode_fields(
@@ -165,6 +201,7 @@ class Definition:
             **{name: dict(getattr(self, name)) for name in _OPTION_FIELDS},
             columns=[*map(column_to_json, self.columns)],
             table=self.table and self.table.to_json(),
+            coverings=[each.to_json() for each in self.coverings],
         )
 
     @classmethod
@@ -178,6 +215,7 @@ class Definition:
             conventions=tuple(version1.conventions(stored["conventions"]).items()),
             columns=tuple(map(column_from_json, stored["columns"])),
             table=stored.get("table") and TableSchema.from_json(stored["table"], schemas["schema"]),
+            coverings=tuple(map(Covering.from_json, stored.get("coverings", ()))),
         )
 
 

@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder, checksum
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _OPENING, _MIDDLE = b'{"checksum":"', b'","manifest":'
 _BODY_START = len(_OPENING) + 16 + len(_MIDDLE)

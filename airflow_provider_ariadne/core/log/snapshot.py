@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from airflow_provider_ariadne.core.errors import CommitConflictError, CorruptIndexError, IndexNotFoundError
+from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.log import version1
 from airflow_provider_ariadne.core.log.definition import Definition
@@ -103,7 +104,7 @@ class Snapshot:
     def segment_count(self) -> int:
         return sum(len(run.segments) for run in self.state.runs)
 
-    def runs_of(self, column: ColumnIndex[Any]) -> list[Run]:
+    def runs_of(self, column: ColumnIndex[Any] | Covering) -> list[Run]:
         return [run for run in self.state.runs if column.owns(run)]
 
     def require_no_vacuum(self) -> None:

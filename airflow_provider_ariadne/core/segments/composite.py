@@ -16,15 +16,15 @@ class WholeKeys(Points):
     """Whole composite keys. Plain `Points` are taken as values of the key's first column."""
 
 
-class _Prefixes(Points):
+class Prefixes(Points):
     """A set of prefixes, each of which selects all the keys that start with it."""
 
     @cached_property
-    def _ends(self) -> np.ndarray:
-        return self._values + np.array(_AFTER, object)
+    def ends(self) -> np.ndarray:
+        return self.values + np.array(_AFTER, object)
 
     def ranks_between(self, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._ends.searchsorted(lows, "left"), self._values.searchsorted(highs, "right")
+        return self.ends.searchsorted(lows, "left"), self.values.searchsorted(highs, "right")
 
     def ranks(self, ordinals: pa.Array | pa.ChunkedArray) -> np.ndarray:
         keys = comparable(ordinals)
@@ -38,7 +38,7 @@ class _Prefixes(Points):
 def by_first_column(selection: Selection) -> Selection:
     """Convert a selection on a key's first column into one on composite keys. Points keep their ranks."""
     if isinstance(selection, Points):
-        return selection if isinstance(selection, WholeKeys) else _Prefixes(delimited(selection.keys))
+        return selection if isinstance(selection, WholeKeys) else Prefixes(delimited(selection.keys))
 
     def bound(key: Ordinal | None, is_after: bool) -> bytes | None:
         if key is None:

@@ -4,19 +4,31 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.segments.keys import Ordinal
-from airflow_provider_ariadne.core.segments.model import Run
-from airflow_provider_ariadne.core.segments.reader import SegmentReader, that_might_match
+from airflow_provider_ariadne.core.segments.model import Run, Segment
+from airflow_provider_ariadne.core.segments.reader import that_might_match
 from airflow_provider_ariadne.core.segments.selection import Span, comparable
 from airflow_provider_ariadne.core.segments.sorting import merge_sorted, shifted
+from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
 _SEGMENTS_SAMPLED_PER_RANGE, _MIN_SEGMENTS_SAMPLED = 4, 64
+
+
+class RunReader(Protocol):
+    """Reads the sorted entries of one kind of segment."""
+
+    @property
+    def folder(self) -> IndexFolder: ...
+
+    def scan(self, run: Run, span: Span) -> Iterator[pa.Table]: ...
+
+    def group_lows(self, segment: Segment) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -32,8 +44,15 @@ class LiveIds:
 
     def kept(self, entries: pa.Table) -> pa.Table:
         ids = comparable(entries["file"])
-        first, last = self.edges.searchsorted([ids.min(), ids.max()], "right")
-        return entries if first == last and first % 2 else entries.filter(self.edges.searchsorted(ids, "right") % 2 > 0)
+        return entries if self.contains_all(ids.min(), ids.max()) else entries.filter(self.contains(ids))
+
+    def contains(self, ids: np.ndarray) -> np.ndarray:
+        return self.edges.searchsorted(ids, "right") % 2 > 0
+
+    def contains_all(self, low: int, high: int) -> bool:
+        """Return whether every id from `low` to `high`, inclusive, is live."""
+        first = self.edges.searchsorted(low, "right")
+        return bool(first % 2 and high < self.edges[first])
 
     def __len__(self) -> int:
         return int(np.diff(self.edges)[::2].sum())
@@ -56,14 +75,14 @@ class KeyRange:
     low: Ordinal | None = None
     above: Ordinal | None = None
 
-    def entries(self, reader: SegmentReader, live: LiveIds | None = None) -> Iterator[pa.Table]:
+    def entries(self, reader: RunReader, live: LiveIds | None = None) -> Iterator[pa.Table]:
         def of_run(run: Run) -> Iterator[pa.Table]:
             for entries in filter(len, reader.scan(run, self._span(run))):
                 yield shifted(entries if live is None else live.kept(entries), self.shift - run.shift)
 
         return merge_sorted(map(of_run, self.runs))
 
-    def cut(self, reader: SegmentReader, count: int) -> list["KeyRange"]:
+    def cut(self, reader: RunReader, count: int) -> list["KeyRange"]:
         """Split into about `count` ranges of equal size, each with only the segments that overlap it."""
         if count < 2 or not self.runs:
             return [self]

@@ -37,3 +37,7 @@ class Run:
     @property
     def entries(self) -> int:
         return sum(segment.entries for segment in self.segments)
+
+    @property
+    def size(self) -> int:
+        return sum(segment.blob.size for segment in self.segments)

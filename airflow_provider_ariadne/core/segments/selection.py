@@ -39,12 +39,12 @@ class Points:
         return cls(keys if keys.type == pa.int64() else keys.sort())
 
     @cached_property
-    def _values(self) -> np.ndarray:
+    def values(self) -> np.ndarray:
         return comparable(self.keys)
 
     def ranks_between(self, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the half-open range of ranks that lies within each pair of inclusive bounds."""
-        return self._values.searchsorted(lows, "left"), self._values.searchsorted(highs, "right")
+        return self.values.searchsorted(lows, "left"), self.values.searchsorted(highs, "right")
 
     def ranks(self, ordinals: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """Return each ordinal's rank, or -1 if it is NULL or not in the set."""
@@ -66,15 +66,15 @@ class Points:
             return rows, ranks[rows]
         numbers = comparable(ordinals.fill_null(0) if ordinals.null_count else ordinals)
         rows = np.flatnonzero(self._might_be_here(numbers))
-        ranks = np.minimum(self._values.searchsorted(numbers[rows]), len(self._values) - 1)
-        is_here = self._values[ranks] == numbers[rows]
+        ranks = np.minimum(self.values.searchsorted(numbers[rows]), len(self.values) - 1)
+        is_here = self.values[ranks] == numbers[rows]
         if ordinals.null_count:
             is_here &= comparable(ordinals.is_valid())[rows]
         return rows[is_here], ranks[is_here]
 
     def _might_be_here(self, numbers: np.ndarray) -> np.ndarray:
         # The sieve is a one-hash Bloom filter, built once. It rejects most values before the binary search.
-        return numbers == self._values[0] if len(self.keys) == 1 else self._sieve.take(self._slots(numbers))
+        return numbers == self.values[0] if len(self.keys) == 1 else self._sieve.take(self._slots(numbers))
 
     @cached_property
     def _sieve_bits(self) -> int:
@@ -83,7 +83,7 @@ class Points:
     @cached_property
     def _sieve(self) -> np.ndarray:
         sieve = np.zeros(1 << self._sieve_bits, bool)
-        sieve[self._slots(self._values)] = True
+        sieve[self._slots(self.values)] = True
         return sieve
 
     def _slots(self, numbers: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ class Points:
         (first,), (above,) = self.ranks_between(comparable(keys[:1]), comparable(keys[-1:]))
         if keys.type != pa.int64():
             return entries.filter(pc.is_in(keys, self.keys[first:above]))
-        wanted, held = self._values[first:above], keys.to_numpy()
+        wanted, held = self.values[first:above], keys.to_numpy()
         return entries.take(spread(held.searchsorted(wanted, "left"), held.searchsorted(wanted, "right")))
 
 

@@ -15,6 +15,8 @@ from airflow_provider_ariadne.core.errors import StorageError
 from airflow_provider_ariadne.core.schema.arrays import flat
 
 MERGE_ROWS = 64 * 1024
+# Entries with included columns can be of any width, so a merge's step and a spill's batches are bounded in bytes too.
+_MERGE_BYTES, _SPILL_BATCH_BYTES = 48 * 2**20, 512 * 1024
 # A batch of this many entries fits in the CPU cache.
 _CACHED_ROWS = 32 * 1024
 
@@ -22,7 +24,7 @@ _CACHED_ROWS = 32 * 1024
 def sort_entries(entries: pa.Table) -> pa.Table:
     if entries["key"].type != pa.int64():
         return entries.combine_chunks().take(_argsort_bytes(flat(entries["key"])))
-    if entries.num_columns == 3:
+    if entries.column_names == ["key", "file", "block"]:
         is_fragmented = entries["key"].num_chunks * _CACHED_ROWS > 16 * len(entries)
         batches = (entries.combine_chunks() if is_fragmented else entries).to_batches(_CACHED_ROWS)
         parts = [[column.to_numpy() for column in batch.columns] for batch in batches if len(batch)]
@@ -81,7 +83,7 @@ def merge_sorted(streams: Iterable[Iterator[pa.Table]]) -> Iterator[pa.Table]:
     held: dict[Iterator[pa.Table], list[pa.Table]] = {stream: [] for stream in streams}
     while True:
         for stream, batches in list(held.items()):
-            while sum(map(len, batches)) < MERGE_ROWS and (batch := next(stream, None)) is not None:
+            while _has_room(batches, _MERGE_BYTES // len(held)) and (batch := next(stream, None)) is not None:
                 batches.append(batch)
             if not any(map(len, batches)):
                 del held[stream]
@@ -95,6 +97,10 @@ def merge_sorted(streams: Iterable[Iterator[pa.Table]]) -> Iterator[pa.Table]:
             ready.append(table[:count])
             held[stream] = [table[count:]]
         yield sort_entries(pa.concat_tables(ready)) if len(ready) > 1 else ready[0]
+
+
+def _has_room(batches: list[pa.Table], most_bytes: int) -> bool:
+    return sum(map(len, batches)) < MERGE_ROWS and sum(each.nbytes for each in batches if len(each)) < most_bytes
 
 
 def with_whole_keys(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -163,7 +169,9 @@ class Sorter:
             # It has no name, so a killed process leaves nothing behind.
             spill = tempfile.TemporaryFile()  # noqa: SIM115
             with pa.ipc.new_stream(spill, entries.schema) as writer:
-                writer.write_table(entries, MERGE_ROWS // 4)
+                writer.write_table(
+                    entries, min(MERGE_ROWS // 4, len(entries) * _SPILL_BATCH_BYTES // entries.nbytes + 1)
+                )
             spill.flush()
         except OSError as error:
             raise StorageError(f"Can't sort in {tempfile.gettempdir()}: {error}. Free space, or set TMPDIR.") from error

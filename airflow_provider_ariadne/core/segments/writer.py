@@ -62,8 +62,8 @@ def _write(folder: IndexFolder, entries: pa.Table, key_type: pa.DataType, group_
     starts = [footer.row_group(group).column(0).data_page_offset for group in range(footer.num_row_groups)]
     ends = [*starts[1:], body_size]
     firsts = range(0, len(keys), group_entries)
-    lows = [_lower_bound(keys[first].as_py()) for first in firsts]
-    highs = [_upper_bound(keys[min(first + group_entries, len(keys)) - 1].as_py()) for first in firsts]
+    lows = [lower_bound(keys[first].as_py()) for first in firsts]
+    highs = [upper_bound(keys[min(first + group_entries, len(keys)) - 1].as_py()) for first in firsts]
     directory = pa.table(
         {
             "low": pa.array(lows, keys.type),
@@ -110,10 +110,10 @@ def _encoding(type_: pa.DataType) -> str:
     return "DELTA_BYTE_ARRAY" if type_ in (pa.large_string(), pa.large_binary()) else "PLAIN"
 
 
-def _lower_bound(key: Ordinal) -> Ordinal:
+def lower_bound(key: Ordinal) -> Ordinal:
     return key[:_BOUND_BYTES] if isinstance(key, bytes) else key
 
 
-def _upper_bound(key: Ordinal) -> Ordinal:
+def upper_bound(key: Ordinal) -> Ordinal:
     is_long = isinstance(key, bytes) and len(key) > _BOUND_BYTES
     return (isinstance(key, bytes) and is_long and after_prefix(key[:_BOUND_BYTES])) or key

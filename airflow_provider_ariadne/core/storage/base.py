@@ -95,7 +95,7 @@ class Store(Protocol):
     def create(self, url: str, data: bytes) -> None:
         """Write atomically and durably, or raise `FileExistsError`."""
 
-    def put(self, url: str, data: bytes) -> None:
+    def put(self, url: str, data: bytes | bytearray) -> None:
         """Write or replace, atomically and durably."""
 
     def move(self, url: str, target: str) -> None:

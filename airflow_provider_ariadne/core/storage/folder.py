@@ -14,11 +14,11 @@ from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
 # Vacuum and remove delete nothing but files with these names.
 _OWN_FILE = re.compile(
-    r"data/[0-9a-f]{32}\.(parquet|json|pages)|staging/[0-9a-f]{32}/.+|(data/|log/)?\.[0-9a-f]{32}\.tmp"
+    r"data/[0-9a-f]{32}\.(parquet|json|pages|rows)|staging/[0-9a-f]{32}/.+|(data/|log/)?\.[0-9a-f]{32}\.tmp"
 )
 
 
-def checksum(data: bytes | memoryview) -> str:
+def checksum(data: bytes | bytearray | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
@@ -47,7 +47,7 @@ class IndexFolder:
     def name(self) -> str:
         return self.url.rpartition("/")[2]
 
-    def write(self, data: bytes, suffix: str) -> Blob:
+    def write(self, data: bytes | bytearray, suffix: str) -> Blob:
         path = f"data/{uuid.uuid4().hex}.{suffix}"
         self.storage.put(f"{self.url}/{path}", data)
         return Blob(path, len(data), checksum(data))

@@ -112,7 +112,7 @@ class HdfsStore:
     def create(self, url: str, data: bytes) -> None:
         self._write(url, data, overwrite=False)
 
-    def put(self, url: str, data: bytes) -> None:
+    def put(self, url: str, data: bytes | bytearray) -> None:
         self._write(url, data, overwrite=True)
 
     def move(self, url: str, target: str) -> None:
@@ -166,7 +166,7 @@ class HdfsStore:
             _require_unchanged(file, self.stat(file.url))
             raise
 
-    def _write(self, url: str, data: bytes, overwrite: bool) -> None:
+    def _write(self, url: str, data: bytes | bytearray, overwrite: bool) -> None:
         """Write to a temporary file and rename it atomically, so that no reader sees a partial file."""
         temp = f"{os.path.dirname(url)}/.{uuid.uuid4().hex}.tmp"
         try:

@@ -135,7 +135,7 @@ class LocalStore:
     def create(self, url: str, data: bytes) -> None:
         self._write(url, data, _link)
 
-    def put(self, url: str, data: bytes) -> None:
+    def put(self, url: str, data: bytes | bytearray) -> None:
         self._write(url, data, os.replace)
 
     def move(self, url: str, target: str) -> None:
@@ -153,7 +153,7 @@ class LocalStore:
             with suppress(OSError):
                 os.rmdir(inner)
 
-    def _write(self, url: str, data: bytes, publish: Callable[[str, str], None]) -> None:
+    def _write(self, url: str, data: bytes | bytearray, publish: Callable[[str, str], None]) -> None:
         folder = os.path.dirname(url)
         temp = f"{folder}/.{uuid.uuid4().hex}.tmp"
         with _as_storage_error(url):

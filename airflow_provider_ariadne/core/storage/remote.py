@@ -181,7 +181,7 @@ class RemoteStore:
             except exceptions.AlreadyExistsError:
                 raise FileExistsError("another request is writing it") from None
 
-    def put(self, url: str, data: bytes) -> None:
+    def put(self, url: str, data: bytes | bytearray) -> None:
         _with_retries(url, lambda: self._client.put(split_bucket(url)[1], data), _CONFLICT)
 
     def move(self, url: str, target: str) -> None:

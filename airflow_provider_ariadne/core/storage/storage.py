@@ -113,7 +113,7 @@ class Storage:
                 back_off(attempt)
         raise StorageError(f"Can't create {url}: {failure}") from failure
 
-    def put(self, url: str, data: bytes) -> None:
+    def put(self, url: str, data: bytes | bytearray) -> None:
         self.store(url).put(url, data)
 
     def move(self, url: str, target: str) -> None:

@@ -10,12 +10,23 @@ from airflow_provider_ariadne.core.errors import (
     IndexNotFoundInNewSchemaError,
     InvalidArgumentError,
 )
+from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.sources.computed import columns_named_in
-from airflow_provider_ariadne.core.kinds.specs import Bloom, ColumnSpec, Exploded, Range, Regular, Text, sql_of
+from airflow_provider_ariadne.core.kinds.specs import (
+    ALL_COLUMNS,
+    Bloom,
+    ColumnSpec,
+    Exploded,
+    Range,
+    Regular,
+    Text,
+    include_of,
+    sql_of,
+)
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.schema.columns import Column, TableSchema, member_types
-from airflow_provider_ariadne.core.schema.model import Array, Path, Schema, quoted
+from airflow_provider_ariadne.core.schema.model import Array, Path, Schema, find_path, quoted
 from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
 # The new path of each field that the table still has, by its old path.
@@ -56,7 +67,26 @@ def follow_table(definition: Definition, table: TableSnapshot, index: str) -> De
         for each in sorted(kept, key=lambda each: (each.spec.kind == "temporal", each not in stale))
     }
     updated = replace(updated, columns=tuple(each for each in kept if each in by_path.values()))
-    return updated.renewed(stale)
+    coverings = (_renamed_covering(each, old, new, renames) for each in definition.coverings)
+    return replace(updated, coverings=tuple(filter(None, coverings))).renewed(stale)
+
+
+def _renamed_covering(covering: Covering, old: TableSchema, new: TableSchema, renames: _Renames) -> Covering | None:
+    """Return the covering under the table's current names, or None if one of its columns is gone or was reshaped."""
+    columns = []
+    for each in covering.columns:
+        if (path := renames.get(each.path)) is None:
+            return None
+        before, after = _column_at(old.columns, each.path), _column_at(new.columns, path)
+        if (before.members, before.default) != (after.members, after.default):
+            return None
+        columns.append(replace(each, path=path, field=replace(each.field, name=path[-1])))
+    return replace(covering, columns=tuple(columns))
+
+
+def _column_at(columns: Sequence[Column], path: Path) -> Column:
+    found = next(each for each in columns if each.name == path[0])
+    return _column_at(found.members, path[1:]) if path[1:] else found
 
 
 def _match_fields(
@@ -117,6 +147,11 @@ def _renamed_spec(spec: ColumnSpec, schema: Schema, renames: _Renames) -> Column
     if isinstance(spec, Exploded) and spec.field_path:
         array, type_ = schema.resolve(spec.array_column)
         changes["field_path"] = renamed(spec.field_path, member_types(type_)[0], array)
+    if (include := include_of(spec)) and include != ALL_COLUMNS:
+        # A dropped column's name stays in the list, and matches nothing.
+        changes["include"] = [
+            renamed(name) if (found := find_path(schema, name)) and found[0] in renames else name for name in include
+        ]
     return replace(spec, **changes)
 
 

@@ -48,7 +48,7 @@ class IndexedBatch:
         replaced = [
             table.position_of[row.file.url] for row in rows if self.is_new and row.file.url in table.position_of
         ]
-        columns = {column.id for column in definition.columns}.intersection(self.column_ids)
+        columns = {column.id for column in definition.run_owners}.intersection(self.column_ids)
         runs = [replace(run, base=base) for run in self.staged.runs if run.column_id in columns and good]
         unseen = (each for each in definition.sources if each.url not in state.sources_seen)
         state = replace(

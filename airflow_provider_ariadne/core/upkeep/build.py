@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from airflow_provider_ariadne.core.engines.arrow import build as arrow
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
@@ -20,13 +20,20 @@ from airflow_provider_ariadne.core.lake.dataset import to_index
 from airflow_provider_ariadne.core.lake.files import LakeFile, is_addressed
 from airflow_provider_ariadne.core.lake.inspection import Inspected, InspectionTask, inspect_files
 from airflow_provider_ariadne.core.log.commit import Staged
+from airflow_provider_ariadne.core.log.definition import RunOwner
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.upkeep.compact import merge_pieces
-from airflow_provider_ariadne.core.upkeep.extraction import ExtractedKeys, ExtractionTask, Extractor, write_runs
+from airflow_provider_ariadne.core.upkeep.extraction import (
+    ExtractedKeys,
+    ExtractionTask,
+    Extractor,
+    WrittenRuns,
+    write_runs,
+)
 
 T = TypeVar("T")
 
@@ -88,17 +95,14 @@ class Builder:
         return inspect_files(snapshot.stored.storage, snapshot.definition, files, mapper)
 
     def build(
-        self, snapshot: Snapshot, rows: Sequence[FileRow], columns: Sequence[ColumnIndex[Any]]
+        self, snapshot: Snapshot, rows: Sequence[FileRow], columns: Sequence[RunOwner]
     ) -> tuple[list[FileRow], Staged]:
         """Index these inspected files, and return their rows with the staged runs. Entries carry the rows' ids."""
         written, runs = self.read(snapshot, rows, columns, write_runs), list[Run]()
         for column in columns:
             own = [run for each in written for run in each.runs if column.owns(run)]
             if own and not written[0].is_whole:
-                counts = Counter[str]()
-                for each in written:
-                    counts.update(each.key_counts[column.id])
-                own = merge_pieces(snapshot, self.workers, own, column.shift(max(counts.values())))
+                own = merge_pieces(snapshot, self.workers, own, _shift(column, written))
             runs += [replace(run, clean_at=snapshot.retired_ids) for run in own]
         page_maps = [blob for each in written for blob in each.page_maps]
         return [row for each in written for row in each.rows], Staged(snapshot, runs, page_maps)
@@ -107,7 +111,7 @@ class Builder:
         self,
         snapshot: Snapshot,
         rows: Sequence[FileRow],
-        columns: Sequence[ColumnIndex[Any]],
+        columns: Sequence[RunOwner],
         then: Callable[[ExtractedKeys], T],
         keeps_files_whole: bool = False,
     ) -> list[T]:
@@ -175,7 +179,7 @@ class Builder:
             return f"Spark may read it. {error}".rstrip(".")
         return None
 
-    def _needs_spark(self, snapshot: Snapshot, zone: str, columns: Sequence[ColumnIndex[Any]], file: LakeFile) -> bool:
+    def _needs_spark(self, snapshot: Snapshot, zone: str, columns: Sequence[RunOwner], file: LakeFile) -> bool:
         obstacle = arrow.why_not_built(snapshot.definition, zone, columns, file)
         if obstacle and self.workers.engine == "arrow":
             raise InvalidArgumentError(
@@ -205,6 +209,15 @@ def _run(
 ) -> T | _ArrowFailure:
     read = extractor.read(task, on_file)
     return _ArrowFailure(read.undecodable) if read.undecodable else then(read)
+
+
+def _shift(owner: RunOwner, written: Sequence[WrittenRuns]) -> int:
+    if not isinstance(owner, ColumnIndex):
+        return 0
+    counts = Counter[str]()
+    for each in written:
+        counts.update(each.key_counts[owner.id])
+    return owner.shift(max(counts.values()))
 
 
 def _marked_for_spark(task: ExtractionTask, files: Collection[DataFile]) -> ExtractionTask:

@@ -11,10 +11,14 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.workers import Workers
 from airflow_provider_ariadne.core.errors import CommitConflictError, CorruptIndexError
+from airflow_provider_ariadne.core.included.model import Covering
+from airflow_provider_ariadne.core.included.reader import IncludedReader
+from airflow_provider_ariadne.core.included.writer import write_included
 from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, retry_on_conflict
+from airflow_provider_ariadne.core.log.definition import RunOwner
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import CompactReport
-from airflow_provider_ariadne.core.segments.merging import KeyRange, LiveIds
+from airflow_provider_ariadne.core.segments.merging import KeyRange, LiveIds, RunReader
 from airflow_provider_ariadne.core.segments.model import Run, Segment
 from airflow_provider_ariadne.core.segments.reader import SegmentReader
 from airflow_provider_ariadne.core.segments.writer import write_segments
@@ -29,7 +33,9 @@ _SIZE_RATIO = 8
 # Bounds a merge's memory, since it buffers entries from every input run.
 MAX_MERGE_INPUTS = 64
 # Single-core throughput, from the `cluster` benchmarks.
-ENTRIES_PER_SECOND = 10e6
+ENTRIES_PER_SECOND, _INCLUDED_BYTES_PER_SECOND = 10e6, 150e6
+# Runs with included columns are merged only into one this many times as large as each, unless they are tiny.
+_INCLUDED_GROWTH, _TINY_BYTES = 3, 4 * 2**20
 
 
 def compact(stored: StoredIndex, workers: Workers) -> CompactReport:
@@ -53,19 +59,34 @@ def _all_if_untidy(snapshot: Snapshot, runs: list[Run]) -> list[Run]:
 def merge_small_runs(snapshot: Snapshot, workers: Workers) -> Snapshot:
     """Merge each column's smallest runs if it has too many, which bounds a probe's cost with few rewrites."""
 
-    def choose(_: Snapshot, runs: list[Run]) -> list[Run]:
-        runs, kept = sorted(runs, key=lambda run: -run.entries), 0
-        sizes = [run.entries for run in runs]
-        while kept < MAX_RUNS - 1 < len(runs) and sizes[kept] > _SIZE_RATIO * sum(sizes[kept + 1 :]):
-            kept += 1
-        return runs[kept:] if len(runs) > MAX_RUNS else []
+    def choose(at: Snapshot, runs: list[Run]) -> list[Run]:
+        is_included = runs and any(each.owns(runs[0]) for each in at.definition.coverings)
+        return similar_runs(runs) if is_included else _smallest_runs(runs)
 
     for group, runs in _run_groups(snapshot).items():
-        if len(runs) > MAX_RUNS:
+        if choose(snapshot, runs):
             # Another writer has merged them first.
             with suppress(CommitConflictError):
                 snapshot = snapshot.stored.reading(partial(_merge_group, workers, group, choose))
     return snapshot
+
+
+def _smallest_runs(runs: list[Run]) -> list[Run]:
+    runs, kept = sorted(runs, key=lambda run: -run.entries), 0
+    sizes = [run.entries for run in runs]
+    while kept < MAX_RUNS - 1 < len(runs) and sizes[kept] > _SIZE_RATIO * sum(sizes[kept + 1 :]):
+        kept += 1
+    return runs[kept:] if len(runs) > MAX_RUNS else []
+
+
+def similar_runs(runs: list[Run]) -> list[Run]:
+    """Choose runs with included columns to merge. Each merge triples a row's run, so a row is rewritten few times."""
+    runs = sorted(runs, key=lambda run: run.size)
+    for count in range(len(runs), 1, -1):
+        total = sum(run.size for run in runs[:count])
+        if total <= _TINY_BYTES or (count >= MAX_RUNS and total >= _INCLUDED_GROWTH * runs[count - 1].size):
+            return runs[:count]
+    return []
 
 
 def _run_groups(snapshot: Snapshot) -> dict[tuple[int, int], list[Run]]:
@@ -97,15 +118,28 @@ def merge_pieces(snapshot: Snapshot, workers: Workers, pieces: list[Run], shift:
 def _write_merged(snapshot: Snapshot, workers: Workers, groups: Sequence[KeyRange], live: LiveIds | None) -> list[Run]:
     """Merge each group of runs into one new run, with a task per key range. Empty results are left out."""
     stored, first = snapshot.stored, groups[0]
-    column = next(each for each in snapshot.definition.columns if each.owns(first.runs[0]))
-    seconds = sum(run.entries for group in groups for run in group.runs) / ENTRIES_PER_SECOND
+    column = next(each for each in snapshot.definition.run_owners if each.owns(first.runs[0]))
+    runs = [run for group in groups for run in group.runs]
+    if isinstance(column, Covering):
+        seconds = sum(run.size for run in runs) / _INCLUDED_BYTES_PER_SECOND
+        write = partial(_write_included_range, IncludedReader(stored.folder, column), live)
+    else:
+        seconds = sum(run.entries for run in runs) / ENTRIES_PER_SECOND
+        write = partial(_write_range, stored.folder, key_type(snapshot.definition, column), live, len(groups) > 1)
     workers.expect(snapshot, seconds)
     pool = workers.pool(snapshot, seconds)
-    cuts = [group.cut(stored.segments, math.ceil(pool.tasks / len(groups))) for group in groups]
-    write = partial(_write_range, stored.folder, key_type(snapshot.definition, column), live, len(groups) > 1)
+    cuts = [group.cut(run_reader(stored, column), math.ceil(pool.tasks / len(groups))) for group in groups]
     written = iter(pool.map(write, [*chain.from_iterable(cuts)]))
     segments = (tuple(chain.from_iterable(islice(written, len(ranges)))) for ranges in cuts)
     return [Run(column.id, each, shift=first.shift) for each in segments if each]
+
+
+def run_reader(stored: StoredIndex, owner: RunOwner) -> RunReader:
+    return IncludedReader(stored.folder, owner) if isinstance(owner, Covering) else stored.segments
+
+
+def _write_included_range(reader: IncludedReader, live: LiveIds | None, keys: KeyRange) -> tuple[Segment, ...]:
+    return write_included(reader.folder, keys.entries(reader, live))
 
 
 def _write_range(

@@ -21,7 +21,8 @@ from airflow_provider_ariadne.core.errors import (
     StorageError,
 )
 from airflow_provider_ariadne.core.formats import FORMATS, format_named
-from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
+from airflow_provider_ariadne.core.kinds.coverings import require_includable
+from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, include_of
 from airflow_provider_ariadne.core.lake.drift import follow_files
 from airflow_provider_ariadne.core.lake.folder import is_hidden
 from airflow_provider_ariadne.core.lake.inspection import inspect_files
@@ -42,6 +43,7 @@ from airflow_provider_ariadne.core.upkeep.evolution import (
     definition_change,
     is_same_spec,
     with_columns,
+    with_included,
     with_pinned,
     with_spark_analysis,
     with_table_schema,
@@ -212,6 +214,9 @@ def _merged_definition(snapshot: Snapshot, request: CreateArguments, sources: tu
                 each for each in definition.columns if any(is_same_spec(each.spec, spec) for spec in request.columns)
             ),
         )
+        for column in definition.columns:
+            if not any(include_of(spec) and is_same_spec(column.spec, spec) for spec in request.columns):
+                definition = with_included(definition, column, ())
     definition = replace(
         definition,
         sources=(*definition.sources, *new_sources),
@@ -284,18 +289,24 @@ def _change_to(
         return None
     first = _with_files_schema(snapshot, definition, is_sample=True) if not definition.observed.fields else definition
     try:
-        changed = _validated(with_columns(first, specs))
+        changed = _validated(with_columns(first, specs), snapshot.definition)
     except ColumnNotFoundError:
         # Only some files may have the column, or only those that no update has seen.
-        changed = _validated(with_columns(_with_files_schema(snapshot, definition, is_sample=False), specs))
+        changed = _validated(
+            with_columns(_with_files_schema(snapshot, definition, is_sample=False), specs), snapshot.definition
+        )
     return definition_change(
         snapshot, with_spark_analysis(changed, spark) if may_start_spark or spark.at_hand() else changed
     )
 
 
-def _validated(definition: Definition) -> Definition:
+def _validated(definition: Definition, before: Definition) -> Definition:
     if definition.schema.fields:
         definition.extractions  # noqa: B018
+        for column in definition.columns:
+            # A stored list may name a column that the files have since lost.
+            if all(column.spec != each.spec for each in before.columns):
+                require_includable(column, definition.schema)
     return definition
 
 

@@ -1,7 +1,8 @@
 """Changes an index's definition, and discards whatever the change invalidates."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import (
@@ -12,8 +13,10 @@ from airflow_provider_ariadne.core.errors import (
 )
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.widening import misfit
+from airflow_provider_ariadne.core.included.model import IncludedColumn
+from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.registry import new_column
-from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Computed, Temporal, sql_of
+from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Computed, Temporal, include_of, sql_of, with_include
 from airflow_provider_ariadne.core.lake.drift import schema_changes
 from airflow_provider_ariadne.core.lake.listing import belongs, list_files
 from airflow_provider_ariadne.core.lake.partitions import partition_of
@@ -33,6 +36,8 @@ def with_columns(definition: Definition, specs: Iterable[ColumnSpec]) -> Definit
                     f"Column {spec.name!r} already has the index {existing.spec}, and only a text index can join it. "
                     "Call drop_column_index() first, or pass sync=True."
                 )
+            if include_of(spec):
+                definition = with_included(definition, existing, include_of(spec))
             continue
         if isinstance(spec, Temporal) and definition.temporal:
             raise InvalidArgumentError(f"An index has one temporal column, and this has {definition.temporal.name!r}.")
@@ -47,6 +52,12 @@ def with_columns(definition: Definition, specs: Iterable[ColumnSpec]) -> Definit
     return definition
 
 
+def with_included(definition: Definition, column: ColumnIndex[Any], include: str | Sequence[str]) -> Definition:
+    """Change a column index's `include`. Its keys stay indexed."""
+    changed = replace(column, spec=with_include(column.spec, include))
+    return replace(definition, columns=tuple(changed if each.id == column.id else each for each in definition.columns))
+
+
 def with_table_schema(snapshot: Snapshot, definition: Definition) -> Definition:
     """Update a Delta or Iceberg index's definition to the table's newest schema."""
     table = list_files(replace(snapshot, definition=definition)).table if definition.is_table else None
@@ -54,7 +65,8 @@ def with_table_schema(snapshot: Snapshot, definition: Definition) -> Definition:
 
 
 def is_same_spec(one: ColumnSpec, other: ColumnSpec) -> bool:
-    """Compare two column specs, ignoring case in names but not in SQL."""
+    """Compare two column specs, ignoring `include`, and ignoring case in names but not in SQL."""
+    one, other = with_include(one, ()), with_include(other, ())
     return repr(one).lower() == repr(other).lower() and sql_of(one) == sql_of(other)
 
 
@@ -102,7 +114,19 @@ def with_spark_analysis(definition: Definition, spark: SparkProvider) -> Definit
             definition = replace(
                 definition, columns=(*definition.columns[:place], column, *definition.columns[place + 1 :])
             )
-    return definition
+    return _with_included_zones(definition.with_coverings(), local, spark)
+
+
+def _with_included_zones(definition: Definition, local: set[str], spark: SparkProvider) -> Definition:
+    """Record the session's time zone for each included column whose timestamps are parsed in it."""
+
+    def zoned(column: IncludedColumn) -> IncludedColumn:
+        if column.zone or column.path[0] not in local:
+            return column
+        return replace(column, zone=definition.build_settings.get(TIME_ZONE) or spark.time_zone())
+
+    coverings = tuple(replace(each, columns=tuple(map(zoned, each.columns))) for each in definition.coverings)
+    return replace(definition, coverings=coverings)
 
 
 def _local_times(definition: Definition) -> set[str]:
@@ -136,7 +160,8 @@ def definition_change(snapshot: Snapshot, definition: Definition) -> Change:
         definition = definition.renewed(definition.columns)
     if (is_reread or definition.pinned != old.pinned) and len(files):
         files = files.uninspected()
-    ids = {column.id for column in definition.columns}
+    definition = definition.with_coverings()
+    ids = {each.id for each in definition.run_owners}
     files = files.only_covering(ids)
     state = replace(
         snapshot.state,

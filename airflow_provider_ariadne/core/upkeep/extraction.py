@@ -12,11 +12,12 @@ from airflow_provider_ariadne.core.engines.arrow import build as arrow
 from airflow_provider_ariadne.core.engines.sink import KeySink
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.page_map import map_pages
+from airflow_provider_ariadne.core.included.writer import write_included
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.lake.changes import digest_of
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.lake.inspection import FILE_FAULTS, Finding
-from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.log.definition import Definition, RunOwner
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.segments.sorting import shifted
@@ -60,7 +61,7 @@ class Extractor:
     folder: IndexFolder
     definition: Definition
     zone: str
-    columns: Sequence[ColumnIndex[Any]]
+    columns: Sequence[RunOwner]
     # The URLs of the files whose entries address blocks of rows.
     addressed: Collection[str]
     threads: int
@@ -126,6 +127,9 @@ def write_runs(read: ExtractedKeys) -> WrittenRuns:
         entries = (shifted(batch, shift) for batch in read.sink.sorted(column))
         if segments := write_segments(folder, entries, key_type(read.definition, column), not read.is_whole):
             runs.append(Run(column.id, segments, shift=shift))
+    for covering in read.sink.coverings:
+        if segments := write_included(folder, read.sink.sorted(covering)):
+            runs.append(Run(covering.id, segments))
     maps = {row.file.url: data for row in read.rows if not row.page_map and (data := read.page_maps.get(row.file.url))}
     blobs = [folder.write(b"".join(maps.values()), "pages")] if maps else []
     starts = accumulate(map(len, maps.values()), initial=0)

@@ -94,7 +94,7 @@ def files_to_backfill(snapshot: Snapshot, live: np.ndarray) -> dict[tuple[int, .
     table, found = snapshot.files, dict[tuple[int, ...], list[FileRow]]()
     coverage = {
         column.id: table.covered(column.id)
-        for column in snapshot.definition.columns
+        for column in snapshot.definition.run_owners
         if snapshot.definition.schema.fields
     }
     lacking = np.flatnonzero(

@@ -117,7 +117,7 @@ class IndexUpdate:
         if backfills and at is not origin:
             self.builder.expect(at, [row.file for rows in backfills.values() for row in rows])
         for column_ids, lacking in backfills.items():
-            columns = [column for column in start.definition.columns if column.id in column_ids]
+            columns = [column for column in start.definition.run_owners if column.id in column_ids]
             for batch in self.builder.batches(lacking):
                 rows, staged = self.builder.build(start, batch, columns)
                 at = self._commit(IndexedBatch(start, rows, False, staged, column_ids))
@@ -163,7 +163,7 @@ def new_batch(
     origin: Snapshot, at: Snapshot, builder: Builder, rows: Sequence[FileRow], removed: Sequence[int] = ()
 ) -> IndexedBatch:
     """Read new files' keys for all indexed columns, and return them ready to commit."""
-    columns = at.definition.columns if at.definition.schema.fields else ()
+    columns = at.definition.run_owners if at.definition.schema.fields else ()
     built, staged = builder.build(at, [row._replace(id=place) for place, row in enumerate(rows)], columns)
     return IndexedBatch(origin, built, True, staged, [column.id for column in columns], removed, ids_taken=len(rows))
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import CorruptIndexError, SourceNotFoundError
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
-from airflow_provider_ariadne.core.kinds.base import ColumnIndex
+from airflow_provider_ariadne.core.included.fingerprints import row_hashes
+from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.kinds.encodings.bloom import hashes
 from airflow_provider_ariadne.core.kinds.encodings.range import RangeIndex
 from airflow_provider_ariadne.core.lake.dataset import held_to
 from airflow_provider_ariadne.core.lake.listing import compared, list_files
 from airflow_provider_ariadne.core.log.commit import retry_on_conflict
+from airflow_provider_ariadne.core.log.definition import RunOwner
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.log import HEAD
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
@@ -22,11 +24,11 @@ from airflow_provider_ariadne.core.reports import VerifyReport
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.addresses import END
 from airflow_provider_ariadne.core.segments.merging import KeyRange, LiveIds
-from airflow_provider_ariadne.core.segments.reader import SegmentReader
 from airflow_provider_ariadne.core.segments.selection import comparable
 from airflow_provider_ariadne.core.segments.sorting import shifted
 from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder
 from airflow_provider_ariadne.core.upkeep.build import Builder
+from airflow_provider_ariadne.core.upkeep.compact import run_reader
 from airflow_provider_ariadne.core.upkeep.extraction import ExtractedKeys
 
 # Single-core throughput.
@@ -74,7 +76,7 @@ def _check(snapshot: Snapshot, builder: Builder) -> tuple[list[str], int]:
     stored, table, live = snapshot.stored, snapshot.files, LiveIds.of(snapshot.files.ids)
     problems = [] if stored.log.head() else [f"{stored.folder.url}/{HEAD} is missing or damaged. update() restores it."]
     files = compared(snapshot, list_files(snapshot))
-    columns = [column for column in snapshot.definition.columns if files.covered(column.id).any()]
+    columns = [column for column in snapshot.definition.run_owners if files.covered(column.id).any()]
     rows = files.table.at(np.flatnonzero(files.current))
     builder.expect(snapshot, [row.file for row in rows])
     blobs = list(snapshot.state.blobs)
@@ -100,7 +102,9 @@ def _check(snapshot: Snapshot, builder: Builder) -> tuple[list[str], int]:
         is_addressed = (found.unaddressed == 0) & (wanted.unaddressed == 0)
         differs = (wanted.keys != found.keys) | (is_addressed & (wanted.blocks != found.blocks))
         positions = np.flatnonzero(differs & table.covered(column.id))
-        wrong += [(f"index on {column.spec.label!r}", "keys", table.urls[position]) for position in positions]
+        key = snapshot.definition.key_of(column) if isinstance(column, Covering) else column
+        data = "keys" if key is column else "included values"
+        wrong += [(f"index on {key.spec.label!r}", data, table.urls[position]) for position in positions]
     problems += [
         f"The {what} differs from the {data} in {url}. Restore it with update(rebuild=True)."
         for what, data, url in wrong
@@ -118,31 +122,36 @@ def _check_share(live: LiveIds, shifts: dict[int, int], read: ExtractedKeys) -> 
     wrong = [url for url, data in read.page_maps.items() if url in stored and stored[url].encode() != data]
     fingerprints = {
         each.id: _fingerprints(each, live, (shifted(entries, shifts[each.id]) for entries in read.sink.sorted(each)))
-        for each in read.sink.columns
+        for each in read.sink.owners
     }
     return _TaskResult(read.rows, wrong, fingerprints)
 
 
 def _stored_fingerprints(
-    snapshot: Snapshot, builder: Builder, column: ColumnIndex[Any], live: LiveIds, shift: int
+    snapshot: Snapshot, builder: Builder, column: RunOwner, live: LiveIds, shift: int
 ) -> _Fingerprints:
     runs, found = snapshot.runs_of(column), _Fingerprints.zeros(len(live))
     pool = builder.workers.pool(snapshot, sum(run.entries for run in runs) / _ENTRIES_CHECKED_PER_SECOND)
     # A file's least and greatest key must be seen together.
-    ranges = KeyRange(runs, shift).cut(snapshot.stored.segments, 1 if isinstance(column, RangeIndex) else pool.tasks)
-    for some in pool.map(partial(_range_fingerprints, snapshot.stored.folder, column, live), ranges):
+    ranges = KeyRange(runs, shift).cut(
+        run_reader(snapshot.stored, column), 1 if isinstance(column, RangeIndex) else pool.tasks
+    )
+    for some in pool.map(partial(_range_fingerprints, snapshot.stored, column, live), ranges):
         found.add(some)
     return found
 
 
-def _range_fingerprints(folder: IndexFolder, column: ColumnIndex[Any], live: LiveIds, keys: KeyRange) -> _Fingerprints:
-    return _fingerprints(column, live, keys.entries(SegmentReader(folder), live))
+def _range_fingerprints(stored: StoredIndex, column: RunOwner, live: LiveIds, keys: KeyRange) -> _Fingerprints:
+    return _fingerprints(column, live, keys.entries(run_reader(stored, column), live))
 
 
-def _fingerprints(column: ColumnIndex[Any], live: LiveIds, batches: Iterator[pa.Table]) -> _Fingerprints:
+def _fingerprints(column: RunOwner, live: LiveIds, batches: Iterator[pa.Table]) -> _Fingerprints:
     found = _Fingerprints.zeros(len(live))
-    for entries in column.canonical(batches):
+    for entries in batches if isinstance(column, Covering) else column.canonical(batches):
         positions, mixed = live.ranks(comparable(entries["file"])), np.zeros(len(entries), np.int64)
+        if isinstance(column, Covering):
+            np.add.at(found.keys, positions, row_hashes(entries.drop_columns("file")))
+            continue
         extent = [name for name in ("start_min", "stop_max") if name in entries.column_names]
         for sums, part in (
             (found.keys, entries.drop_columns(["file", *extent])),

@@ -32,6 +32,7 @@ from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.storage.local import LocalStore
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.upkeep import rebuild
+from tests.support.included import included_rows
 from tests.support.lakes import ids, numbered, write
 
 FIXTURES = Path(__file__).parent / "stored"
@@ -48,6 +49,7 @@ def write_fixture():
         )
         for name, columns in (("kinds", kinds), ("latest", [Temporal("id", "day")])):
             catalog.create(name, sources=[f"{LAKE}/lake"], columns=columns).update()
+        catalog.create("included", sources=[f"{LAKE}/lake"], columns=[Regular("id", include="*")]).update()
     with mock.patch.object(files, "LEAST_ADDRESSED_BYTES", 0):
         rows = pa.table({"id": range(30_000), "tag": [f"t{n // 7}" for n in range(30_000)]})
         write(f"{LAKE}/large/0.pq", rows)
@@ -84,6 +86,11 @@ def test_stored_addresses_and_page_maps_open(tmp_path):
         30_000,
         ["**/manifest"],
     )
+
+
+def test_stored_included_columns_open(tmp_path):
+    index = IndexCatalog(shutil.copytree(FIXTURES / "v3", tmp_path / "moved")).get("included")
+    assert included_rows(index, [2]).to_pylist() == [{"id": 2, "name": "n2", "day": date(2024, 1, 3), "tags": [1.0]}]
 
 
 def test_this_format_has_a_fixture():

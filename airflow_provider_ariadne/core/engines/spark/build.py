@@ -6,17 +6,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import Column, SparkSession, Window
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.sink import KeySink
 from airflow_provider_ariadne.core.engines.spark.compat import error_text
 from airflow_provider_ariadne.core.engines.spark.reader import (
+    BLOCK,
     PATH,
     ROW_NUMBER,
     SPARK_ERRORS,
@@ -24,16 +24,19 @@ from airflow_provider_ariadne.core.engines.spark.reader import (
     decode_path,
     field_of,
     read_files,
+    struct_type,
 )
 from airflow_provider_ariadne.core.engines.spark.session import is_cluster, separate_session, setting_of, spark_url
 from airflow_provider_ariadne.core.errors import AriadneError, BadFileError, FilesChangedError
+from airflow_provider_ariadne.core.formats import format_named
+from airflow_provider_ariadne.core.included.model import Covering, IncludedColumn
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex, Extraction
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.lake.folder import list_visible
-from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.log.definition import Definition, RunOwner
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
-from airflow_provider_ariadne.core.schema.arrays import elements_of
-from airflow_provider_ariadne.core.schema.model import Schema, SparkType, quoted
+from airflow_provider_ariadne.core.schema.arrays import conform, elements_of
+from airflow_provider_ariadne.core.schema.model import Schema, SparkType, quoted, with_leaves
 from airflow_provider_ariadne.core.segments import addresses
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
@@ -42,17 +45,27 @@ from airflow_provider_ariadne.core.storage.urls import is_local
 
 _FAILED_FILE = re.compile(r"Encountered error while reading file (\S+?)\.(?:\s|$)")
 _DATA_ERROR = re.compile(r"\[[A-Z_.]+\][^\n]*SQLSTATE: 22")
+# Included dates and timestamps can be nested at any depth, so the writer is told to keep their numbers.
+_EXACT_TIMES = {
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+}
+_KEY_BATCH_ROWS, _VALUE_BATCH_BYTES = 512 * 1024, 16 * 2**20
 
 
 @dataclass(frozen=True)
 class Staging:
     """Which keys to stage, and how."""
 
-    columns: Sequence[ColumnIndex[Any]]
+    owners: Sequence[RunOwner]
     has_addresses: bool
     # Whether executors will load them, and whether each file's keys must then be in one part.
     is_for_executors: bool
     keeps_files_whole: bool
+
+    @property
+    def coverings(self) -> list[Covering]:
+        return [each for each in self.owners if isinstance(each, Covering)]
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,7 @@ def staged_keys(
 ) -> Iterator[StagedKeys]:
     definition, folder, staged = snapshot.definition, snapshot.stored.folder, StagedKeys()
     settings = definition.build_settings | {"spark.sql.caseSensitive": "false"}
+    settings |= _EXACT_TIMES if staging.coverings else {}
     if any(setting_of(spark, name) != value for name, value in settings.items()):
         spark = separate_session(spark, settings)
     # Spark can't pin an object's version, so compare stats afterwards. Only the time shows a change that was undone.
@@ -124,23 +138,41 @@ def _root_cause(text: str) -> str:
 
 def _stage(spark: SparkSession, snapshot: Snapshot, files: list[LakeFile], staging: Staging, url: str) -> None:
     definition = snapshot.definition
-    values, has_rows = [F.col(PATH)], staging.has_addresses
-    values += [(F.col(ROW_NUMBER) - F.col(ROW_NUMBER) % addresses.BLOCK_ROWS).alias(ROW_NUMBER)] if has_rows else []
-    for each in staging.columns:
+    carry, numbers = _row_numbers(definition, staging)
+    values = [F.col(PATH), *([] if numbers is None else [numbers.alias(ROW_NUMBER)])]
+    for covering in staging.coverings:
+        values += [_value_column(each).alias(f"value{covering.id}_{at}") for at, each in enumerate(covering.columns)]
+    for each in (each for each in staging.owners if isinstance(each, ColumnIndex)):
         where = definition.extractions[each.id]
         values.append(_key_column(where, definition.schema).alias(f"key{each.id}"))
         if where.time:
             time_type = definition.schema.resolve(quoted(where.time))[1]
             values.append(_calendar_free(column(where.time), time_type).alias(f"time{each.id}"))
-    carry = [PATH, *[ROW_NUMBER] * has_rows]
     rows = read_files(spark, snapshot.stored.storage, definition, files, carry, whole_rows=True).select(*values)
     if staging.is_for_executors:
         rows = rows.repartition(PATH) if staging.keeps_files_whole else rows
-    elif is_cluster(spark):
+    elif is_cluster(spark) and not staging.coverings:
         # On one machine the driver drops repeats more cheaply than a shuffle does.
         rows = rows.distinct()
     writer = rows.write.option("compression", "snappy").option("parquet.block.size", 16 * 2**20)
     writer.option("maxRecordsPerFile", 0).parquet(spark_url(url, snapshot.stored.storage))
+
+
+def _row_numbers(definition: Definition, staging: Staging) -> tuple[list[str], Column | None]:
+    """Return the source columns to read, and each row's number where the entries need one."""
+    number = F.col(ROW_NUMBER)
+    if staging.coverings and format_named(definition.format).has_row_numbers:
+        return [PATH, ROW_NUMBER], number
+    if any(each.is_versioned for each in staging.coverings):
+        # This format's row numbers only give the order within a split, so count the file's records.
+        return [PATH, BLOCK, ROW_NUMBER], F.row_number().over(Window.partitionBy(PATH).orderBy(BLOCK, ROW_NUMBER)) - 1
+    return ([PATH, ROW_NUMBER], number - number % addresses.BLOCK_ROWS) if staging.has_addresses else ([PATH], None)
+
+
+def _value_column(included: IncludedColumn) -> Column:
+    # Parquet can't hold `void`.
+    writable = with_leaves(Schema((included.field,)), lambda leaf: "boolean" if leaf == "void" else leaf)
+    return column(included.path).cast(struct_type(writable)[0].dataType)
 
 
 def _parts_in(storage: Storage, url: str) -> list[DataFile]:
@@ -183,15 +215,25 @@ def load_staged(
 ) -> None:
     urls = {spark_url(url, storage): url for url in files}
 
+    has_row_numbers = format_named(definition.format).has_row_numbers
+
     def load(part: DataFile) -> None:
         with storage.open(part) as source:
             parquet = pq.ParquetFile(source, read_dictionary=[PATH])
             has_rows = ROW_NUMBER in parquet.schema_arrow.names
             for group in range(parquet.num_row_groups):
-                for batch in parquet.iter_batches(512 * 1024, [group], use_threads=False):
+                held = parquet.metadata.row_group(group)
+                # A dictionary hides how wide the values are, so their batches are short too.
+                size = min(held.num_rows * _VALUE_BATCH_BYTES // max(held.total_byte_size, 1) + 1, 16 * 1024)
+                for batch in parquet.iter_batches(
+                    size if sink.coverings else _KEY_BATCH_ROWS, [group], use_threads=False
+                ):
                     for path, rows in _by_file(batch):
                         url = urls[decode_path(path)]
                         numbers = rows[ROW_NUMBER].to_numpy() if has_rows else np.zeros(len(rows), np.int64)
+                        for covering in sink.coverings:
+                            is_numbered = has_row_numbers or covering.is_versioned
+                            sink.add_rows(covering, url, numbers * is_numbered, _staged_values(covering, rows))
                         for each in sink.columns:
                             where, keys = definition.extractions[each.id], rows[f"key{each.id}"]
                             times = rows[f"time{each.id}"] if where.time else None
@@ -199,6 +241,10 @@ def load_staged(
                             sink.add(each, url, numbers[parents], keys, times)
 
     in_parallel(load, parts, threads)
+
+
+def _staged_values(covering: Covering, rows: pa.RecordBatch) -> list[pa.Array]:
+    return [conform(rows[f"value{covering.id}_{at}"], each.arrow_type) for at, each in enumerate(covering.columns)]
 
 
 def _by_file(batch: pa.RecordBatch) -> list[tuple[str, pa.RecordBatch]]:

@@ -57,7 +57,10 @@ class TemporalIndex(ColumnIndex[Temporal]):
 
     def inputs(self, schema: Schema) -> Schema:
         names = [path[0] for path in (*self.key_paths(schema), *self.order_paths(schema))]
-        return schema.only([*names, *columns_named_in(self.spec.deleted or "", schema).names])
+        return schema.only([*names, *self.deleted_inputs(schema).names])
+
+    def deleted_inputs(self, schema: Schema) -> Schema:
+        return columns_named_in(self.spec.deleted or "", schema)
 
     def is_valid_after(self, old: Schema, new: Schema) -> bool:
         self.extraction(new)

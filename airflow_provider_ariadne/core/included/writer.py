@@ -1,0 +1,112 @@
+"""Writes sorted entries with included columns as segments."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_provider_ariadne.core.included.chunks import chunk_checksums
+from airflow_provider_ariadne.core.included.encoding import Body, RecordWriter, text_parts
+from airflow_provider_ariadne.core.included.layout import Column, Directory
+from airflow_provider_ariadne.core.schema.arrays import flat
+from airflow_provider_ariadne.core.segments.model import Segment
+from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.sorting import release_freed_memory
+from airflow_provider_ariadne.core.segments.writer import lower_bound, upper_bound
+from airflow_provider_ariadne.core.storage.folder import IndexFolder, checksum
+
+# Of decoded entries. A lookup pays for each segment that it touches, and a build holds about three.
+SEGMENT_BYTES = 96 * 2**20
+# A lookup checks one block for each key, and the directory has a key for each block.
+_BLOCK_BYTES = 4096
+_MIN_BLOCK_BITS, _MAX_BLOCK_BITS = 4, 8
+
+
+def write_included(folder: IndexFolder, batches: Iterable[pa.Table]) -> tuple[Segment, ...]:
+    written: list[Future[Segment]] = []
+    # One segment is encoded and stored while the next is being merged.
+    with ThreadPoolExecutor(1) as pool:
+        for columns in _segment_sized(batches):
+            if written:
+                written[-1].result()
+                release_freed_memory()
+            written.append(pool.submit(_write, folder, columns))
+    return tuple(future.result() for future in written)
+
+
+def _segment_sized(batches: Iterable[pa.Table]) -> Iterator[dict[str, pa.ChunkedArray]]:
+    """Group entries into segments. Each is a dictionary, from which the encoder removes columns to free them."""
+    held: list[pa.Table] = []
+    size = 0
+
+    def flush() -> dict[str, pa.ChunkedArray]:
+        entries = pa.concat_tables(held)
+        held.clear()
+        return dict(zip(entries.column_names, entries.columns, strict=True))
+
+    for batch in filter(len, batches):
+        step = max(len(batch) * SEGMENT_BYTES // 8 // batch.nbytes, 1)
+        for start in range(0, len(batch), step):
+            held.append(batch.slice(start, step))
+            size += held[-1].nbytes
+            if size >= SEGMENT_BYTES:
+                size = 0
+                yield flush()
+    if held:
+        yield flush()
+
+
+def _write(folder: IndexFolder, columns: dict[str, pa.ChunkedArray]) -> Segment:
+    count, low, high = len(columns["key"]), columns["key"][0].as_py(), columns["key"][-1].as_py()
+    data, tail = encode_segment(columns)
+    blob = folder.write(data, "rows")
+    return Segment(blob, count, len(tail), checksum(tail), lower_bound(low), upper_bound(high))
+
+
+def encode_segment(columns: dict[str, pa.ChunkedArray]) -> tuple[bytearray, bytes]:
+    """Return a segment's bytes, and the directory with which they end. This empties `columns`."""
+    body, keys = Body(), flat(columns.pop("key"))
+    records = RecordWriter(body, len(keys))
+    files = comparable(columns.pop("file"))
+    file, row = records.add_numbers(files), records.add_numbers(comparable(columns.pop("row")))
+    schema = pa.schema((name, values.type) for name, values in columns.items())
+    sizes = [values.nbytes for values in columns.values()]
+    stored = [records.add_column(flat(columns.pop(name))) for name in schema.names]
+    entry_bytes = records.stride + (2 if keys.type == pa.int64() else keys.nbytes // len(keys))
+    block_bits = min(max((_BLOCK_BYTES // entry_bytes).bit_length() - 1, _MIN_BLOCK_BITS), _MAX_BLOCK_BITS)
+    firsts = keys.take(np.arange(0, len(keys), 2**block_bits))
+    if keys.type == pa.int64():
+        distances = keys.to_numpy() - np.repeat(firsts.to_numpy(), 2**block_bits)[: len(keys)]
+        key, fences = Column(numbers=[records.add_distances(distances)]), firsts.to_numpy().tobytes()
+    else:
+        key, fences = records.add_plain_text(keys), b"".join(text_parts(firsts))
+    region = records.finish()
+    data = bytearray().join(body.parts)
+    with memoryview(data) as view:
+        checksums = chunk_checksums(view).tobytes()
+    directory = Directory(
+        records=region,
+        block_bits=block_bits,
+        fences=fences,
+        key=key,
+        key_bytes=keys.nbytes,
+        most_rows_per_key=_most_rows_per_key(keys),
+        file_bounds=(int(files.min()), int(files.max())),
+        file=file,
+        row=row,
+        schema=schema.serialize().to_pybytes(),
+        columns=stored,
+        column_bytes=sizes,
+        checksums=checksums,
+    )
+    tail = msgspec.msgpack.encode(directory)
+    data += tail
+    return data, tail
+
+
+def _most_rows_per_key(keys: pa.Array) -> int:
+    changes = comparable(pc.not_equal(keys[1:], keys[:-1]))
+    return 1 if changes.all() else int(np.diff(np.flatnonzero(changes), prepend=-1, append=len(changes)).max())
