@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
+from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import pyarrow as pa
@@ -113,6 +115,26 @@ class Scan:
             A scan of the files and the schema as the last update saw them.
         """
         return self._with(lists_files=False)
+
+    def cached(self, max_age: float | timedelta) -> "Scan":
+        """Reuse the commit and the listing between queries, for a service, a notebook or a loop.
+
+        The scans of one `Index` share them, across threads. They are refreshed early after a commit through the same
+        catalog, and when a query finds that a file it needs was rewritten, deleted or vacuumed.
+
+        Args:
+            max_age: For how many seconds.
+
+        Returns:
+            A scan that may not see the changes of that time.
+
+        Raises:
+            InvalidArgumentError: It is not a duration of 0 or more.
+        """
+        seconds = max_age.total_seconds() if isinstance(max_age, timedelta) else max_age
+        if isinstance(seconds, bool) or not isinstance(seconds, Real) or not seconds >= 0:
+            raise InvalidArgumentError(f"cached() takes 0 or more seconds, or a timedelta, not {max_age!r}.")
+        return self._with(max_age=float(seconds))
 
     def all_versions(self) -> "Scan":
         """Look past a temporal index.

@@ -24,6 +24,7 @@ from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.schema.arrays import column_at
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
+from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.storage.threads import CORES, streamed
 
 SAMPLE_BYTES, PIECE_BYTES = 48 * 2**20, 4 * 2**20
@@ -87,7 +88,7 @@ def choose_sample(snapshot: Snapshot, listing: Listing) -> SamplePlan:
         if size < SAMPLE_BYTES or len(chosen) < 2:
             chosen.append(each)
             size += listing.files[each.url].size / each.parts
-    listing = replace(listing, files={each.url: listing.files[each.url] for each in chosen})
+    listing = replace(listing, files=Listed.of({each.url: listing.files[each.url] for each in chosen}))
     try:
         dataset = dataset_of(snapshot, listing)
         files = dataset.lake_files(np.flatnonzero(dataset.files.present))

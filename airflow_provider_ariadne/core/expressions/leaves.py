@@ -121,6 +121,12 @@ def key_rows(ordinals: Mapping[ColumnRef, pa.Array]) -> Expression:
     return In(*next(iter(ordinals.items()))) if ordinals else TRUE
 
 
+def key_lists(expression: Expression) -> list[In]:
+    """Return the lists of keys that every passing row must match."""
+    parts = (part.by_column if isinstance(part, KeyRows) else [part] for part in conjuncts(expression))
+    return [leaf for leaves in parts for leaf in leaves if isinstance(leaf, In)]
+
+
 def all_of(expressions: Iterable[Expression]) -> Expression:
     """Join expressions with AND, merging the ranges of each column.
 

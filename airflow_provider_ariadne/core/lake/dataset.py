@@ -142,6 +142,10 @@ def to_index(snapshot: Snapshot, rows: Sequence[FileRow]) -> tuple[list[FileRow]
 
 def as_indexed(snapshot: Snapshot) -> Dataset:
     """Return the dataset as the last update saw it, without listing its sources."""
+    return snapshot.derived(_as_indexed)
+
+
+def _as_indexed(snapshot: Snapshot) -> Dataset:
     table = snapshot.files
     conflicts = {row.layout: row.error or "" for row in table.at(np.flatnonzero(table.is_bad)) if row.layout}
     return Dataset(snapshot, snapshot.definition, Files.as_indexed(table), conflicts=conflicts)
@@ -162,6 +166,20 @@ def dataset_of(snapshot: Snapshot, listing: Listing) -> Dataset:
     if listing.table:
         definition = follow_table(snapshot.definition, listing.table, snapshot.stored.name)
         return Dataset(snapshot, definition, files, table=listing.table)
+    table = files.table
+    is_as_indexed = table is snapshot.files and not files.fresh and files.unlisted is None and files.current.all()
+    if is_as_indexed and (table.is_inspected | table.is_bad).all():
+        # The usual case. Queries then share one dataset, and all that has been worked out about it.
+        return snapshot.derived(_unchanged)
+    return _with_schema(snapshot, files)
+
+
+def _unchanged(snapshot: Snapshot) -> Dataset:
+    return _with_schema(snapshot, Files.as_indexed(snapshot.files))
+
+
+def _with_schema(snapshot: Snapshot, files: Files) -> Dataset:
+    """Inspect the files that no update has, and merge the schema."""
     table = files.table
     uninspected = table.at(np.flatnonzero(files.current & ~table.is_inspected & ~table.is_bad))
     inspected = inspect_files(

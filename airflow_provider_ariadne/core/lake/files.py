@@ -1,7 +1,7 @@
 """A dataset's files, by position: first the file table's rows, then the new or changed files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +13,9 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.schema.model import Schema
-from airflow_provider_ariadne.core.storage.base import DataFile, Stat
+from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.folder import BlobPart
+from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.storage.urls import parents
 from airflow_provider_ariadne.core.tables.snapshot import FileMapping
 
@@ -78,36 +79,30 @@ class Files:
     fresh: list[DataFile]
     # For each of the table's rows: whether it lies in a folder that the query can't match, and that wasn't listed.
     unlisted: np.ndarray | None = None
+    # Those of `fresh` that replace a row of the table, by its position.
+    changed: Mapping[int, DataFile] = field(default_factory=dict)
 
     @classmethod
     def as_indexed(cls, table: FileTable) -> "Files":
         return cls(table, np.ones(len(table), bool), [])
 
     @classmethod
-    def as_listed(
-        cls, table: FileTable, listing: Mapping[str, Stat], unlisted: frozenset[str] = frozenset()
-    ) -> "Files":
+    def as_listed(cls, table: FileTable, listing: Listed, unlisted: frozenset[str] = frozenset()) -> "Files":
         """Compare the file table with a listing. Files in `unlisted` folders count as unchanged."""
-        listed = table.among(listing)
-        position_of, tokens, sizes = listed.position_of, listed.tokens, listed.sizes.tolist()
-        places = table.positions(listed.ids)
-        unchanged, fresh = [], []
-        for url, (size, token, _) in listing.items():
-            position = position_of.get(url)
-            if position is not None and tokens[position] == token and sizes[position] == size:
-                unchanged.append(position)
-            else:
-                fresh.append(DataFile(url, size, token))
+        places = table.positions_of(listing.urls)
+        is_same = table.has_versions(places, listing.sizes, listing.tokens)
+        others = np.flatnonzero(~is_same).tolist()
+        fresh = [DataFile(listing.urls[each], listing.sizes[each], listing.tokens[each]) for each in others]
+        changed = {place: file for place, file in zip(places[others].tolist(), fresh, strict=True) if place >= 0}
         current, spared = np.zeros(len(table), bool), None
         if unlisted and len(table):
             folders = table.folders.dictionary.to_pylist()
             is_unlisted = [each in unlisted or not unlisted.isdisjoint(parents(each)) for each in folders]
             current = np.array(is_unlisted)[table.folders.indices.to_numpy()]
-            current[places[[position_of[file.url] for file in fresh if file.url in position_of]]] = False
-            current[places[unchanged]] = False
+            current[places[places >= 0]] = False
             spared = current.copy()
-        current[places[unchanged]] = True
-        return cls(table, current, sorted(fresh), spared)
+        current[places[is_same]] = True
+        return cls(table, current, sorted(fresh), spared, changed)
 
     @cached_property
     def present(self) -> Mask:

@@ -1,13 +1,15 @@
 """Lists a source that is a folder or a glob, skipping the hidden files that Spark skips."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from airflow_provider_ariadne.core.errors import StorageError, UnsupportedSourceError
 from airflow_provider_ariadne.core.lake.sources import PartitionFilter, SourceFiles
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.log.source import SourcePath
-from airflow_provider_ariadne.core.storage.base import Stat
+from airflow_provider_ariadne.core.storage.base import KEYS_PER_LIST_RANGE, Stat
+from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local, parents
 from airflow_provider_ariadne.core.tables.logs import ICEBERG_METADATA
@@ -20,7 +22,7 @@ def is_hidden(name: str) -> bool:
     return name[0] == "." or (name[0] == "_" and "=" not in name) or name.endswith("._COPYING_")
 
 
-def list_visible(storage: Storage, folder: str) -> dict[str, Stat]:
+def list_visible(storage: Storage, folder: str) -> Mapping[str, Stat]:
     """List the files under a folder that Spark would read."""
     return storage.list(folder, lambda _, name: is_hidden(name))
 
@@ -52,16 +54,18 @@ class FolderSource:
             return False
 
         if only:
-            listed = storage.list_pruned(path.root, skip, skip_folder, only.depth)
+            listed = Listed.of(storage.list_pruned(path.root, skip, skip_folder, only.depth))
         else:
-            listed = storage.list(path.root, skip, self.snapshot.files.urls)
+            # A short listing needn't wait for the file table.
+            is_long = self.snapshot.commit.file_count > KEYS_PER_LIST_RANGE and not is_local(path.root)
+            listed = Listed.of(storage.list(path.root, skip, self.snapshot.files.urls if is_long else ()))
         if not listed and not is_hidden(path.root.rpartition("/")[2] or "/") and (file := storage.stat(path.root)):
-            listed = {path.root: file}
+            listed = Listed.of({path.root: file})
         if path.glob:
-            listed = {url: stat for url, stat in listed.items() if path.holds(url)}
-        files = {url: stat for url, stat in listed.items() if stat.size}
+            listed = listed.where([*map(path.holds, listed)])
+        files = listed.where(listed.sizes)
         if definition.exclude:
-            files = {url: stat for url, stat in files.items() if not definition.excludes(url)}
+            files = files.where([not definition.excludes(url) for url in files])
         exists = bool(listed or unlisted) or (
             not path.glob and (os.path.isdir(path.root) if is_local(path.root) else bool(storage.list(path.root)))
         )

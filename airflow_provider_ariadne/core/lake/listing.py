@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 
 from airflow_provider_ariadne.core.errors import LimitExceededError, SourceNotFoundError
 from airflow_provider_ariadne.core.lake.changes import has_same_contents
@@ -17,6 +18,7 @@ from airflow_provider_ariadne.core.log.membership import TakenOut
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
+from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel, requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
@@ -28,7 +30,7 @@ MOST_FILES = 10_000_000
 
 @dataclass(frozen=True)
 class Listing:
-    files: dict[str, Stat]
+    files: Listed
     # Sources that don't exist and have never held a file. They may be mistyped.
     missing_sources: tuple[str, ...] = ()
     # Folders that the query can't match, and that weren't listed.
@@ -46,10 +48,8 @@ def list_files(snapshot: Snapshot, only: PartitionFilter | None = None) -> Listi
     remote = next((path.root for path in paths if not is_local(path.root)), "/")
     listed = requests_in_parallel(lambda path: open_source(snapshot, path).list(only), paths, remote)
     if listed and listed[0].table:
-        return Listing(listed[0].files, table=listed[0].table)
-    files: dict[str, Stat] = {}
-    for each in listed:
-        files = files | each.files if files else each.files
+        return Listing(Listed.of(listed[0].files), table=listed[0].table)
+    files = Listed.union(each.files for each in listed)
     unlisted = frozenset[str]().union(*(each.unlisted for each in listed))
     missing = []
     for path, each in zip(paths, listed, strict=True):
@@ -65,19 +65,18 @@ def list_files(snapshot: Snapshot, only: PartitionFilter | None = None) -> Listi
             )
         if not (each.exists or known or path.url in snapshot.state.sources_seen):
             missing.append(path.url)
-    files |= _added_files(snapshot, files)
+    files = Listed.union([files, _added_files(snapshot, files)])
     if len(files) > MOST_FILES:
         raise LimitExceededError(f"Index {name!r} would have over {MOST_FILES:,} files. Split it by source.")
-    for url, version in snapshot.membership.taken_out.items():
-        if url in files and is_version(storage, url, files[url], version):
-            del files[url]
-    ours = [url for url in files if FILE_PREFIX in url]
-    known_at = snapshot.files.among(ours).position_of
-    appended = {url: intent_of(url) for url in ours if url not in known_at}
-    unfinished = {intent for intent in set(appended.values()) if intent and is_unfinished(snapshot, intent)}
-    for url, intent in appended.items():
-        if intent in unfinished:
-            del files[url]
+    taken_out = snapshot.membership.taken_out.items()
+    left_out = {url for url, version in taken_out if url in files and is_version(storage, url, files[url], version)}
+    if ours := [url for url in files if FILE_PREFIX in url]:
+        is_new = snapshot.files.positions_of(ours) < 0
+        appended = {url: intent_of(url) for url in compress(ours, is_new.tolist())}
+        unfinished = {intent for intent in set(appended.values()) if intent and is_unfinished(snapshot, intent)}
+        left_out.update(url for url, intent in appended.items() if intent in unfinished)
+    if left_out:
+        files = files.where([url not in left_out for url in files])
     return Listing(files, tuple(missing), unlisted)
 
 
@@ -90,21 +89,16 @@ def compared(snapshot: Snapshot, listing: Listing) -> Files:
     """Compare a listing with the file table. A local file with a new token but the same contents is unchanged."""
     table, storage = snapshot.files, snapshot.stored.storage
     files = Files.as_listed(table, listing.files, listing.unlisted)
-    known = table.among([file.url for file in files.fresh])
-    changed = [file for file in files.fresh if file.url in known.position_of and is_local(file.url)]
-    pairs = list(zip(known.at([known.position_of[file.url] for file in changed]), changed, strict=True))
-    same = (
-        in_parallel(lambda pair: has_same_contents(storage, pair[0].file, pair[1], pair[0].digest), pairs, CORES)
-        if pairs
-        else []
-    )
+    changed = [(position, file) for position, file in files.changed.items() if is_local(file.url)]
+    pairs = list(zip(table.at([position for position, _ in changed]), (file for _, file in changed), strict=True))
+    same = in_parallel(lambda pair: has_same_contents(storage, pair[0].file, pair[1], pair[0].digest), pairs, CORES)
     if touched := [row._replace(file=file) for (row, file), is_same in zip(pairs, same, strict=True) if is_same]:
         return Files.as_listed(table.with_rows(touched), listing.files, listing.unlisted)
     return files
 
 
-def _added_files(snapshot: Snapshot, listed: dict[str, Stat]) -> dict[str, Stat]:
-    urls, found = sorted(snapshot.membership.added.difference(listed)), {}
+def _added_files(snapshot: Snapshot, listed: Listed) -> dict[str, Stat]:
+    urls, found = sorted(url for url in snapshot.membership.added if url not in listed), {}
     near = next((url for url in urls if not is_local(url)), "/")
     for url, stat in zip(urls, requests_in_parallel(snapshot.stored.storage.stat, urls, near), strict=True):
         if stat is None:

@@ -1,5 +1,6 @@
 """The interface that folders and tables implement to list their data files."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -40,7 +41,7 @@ class PartitionFilter:
 
 @dataclass(frozen=True)
 class SourceFiles:
-    files: dict[str, Stat]
+    files: Mapping[str, Stat]
     # False where Spark would say that there is no such path.
     exists: bool = True
     # The folders that a partition filter spared from listing.

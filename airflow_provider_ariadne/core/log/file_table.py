@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -134,21 +135,32 @@ class FileTable:
         return comparable(self.rows["url"]).tolist()
 
     @cached_property
-    def tokens(self) -> list[str]:
-        return comparable(self.rows["token"]).tolist()
-
-    @cached_property
     def position_of(self) -> dict[str, int]:
         return dict(zip(self.urls, range(len(self)), strict=True))
 
-    def among(self, urls: Collection[str]) -> "FileTable":
-        """Return a table with at least these URLs' rows, so that a few lookups needn't convert every row to Python."""
-        if len(self) < _LARGE_TABLE_ROWS or len(urls) > len(self) // 8:
-            return self
-        # As bytes, since a listed name need not be UTF-8.
-        wanted = pa.array([url.encode(errors="surrogateescape") for url in urls], pa.large_binary())
-        is_wanted = comparable(pc.is_in(self.rows["url"].cast(wanted.type), wanted)) if urls else np.zeros(0, bool)
-        return FileTable(self.take(np.flatnonzero(is_wanted)), self.layouts)
+    def positions_of(self, urls: Sequence[str]) -> np.ndarray:
+        """Return the row position of each URL, or -1 for one that isn't in the table."""
+        if len(self) < _LARGE_TABLE_ROWS:
+            return np.fromiter(map(self.position_of.get, urls, repeat(-1)), np.int64, len(urls))
+        try:
+            wanted = pa.array(urls, pa.large_binary())
+        except UnicodeEncodeError:
+            # A listed name need not be UTF-8.
+            wanted = pa.array([url.encode(errors="surrogateescape") for url in urls], pa.large_binary())
+        known = self.rows["url"].cast(wanted.type)
+        if len(urls) > len(self) // 2:
+            return comparable(pc.index_in(wanted, known).fill_null(-1))
+        # The smaller side is the one to hash.
+        found, positions = comparable(pc.index_in(known, wanted).fill_null(-1)), np.full(len(urls), -1)
+        positions[found[found >= 0]] = np.flatnonzero(found >= 0)
+        return positions
+
+    def has_versions(self, positions: np.ndarray, sizes: Sequence[int], tokens: Sequence[str]) -> np.ndarray:
+        """Return whether the file at each position, which may be -1, has that size and token."""
+        if not len(self):
+            return np.zeros(len(positions), bool)
+        is_same = pc.equal(self.rows["token"].take(np.maximum(positions, 0)), pa.array(tokens, _TEXT))
+        return (positions >= 0) & comparable(is_same) & (self.sizes[positions] == np.array(sizes, np.int64))
 
     @cached_property
     def folders(self) -> pa.DictionaryArray:

@@ -16,6 +16,7 @@ from airflow_provider_ariadne.core.errors import (
 )
 from airflow_provider_ariadne.core.log.manifest import Manifest
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
+from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +37,27 @@ class Log:
         self.folder = folder
         # Only parsing is cached. The bytes are read from storage on every call.
         self._decode = lru_cache(4)(lambda data, path: Manifest.decode(data, folder, path))
+        # The head marker's bytes as last seen: a guess at the newest manifest.
+        self._last_head: bytes | None = None
 
     def newest(self) -> Manifest | None:
+        """Return the newest manifest. Confirming a right guess takes one round of requests."""
+        guess = self._last_head or self._bytes(HEAD)
+        for _ in range(2):
+            if (manifest := self._as_head(guess)) is None:
+                break
+            version = manifest.commit.version
+            paths = HEAD, manifest_path(version), manifest_path(version + 1)
+            head, own, following = requests_in_parallel(self._bytes, paths, self.folder.url)
+            if head == guess:
+                if own == guess and following is None and manifest.state:
+                    return manifest
+                break
+            guess = head
+        return self._walk_to_newest()
+
+    def _walk_to_newest(self) -> Manifest | None:
+        """Find the newest manifest by one request after another, which tells a race from damage."""
         head = self.head()
         version = head.commit.version if head else self._highest_listed()
         if version == 0:
@@ -59,11 +79,16 @@ class Log:
 
     def head(self) -> Manifest | None:
         """Return the head marker, or None if it is missing or damaged. The numbered manifests can replace it."""
-        data = self._bytes(HEAD)
+        return self._as_head(self._bytes(HEAD))
+
+    def _as_head(self, data: bytes | None) -> Manifest | None:
+        self._last_head = None
         try:
-            return None if data is None else self._decode(data, HEAD)
+            manifest = None if data is None else self._decode(data, HEAD)
         except CorruptIndexError:
             return None
+        self._last_head = data
+        return manifest
 
     def recover(self) -> Manifest | None:
         """Return the newest manifest, preferring the head marker's copy in case the original is damaged."""
@@ -104,7 +129,7 @@ class Log:
             # A slow writer may overwrite a newer head, so each one looks for successors afterwards.
             while data is not None:
                 self.folder.storage.put(f"{self.folder.url}/{HEAD}", data)
-                data = None
+                self._last_head, data = data, None
                 while (following := self._bytes(manifest_path(version + 1))) is not None:
                     version, data = version + 1, following
         except StorageError as error:

@@ -1,10 +1,12 @@
 """Opens a stored index, and reads consistent snapshots of it."""
 
 import json
+import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache
+from threading import Lock
 from typing import Any, TypeVar
 
 from airflow_provider_ariadne.core.errors import CommitConflictError, CorruptIndexError, IndexNotFoundError
@@ -19,6 +21,7 @@ from airflow_provider_ariadne.core.log.membership import Layer, Membership
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.segments.reader import SegmentReader
 from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder
+from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
 T = TypeVar("T")
 
@@ -31,12 +34,19 @@ class StoredIndex:
         self.catalog_url = folder.url.rpartition("/")[0]
         self.log = Log(folder)
         self.segments = SegmentReader(folder)
+        # It may no longer be the newest.
+        self.last_snapshot: Snapshot | None = None
         self.file_layer = lru_cache(32)(lambda blob: FileTable.decode(folder.read(blob)))
-        self.file_table = lru_cache(2)(lambda blobs: FileTable.of([*map(self.file_layer, blobs)]))
+        self.file_table = lru_cache(2)(self._read_file_table)
         self.membership_layer = lru_cache(32)(self._read_membership_layer)
-        self.membership = lru_cache(2)(
-            lambda layers: Membership.of([self.membership_layer(each[0]) for each in layers])
-        )
+        self.membership = lru_cache(2)(self._read_membership)
+
+    def _read_file_table(self, layers: tuple[Blob, ...]) -> FileTable:
+        return FileTable.of(requests_in_parallel(self.file_layer, layers, self.folder.url))
+
+    def _read_membership(self, layers: tuple[tuple[Blob, ...], ...]) -> Membership:
+        firsts = [copies[0] for copies in layers]
+        return Membership.of(requests_in_parallel(self.membership_layer, firsts, self.folder.url))
 
     def _read_membership_layer(self, blob: Blob) -> Layer:
         layer = json.loads(self.folder.read(blob))
@@ -54,14 +64,17 @@ class StoredIndex:
     def snapshot_of(self, manifest: Manifest | None) -> "Snapshot":
         if manifest is None or manifest.state is None or manifest.state.definition is None:
             raise self.not_found()
-        return Snapshot(self, manifest.commit, manifest.state, manifest.state.definition)
+        snapshot = self.last_snapshot
+        if snapshot is None or snapshot.commit != manifest.commit or snapshot.state != manifest.state:
+            snapshot = self.last_snapshot = Snapshot(self, manifest.commit, manifest.state, manifest.state.definition)
+        return snapshot
 
     def not_found(self) -> IndexNotFoundError:
         return IndexNotFoundError(f"There is no index {self.name!r} in {self.catalog_url}. Create it first.")
 
-    def reading(self, read: Callable[["Snapshot"], T]) -> T:
+    def reading(self, read: Callable[["Snapshot"], T], newest: "Snapshot | None" = None) -> T:
         """Call `read` on the newest snapshot, and retry on a newer one if a vacuum deletes its files meanwhile."""
-        snapshot = self.snapshot()
+        snapshot = newest or self.snapshot()
         while True:
             try:
                 return read(snapshot)
@@ -79,6 +92,20 @@ class Snapshot:
     commit: Commit
     state: State
     definition: Definition
+    _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _locks: dict[object, Lock] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.stored, self.commit, self.state, self.definition)
+
+    def derived(self, compute: Callable[["Snapshot"], T]) -> T:
+        """Return what a pure function gives for this version. One thread computes it, and any others wait."""
+        if compute not in self._derived:
+            # A forked child may inherit a lock that is held, so each process has its own.
+            with self._locks.setdefault((os.getpid(), compute), Lock()):
+                if compute not in self._derived:
+                    self._derived[compute] = compute(self)
+        return self._derived[compute]
 
     @property
     def version(self) -> int:
@@ -88,13 +115,13 @@ class Snapshot:
     def manifest_url(self) -> str:
         return f"{self.stored.folder.url}/{manifest_path(self.version)}"
 
-    @cached_property
+    @property
     def files(self) -> FileTable:
-        return self.stored.file_table(self.state.file_table)
+        return self.derived(_file_table)
 
-    @cached_property
+    @property
     def membership(self) -> Membership:
-        return self.stored.membership(self.state.membership)
+        return self.derived(_membership)
 
     @property
     def retired_ids(self) -> int:
@@ -111,3 +138,11 @@ class Snapshot:
         """Raise `CommitConflictError` if a vacuum has run since this version, as it may have deleted staged files."""
         if self.stored.snapshot().state.fence != self.state.fence:
             raise CommitConflictError(f"Index {self.stored.name!r} was vacuumed while this call had files staged.")
+
+
+def _file_table(snapshot: Snapshot) -> FileTable:
+    return snapshot.stored.file_table(snapshot.state.file_table)
+
+
+def _membership(snapshot: Snapshot) -> Membership:
+    return snapshot.stored.membership(snapshot.state.membership)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -324,24 +324,22 @@ class BoundScan:
         return replace(self.prober, latest_only=bool(self.latest) and not self.spec.as_of_column)
 
 
+def bind_to(spec: ScanSpec, dataset: Dataset, session: "SparkSession | None", pushed: Expression) -> BoundScan:
+    """Bind a query to a dataset that is already listed."""
+    if dataset.table and dataset.table.local_time_columns:
+        zone = spec.spark.setting(TIME_ZONE, session) or spec.spark.time_zone()
+        dataset = replace(dataset, table=dataset.table.in_zone(zone))
+    scan = BoundScan(spec, dataset, session, pushed=pushed)
+    return scan.with_keys(spec.keys) if spec.keys else scan
+
+
 def bind(
     spec: ScanSpec, snapshot: Snapshot, session: "SparkSession | None" = None, pushed: Expression = TRUE
 ) -> BoundScan:
     """List the dataset, and bind the query to it."""
-
-    def bound(dataset: Dataset) -> BoundScan:
-        scan = BoundScan(spec, dataset, session, pushed=pushed)
-        return scan.with_keys(spec.keys) if spec.keys else scan
-
-    definition = snapshot.definition
-    if definition.is_table:
-        # Only the log knows which rows are deleted, so it is read even under `indexed_only()`.
-        dataset = list_dataset(snapshot)
-        if dataset.table and dataset.table.local_time_columns:
-            zone = spec.spark.setting(TIME_ZONE, session) or spec.spark.time_zone()
-            dataset = replace(dataset, table=dataset.table.in_zone(zone))
-        return bound(dataset)
-    if not spec.lists_files:
+    bound, definition = partial(bind_to, spec, session=session, pushed=pushed), snapshot.definition
+    # Only a table's log knows which rows are deleted, so it is read even under `indexed_only()`.
+    if not (spec.lists_files or definition.is_table):
         return bound(as_indexed(snapshot))
     if can_skip_folders(definition) and spec.using is None and (spec.all_versions or not definition.temporal):
         # A new folder may still bring another partition column, which the query may even name.

@@ -1,7 +1,7 @@
 """Runs the probe for a bound scan, and turns its result into the planner's input."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from airflow_provider_ariadne.core.planning.planner import ReadSpec, read_tasks
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.probing.prober import Prober
 from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.storage.cache import SizedCache
 from airflow_provider_ariadne.core.storage.folder import BlobPart, IndexFolder
-from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
 _MOST_PAGE_MAPS_OF_WHOLE_FILES = 1000
+_page_maps = SizedCache[PageMap](256 * 2**20)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def draft_plan(scan: BoundScan, candidates: Candidates) -> Plan:
     needed = dataset.lake_files(rows.files)
     is_worth_loading = rows.is_partial or len(needed) <= _MOST_PAGE_MAPS_OF_WHOLE_FILES
     parts = {file.url: file.page_map for file in needed if file.page_map and is_worth_loading}
-    page_maps = requests_in_parallel(lambda part: _page_map(folder, part), parts.values(), folder.url)
+    page_maps = load_page_maps(folder, [*parts.values()])
     unindexed = np.array(sorted(candidates.unindexed.intersection(rows.files.tolist())), np.int64)
     return Plan(
         dataset.name,
@@ -83,6 +84,10 @@ def _advice_on_time(scan: BoundScan) -> tuple[str, ...]:
     return (note,) * any(time in names for names in named)
 
 
-@lru_cache(4096)
-def _page_map(folder: IndexFolder, part: BlobPart) -> PageMap:
-    return PageMap.decode(folder.read_part(part))
+def load_page_maps(folder: IndexFolder, parts: Sequence[BlobPart]) -> list[PageMap]:
+    """Return these page maps, fetching those that aren't cached in one round of requests."""
+
+    def load(missing: list[BlobPart]) -> Iterator[tuple[PageMap, int]]:
+        return ((each, each.memory_bytes) for each in map(PageMap.decode, folder.read_parts(missing)))
+
+    return _page_maps.load(folder, parts, load)

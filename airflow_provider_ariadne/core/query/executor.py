@@ -24,10 +24,11 @@ from airflow_provider_ariadne.core.lake.changes import require_unchanged
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import SPARK_SCAN, RouteRequest, choose_route
 from airflow_provider_ariadne.core.query.arrow_rows import project, read_locally
-from airflow_provider_ariadne.core.query.bound import BoundScan, bind
+from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.candidates import Probed, draft_plan, probe, read_spec
 from airflow_provider_ariadne.core.query.latest.pruning import key_columns, probe_latest
 from airflow_provider_ariadne.core.query.spec import ScanSpec
+from airflow_provider_ariadne.core.query.views import with_view
 from airflow_provider_ariadne.core.retry import retrying
 from airflow_provider_ariadne.core.routes import ROUTES
 from airflow_provider_ariadne.core.routes.base import DecodeError, LocalRoute, RouteError
@@ -73,13 +74,9 @@ class Consumer(Generic[T]):
 def run(
     spec: ScanSpec, work: Callable[[BoundScan], T], session: "SparkSession | None" = None, pushed: Expression = TRUE
 ) -> T:
-    """Bind a query to the newest commit and a fresh listing, and do some work with it."""
-
-    def attempt() -> T:
-        return spec.stored.reading(lambda snapshot: work(bind(spec, snapshot, session, pushed)))
-
+    """Bind a query to its view of the lake, and do some work with it."""
     try:
-        return retried(attempt, _ATTEMPTS if spec.lists_files else 1)
+        return retried(partial(with_view, spec, work, session, pushed), _ATTEMPTS if spec.lists_files else 1)
     except FilesChangedError as error:
         if spec.lists_files:
             raise
@@ -196,6 +193,9 @@ def _run_route(
             return consumer.from_table(scan, table), plan
     from airflow_provider_ariadne.core.query import spark_rows
 
+    if table is None and scan.spec.max_age is not None:
+        # Spark may read the files later, when an outdated listing can no longer be refreshed.
+        require_unchanged(scan.dataset.storage, (task.file for task in plan.tasks))
     rows = spark_rows.of_route(scan, plan, request.read) if table is None else spark_rows.of_table(scan, table)
     if consumer.from_table is None or table is not None:
         return consumer.from_frame(scan, rows, plan), plan

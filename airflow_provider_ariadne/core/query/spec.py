@@ -1,10 +1,11 @@
 """A query as the user built it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.keys.binding import GivenKeys
+from airflow_provider_ariadne.core.lake.recent import RecentDataset
 from airflow_provider_ariadne.core.log.snapshot import StoredIndex
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ class ScanSpec:
     keys: GivenKeys | None = None
     using: tuple[str, ...] | None = None
     lists_files: bool = True
+    # How many seconds old the commit and the listing may be. All the scans of one `Index` share `recent`.
+    max_age: float | None = None
+    recent: RecentDataset = field(default_factory=RecentDataset)
     limit: int | None = None
     all_versions: bool = False
     # The time at which a temporal dataset is read, or the other side's column that has a time for each of its rows.

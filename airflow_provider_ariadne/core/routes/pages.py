@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import FileReader
 from airflow_provider_ariadne.core.errors import BadFileError
-from airflow_provider_ariadne.core.expressions.leaves import In, KeyRows
-from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, conjuncts, evaluate
+from airflow_provider_ariadne.core.expressions.leaves import key_lists
+from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, evaluate
 from airflow_provider_ariadne.core.formats.parquet.batches import BATCH_BYTES
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.planning.plan import ReadTask
@@ -18,10 +18,13 @@ from airflow_provider_ariadne.core.routes.base import DecodeError, LocalRoute, S
 from airflow_provider_ariadne.core.schema.model import INTEGERS
 from airflow_provider_ariadne.core.segments.selection import Points
 from airflow_provider_ariadne.core.storage.storage import Storage
-from airflow_provider_ariadne.core.storage.threads import in_parallel, workers
+from airflow_provider_ariadne.core.storage.threads import REQUESTS_IN_FLIGHT, in_parallel, workers
+from airflow_provider_ariadne.core.storage.urls import is_local
 
 # Matches are gathered up to this many, or to a batch's size, before their other columns are fetched.
 _ROWS_PER_TAKE = 16_384
+# From an object store, this much arrives sooner in one round than the filter's pages and then the others' in two.
+_SMALL_READ_BYTES, _SMALL_TASK_BYTES = 64 * 2**20, 2 * 2**20
 
 
 class PagesRoute(LocalRoute):
@@ -34,6 +37,8 @@ class PagesRoute(LocalRoute):
 
     def read(self, storage: Storage, tasks: Sequence[ReadTask], spec: ReadSpec, sink: Sink) -> Mapping[str, int]:
         fetched, keys = {}, required_keys(spec.filter)
+        near = tasks[0].file.url if tasks else "/"
+        is_small = not is_local(near) and sum(task.bytes for task in tasks) <= _SMALL_READ_BYTES
 
         def read_task(number: int) -> None:
             url = tasks[number].file.url
@@ -41,6 +46,8 @@ class PagesRoute(LocalRoute):
                 fetched[url] = 0
                 return
             with opened(storage, tasks[number], spec) as reader:
+                if not is_local(url) and (is_small or tasks[number].bytes <= _SMALL_TASK_BYTES):
+                    reader.prefetch(spec.columns)
                 for batch in matching_rows(reader, spec, keys, min(max(sink.rows_wanted, 1), _ROWS_PER_TAKE)):
                     sink.add(number, to_table(batch, spec, url))
                     if not sink.rows_wanted:
@@ -48,7 +55,7 @@ class PagesRoute(LocalRoute):
                 if reader.bytes_read is not None:
                     fetched[url] = reader.bytes_read
 
-        in_parallel(read_task, range(len(tasks)), workers(tasks[0].file.url if tasks else "/"))
+        in_parallel(read_task, range(len(tasks)), REQUESTS_IN_FLIGHT if is_small else workers(near))
         return fetched
 
 
@@ -64,11 +71,10 @@ def opened(storage: Storage, task: ReadTask, spec: ReadSpec) -> Iterator[FileRea
 
 def required_keys(filter_: Expression) -> dict[str, Points]:
     """Return the top-level columns that must hold one of some keys, and whose Parquet statistics can be trusted."""
-    leaves = (leaf for part in conjuncts(filter_) for leaf in (part.by_column if isinstance(part, KeyRows) else [part]))
     return {
         column.path[0]: leaf.selection
-        for leaf in leaves
-        if isinstance(leaf, In) and (column := leaf.column).type in (*INTEGERS, "date", "string")
+        for leaf in key_lists(filter_)
+        if (column := leaf.column).type in (*INTEGERS, "date", "string")
         if len(column.path) == 1 and not column.array and not column.width
     }
 

@@ -17,14 +17,18 @@ from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.model import Run, Segment
 from airflow_provider_ariadne.core.segments.selection import Selection, Span, comparable
 from airflow_provider_ariadne.core.storage.base import WHOLE_BYTES
-from airflow_provider_ariadne.core.storage.folder import IndexFolder
+from airflow_provider_ariadne.core.storage.cache import SizedCache
+from airflow_provider_ariadne.core.storage.folder import BlobPart, IndexFolder
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel, streamed, workers
+from airflow_provider_ariadne.core.storage.urls import is_local
 
 EVERYTHING = Span()
 
 _GROUPS_OF_A_SHORT_PROBE = 256
 _GROUPS_PER_PROBE_STEP = 64
 _ENTRIES_PER_MERGE_STEP = 64 * 1024
+# The checked row groups that probes have fetched from object stores.
+_groups = SizedCache[bytes](64 * 2**20)
 
 
 @dataclass(frozen=True)
@@ -51,19 +55,19 @@ class SegmentReader:
         self.folder = folder
         self._tail = lru_cache(256)(self._read_tail)
 
+    def prefetch(self, runs: list[Run], selection: Selection) -> None:
+        """Fetch what a short probe on an object store will need, so that `find` needn't wait for it."""
+        reads = self._reads(runs, selection)
+        if sum(len(read.groups) for read in reads) <= _GROUPS_OF_A_SHORT_PROBE:
+            parts = (_parts(*read[1:]) for read in reads if read.tail.entries is None)
+            self._cached_parts([part for each in parts for part in each])
+
     def find(self, runs: list[Run], selection: Selection) -> Iterator[pa.Table]:
         """Return batches of the selected entries, with absolute file ids. A long probe is read lazily."""
-        segments = [(run, segment) for run in runs for segment in that_might_match(run, selection)]
-        near = self.folder.url
-        tails = requests_in_parallel(self._tail, [segment for _, segment in segments], near)
-        reads = [
-            _Read(run, segment, tail, groups)
-            for (run, segment), tail in zip(segments, tails, strict=True)
-            for groups in _steps(tail, selection, _GROUPS_PER_PROBE_STEP)
-        ]
+        reads, near = self._reads(runs, selection), self.folder.url
 
         def pick(of_one_run: list[_Read]) -> pa.Table:
-            entries = requests_in_parallel(lambda read: self._read_groups(*read[1:]), of_one_run, near)
+            entries = requests_in_parallel(lambda read: self._read_groups(*read[1:], is_cached=True), of_one_run, near)
             return _rebased(selection.pick(_with_ordinals(pa.concat_tables(entries))), of_one_run[0].run.base)
 
         # A short probe is one step, since each step has a cost of its own.
@@ -92,6 +96,20 @@ class SegmentReader:
         """Return the first key of each row group, which is an evenly spaced sample of the segment's keys."""
         return self._read_tail(segment).lows
 
+    def _reads(self, runs: list[Run], selection: Selection) -> list[_Read]:
+        segments = [(run, segment) for run in runs for segment in that_might_match(run, selection)]
+        tails = requests_in_parallel(self._tail, [segment for _, segment in segments], self.folder.url)
+        return [
+            _Read(run, segment, tail, groups)
+            for (run, segment), tail in zip(segments, tails, strict=True)
+            for groups in _steps(tail, selection, _GROUPS_PER_PROBE_STEP)
+        ]
+
+    def _cached_parts(self, parts: list[BlobPart]) -> list[bytes]:
+        return _groups.load(
+            self.folder, parts, lambda missing: ((data, len(data)) for data in self.folder.read_parts(missing))
+        )
+
     def _read_tail(self, segment: Segment) -> _Tail:
         blob, entries = segment.blob, None
         if blob.size <= WHOLE_BYTES and segment.entries <= 128 * 1024:
@@ -112,28 +130,15 @@ class SegmentReader:
             entries,
         )
 
-    def _read_groups(self, segment: Segment, tail: _Tail, groups: list[int]) -> pa.Table:
+    def _read_groups(self, segment: Segment, tail: _Tail, groups: list[int], is_cached: bool = False) -> pa.Table:
         if tail.entries is not None:
             return tail.entries
-        path = segment.blob.path
+        parts = _parts(segment, tail, groups)
+        read = self._cached_parts if is_cached and not is_local(self.folder.url) else self.folder.read_parts
         # A sparse copy of the file: unwritten memory costs nothing, and the decoder sees only verified bytes.
         sparse = mmap.mmap(-1, segment.blob.size, mmap.MAP_PRIVATE)
-
-        def fetch(adjacent: list[int]) -> None:
-            start, end = tail.starts[adjacent[0]], tail.ends[adjacent[-1]]
-            data = memoryview(self.folder.read_unchecked(path, start, end - start))
-            for group in adjacent:
-                self.folder.check(
-                    path, data[tail.starts[group] - start : tail.ends[group] - start], tail.checksums[group]
-                )
-            sparse[start:end] = data
-
-        stretches: list[list[int]] = []
-        for group in groups:
-            if not stretches or stretches[-1][-1] + 1 < group:
-                stretches.append([])
-            stretches[-1].append(group)
-        requests_in_parallel(fetch, stretches, self.folder.url)
+        for part, data in zip(parts, read(parts), strict=True):
+            sparse[part.start : part.start + part.size] = data
         reader = pq.ParquetReader()
         reader.open(pa.BufferReader(sparse), metadata=tail.footer, pre_buffer=False)
         return _with_blocks(reader.read_row_groups(groups, use_threads=False))
@@ -150,6 +155,11 @@ def _steps(tail: _Tail, selection: Selection, size: int) -> list[list[int]]:
     if tail.entries is not None:
         groups = groups[:1]
     return [groups[start : start + size] for start in range(0, len(groups), size)]
+
+
+def _parts(segment: Segment, tail: _Tail, groups: list[int]) -> list[BlobPart]:
+    path, starts = segment.blob.path, tail.starts
+    return [BlobPart(path, starts[group], tail.ends[group] - starts[group], tail.checksums[group]) for group in groups]
 
 
 def _with_blocks(stored: pa.Table) -> pa.Table:

@@ -2,7 +2,8 @@
 
 import io
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from time import sleep
 from typing import NamedTuple, Protocol
 
@@ -12,6 +13,10 @@ import pyarrow as pa
 ATTEMPTS = 8
 # A remote file up to this size is fetched whole, since range requests would save no time.
 WHOLE_BYTES = 256 * 1024
+# Byte ranges closer than this are fetched together, which is cheaper than another request.
+GAP_BYTES = 64 * 1024
+# Just under one page of results, so that each key range of a parallel listing takes one request.
+KEYS_PER_LIST_RANGE = 900
 # The token prefix of files listed in a table's log. They never change, and the store can't check their tokens.
 IMMUTABLE = "log:"
 
@@ -19,6 +24,25 @@ IMMUTABLE = "log:"
 def back_off(failures: int) -> None:
     """Sleep before a retry, with exponential backoff and jitter."""
     sleep(random.uniform(0.5, 1) * 0.02 * 2**failures)
+
+
+def nearby_ranges(starts: Sequence[int], sizes: Sequence[int], gap: int = GAP_BYTES) -> list["MergedRange"]:
+    """Merge the byte ranges that lie at most `gap` apart, so that each result takes one request."""
+    merged: list[MergedRange] = []
+    for each in sorted(range(len(starts)), key=starts.__getitem__):
+        if not merged or starts[each] > merged[-1].stop + gap:
+            merged.append(MergedRange(starts[each], starts[each], []))
+        merged[-1].stop = max(merged[-1].stop, starts[each] + sizes[each])
+        merged[-1].members.append(each)
+    return merged
+
+
+@dataclass(slots=True)
+class MergedRange:
+    start: int
+    stop: int
+    # The numbers of the ranges that it holds.
+    members: list[int]
 
 
 class Stat(NamedTuple):
@@ -68,7 +92,7 @@ class Store(Protocol):
 
     def list(
         self, folder: str, skip: Callable[[str, str], bool] | None = None, expected: Sequence[str] = ()
-    ) -> dict[str, Stat]:
+    ) -> Mapping[str, Stat]:
         """List files recursively. `skip(parent, name)` leaves out a file or a whole subfolder.
 
         `expected` are URLs from an earlier listing, used only to split a long listing into parallel requests.

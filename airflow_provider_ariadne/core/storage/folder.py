@@ -2,15 +2,17 @@
 
 import re
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import xxhash
 
 from airflow_provider_ariadne.core.errors import CorruptIndexError, StorageError
-from airflow_provider_ariadne.core.storage.base import Stat
+from airflow_provider_ariadne.core.storage.base import GAP_BYTES, MergedRange, Stat, nearby_ranges
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
+from airflow_provider_ariadne.core.storage.urls import is_local
 
 # Vacuum and remove delete nothing but files with these names.
 _OWN_FILE = re.compile(
@@ -58,9 +60,29 @@ class IndexFolder:
         return data
 
     def read_part(self, part: BlobPart) -> bytes:
-        data = self.read_unchecked(part.path, part.start, part.size)
-        self.check(part.path, data, part.checksum)
-        return data
+        return self.read_parts([part])[0]
+
+    def read_parts(self, parts: Sequence[BlobPart]) -> list[bytes]:
+        """Read and check parts of any blobs in one round of requests."""
+        by_path: dict[str, list[BlobPart]] = {}
+        for part in parts:
+            by_path.setdefault(part.path, []).append(part)
+        gap, found = 0 if is_local(self.url) else GAP_BYTES, {}
+
+        def fetch(request: tuple[str, MergedRange]) -> None:
+            path, merged = request
+            data = self.read_unchecked(path, merged.start, merged.stop - merged.start)
+            for part in map(by_path[path].__getitem__, merged.members):
+                found[part] = data[part.start - merged.start : part.start - merged.start + part.size]
+                self.check(path, found[part], part.checksum)
+
+        requests = [
+            (path, merged)
+            for path, own in by_path.items()
+            for merged in nearby_ranges([part.start for part in own], [part.size for part in own], gap)
+        ]
+        requests_in_parallel(fetch, requests, self.url)
+        return [found[part] for part in parts]
 
     def read_unchecked(self, path: str, start: int = 0, length: int | None = None) -> bytes:
         try:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import FilesChangedError, InvalidArgumentError, StorageError
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
+from airflow_provider_ariadne.core.storage.listed import Listed
 
 
 @contextmanager
@@ -67,11 +68,9 @@ def _link(temp: str, url: str) -> None:
 
 
 class LocalStore:
-    def list(
-        self, folder: str, skip: Callable[[str, str], bool] | None = None, expected: Sequence[str] = ()
-    ) -> dict[str, Stat]:
-        found: dict[str, Stat] = {}
-        waiting = [folder]
+    def list(self, folder: str, skip: Callable[[str, str], bool] | None = None, expected: Sequence[str] = ()) -> Listed:
+        found, waiting = Listed(), [folder]
+        urls, sizes, tokens, changed_at = found.urls, found.sizes, found.tokens, found.changed_at
         while waiting:
             parent = waiting.pop()
             # With a directory descriptor, each stat resolves one name instead of the whole path.
@@ -90,7 +89,11 @@ class LocalStore:
                     except FileNotFoundError:
                         continue
                     if stat.S_ISREG(info.st_mode):
-                        found[f"{parent}/{name}"] = _to_stat(info)
+                        # As `_to_stat`, whose call and tuple would add a third to a listing's time.
+                        urls.append(f"{parent}/{name}")
+                        sizes.append(info.st_size)
+                        tokens.append(f"{info.st_mtime_ns}-{info.st_ctime_ns}")
+                        changed_at.append(info.st_ctime)
                     elif stat.S_ISDIR(info.st_mode):
                         waiting.append(f"{parent}/{name}")
         return found
@@ -111,9 +114,21 @@ class LocalStore:
         return _to_stat(info) if stat.S_ISREG(info.st_mode) else None
 
     def read(self, url: str, start: int = 0, length: int | None = None) -> bytes:
-        with _as_storage_error(url), open(url, "rb") as file:
-            file.seek(start)
-            return file.read(length)
+        # Every query calls this several times, so it has no buffered file and no context manager.
+        try:
+            descriptor = os.open(url, os.O_RDONLY)
+            try:
+                left, pieces = os.fstat(descriptor).st_size - start if length is None else length, []
+                while left > 0 and (piece := os.pread(descriptor, left, start)):
+                    pieces.append(piece)
+                    start, left = start + len(piece), left - len(piece)
+                return b"".join(pieces)
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise _storage_error(url, error) from error
 
     def read_ranges(self, file: DataFile, starts: Sequence[int], buffers: Sequence[memoryview]) -> None:
         with _as_storage_error(file.url):

@@ -15,15 +15,21 @@ from obstore.store import AzureStore, GCSStore, S3Store
 
 from airflow_provider_ariadne.core.errors import AriadneError, FilesChangedError, StorageError
 from airflow_provider_ariadne.core.forks import require_usable
-from airflow_provider_ariadne.core.storage.base import ATTEMPTS, IMMUTABLE, DataFile, RangeReader, Stat, back_off
+from airflow_provider_ariadne.core.storage.base import (
+    ATTEMPTS,
+    IMMUTABLE,
+    KEYS_PER_LIST_RANGE,
+    DataFile,
+    MergedRange,
+    RangeReader,
+    Stat,
+    back_off,
+    nearby_ranges,
+)
 from airflow_provider_ariadne.core.storage.options import is_express, obstore_arguments, with_bucket_region
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import split_bucket
 
-# Just under one page of results, so that each key range of a parallel listing takes one request.
-KEYS_PER_LIST_RANGE = 900
-# Byte ranges closer than this are fetched together, which is cheaper than another request.
-_GAP_BYTES = 64 * 1024
 # S3 refuses to copy over 5 GB in one request, and far less can outlast a request's time limit.
 MAX_SERVER_COPY_BYTES = 512 * 2**20
 PART_BYTES = 16 * 2**20
@@ -146,28 +152,22 @@ class RemoteStore:
         return None
 
     def read(self, url: str, start: int = 0, length: int | None = None, token: str | None = None) -> bytes:
+        return bytes(self._get(url, start, length, token))
+
+    def _get(self, url: str, start: int, length: int | None, token: str | None) -> obstore.Bytes:
         options: Any = {"if_match": f'"{token}"'} if token and not token.startswith(IMMUTABLE) else {}
         if start or length is not None:
             options["range"] = {"offset": start} if length is None else (start, start + length)
         with _as_storage_error(url):
-            return bytes(self._client.get(split_bucket(url)[1], options=options).bytes())
+            return self._client.get(split_bucket(url)[1], options=options).bytes()
 
     def read_ranges(self, file: DataFile, starts: Sequence[int], buffers: Sequence[memoryview]) -> None:
-        def fetch(nearby: Sequence[int]) -> None:
-            first = starts[nearby[0]]
-            length = max(starts[each] + len(buffers[each]) for each in nearby) - first
-            data = memoryview(self.read(file.url, first, length, file.token))
-            for each in nearby:
-                buffers[each][:] = data[starts[each] - first :][: len(buffers[each])]
+        def fetch(merged: MergedRange) -> None:
+            data = memoryview(self._get(file.url, merged.start, merged.stop - merged.start, file.token))
+            for each in merged.members:
+                buffers[each][:] = data[starts[each] - merged.start :][: len(buffers[each])]
 
-        requests, end = [], -_GAP_BYTES - 1
-        for each in sorted(range(len(starts)), key=starts.__getitem__):
-            if starts[each] > end + _GAP_BYTES:
-                requests.append([each])
-            else:
-                requests[-1].append(each)
-            end = starts[each] + len(buffers[each])
-        requests_in_parallel(fetch, requests, file.url)
+        requests_in_parallel(fetch, nearby_ranges(starts, [*map(len, buffers)]), file.url)
 
     def open(self, file: DataFile, whole_bytes: int) -> pa.NativeFile:
         if file.size <= whole_bytes:

@@ -54,12 +54,12 @@ class Storage:
 
     def list(
         self, folder: str, skip: Callable[[str, str], bool] | None = None, expected: Sequence[str] = ()
-    ) -> dict[str, Stat]:
+    ) -> Mapping[str, Stat]:
         return self.store(folder).list(folder, skip, expected)
 
     def list_pruned(
         self, folder: str, skip: Callable[[str, str], bool], skip_folder: Callable[[str, str], bool], depth: int
-    ) -> dict[str, Stat]:
+    ) -> Mapping[str, Stat]:
         """List files recursively, without entering folders in the top `depth` levels that `skip_folder` rejects."""
         if is_local(folder):
             return self.list(

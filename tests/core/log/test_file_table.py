@@ -8,6 +8,7 @@ from airflow_provider_ariadne.core.lake.files import Files
 from airflow_provider_ariadne.core.log import file_table
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
+from airflow_provider_ariadne.core.storage.listed import Listed
 
 
 @pytest.mark.parametrize("ids", [[], [0], [5, 6, 9], [3, 2**31 - 2], [2**31 - 4, 2**31 - 2]])
@@ -32,7 +33,7 @@ def test_a_table_in_pieces_equals_one_that_is_whole(monkeypatch):
             layers[kept:] = [FileTable.decode(data)]
             table = FileTable.of(layers)
             listing = {url: Stat(step, "token", 0) for url in [rows[0].file.url, table.urls[9], "/lake/\udcff"]}
-            files = Files.as_listed(table, listing, frozenset(["/lake/p=3"]))
+            files = Files.as_listed(table, Listed.of(listing), frozenset(["/lake/p=3"]))
             some = table.at([rng.randrange(len(table)) for _ in range(20)])
             seen.append((table.rows.to_pylist(), some, files.current.tolist(), files.fresh))
         return seen, table.rows["id"].num_chunks

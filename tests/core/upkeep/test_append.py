@@ -1,7 +1,9 @@
 import shutil
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from airflow_provider_ariadne.core import InvalidArgumentError, Regular, SchemaMismatchError, StorageError
@@ -141,3 +143,16 @@ def test_a_column_that_has_had_no_value_takes_the_appended_type(catalog, lake):
     index = catalog.create("t", sources=[lake], columns=["id"])
     index.append(pa.table({"id": [2], "amount": [1.5]}))
     assert index.lookup({"id": 2}).to_pylist() == [{"id": 2, "amount": 1.5}]
+
+
+def test_one_key_reads_a_small_page_of_each_column(catalog, lake, rows, small_blocks):
+    random, count = np.random.default_rng(0), 200_000
+    columns = {"id": random.permutation(count), "amount": random.random(count), "fee": random.random(count)}
+    index = catalog.create("t", sources=[lake], columns=[Regular("id")])
+    index.append(rows(**columns, status=np.array(["paid", "placed"])[random.integers(2, size=count)]))
+    for key in (7, 150_000):
+        found, plan = index.run_lookup({"id": key})
+        assert found["fee"].to_pylist() == columns["fee"][columns["id"] == key].tolist()
+        assert plan.bytes_read < 100_000
+    group = pq.read_metadata(index.files()[0]).row_group(0)
+    assert [group.column(leaf).has_dictionary_page for leaf in range(4)] == [False, False, False, True]

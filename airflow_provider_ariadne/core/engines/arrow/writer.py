@@ -15,10 +15,15 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.lake.partitions import NULL_FOLDER
 from airflow_provider_ariadne.core.schema.arrays import column_at, conform
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Path, Schema, quoted
+from airflow_provider_ariadne.core.segments.addresses import BLOCK_ROWS
 from airflow_provider_ariadne.core.segments.selection import comparable
 
 EMPTY_PARTITION = "An empty string in a partition column would be read back as NULL"
-_GROUP_ROWS = 128 * 1024
+# A lookup fetches a column's whole dictionary with any of its pages.
+DICTIONARY_BYTES = 256 * 1024
+_GROUP_ROWS, _SAMPLE_ROWS, _PAGE_BYTES = 128 * 1024, 64 * 1024, 2**20
+# A column gets a dictionary if that shrinks a sample to this share of its size.
+_DICTIONARY_SHARE = 0.9
 # The characters that Hive escapes in a partition folder's name.
 _SPECIAL = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
 
@@ -54,9 +59,37 @@ def as_schema(table: pa.Table, schema: Schema) -> pa.Table:
 
 def parquet_files(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, str, bytes]]:
     """Yield each output file's partition folder, suffix and Parquet bytes."""
+    sample = as_schema(table[:_SAMPLE_ROWS], spec.schema).drop_columns(spec.partitioning)
+    options = _options_for_lookups(sample)
     for folder, rows in partitioned(table, spec):
-        pq.write_table(rows, sink := pa.BufferOutputStream(), row_group_size=_GROUP_ROWS)
-        yield folder, ".parquet", sink.getvalue().to_pybytes()
+        # Each chunk would start a page.
+        yield folder, ".parquet", _written(rows.combine_chunks(), **options).to_pybytes()
+
+
+def _options_for_lookups(sample: pa.Table) -> dict[str, Any]:
+    """Return writer options under which a key takes one small page of each column, and seldom a dictionary."""
+    plain, coded = (_leaf_sizes(_written(sample, use_dictionary=each)) for each in (False, True))
+    page_rows, widest = BLOCK_ROWS, max((column.nbytes for column in sample.columns), default=0) / max(len(sample), 1)
+    while page_rows > 1 and page_rows * widest > _PAGE_BYTES:
+        page_rows //= 2
+    return {
+        "use_dictionary": [path for path, size in coded.items() if size < _DICTIONARY_SHARE * plain[path]],
+        "dictionary_pagesize_limit": DICTIONARY_BYTES,
+        # A page ends after the first batch of values that reaches its size, and here each batch does.
+        "data_page_size": 1,
+        "write_batch_size": page_rows,
+        "write_page_index": True,
+    }
+
+
+def _written(rows: pa.Table, **options: Any) -> pa.Buffer:
+    pq.write_table(rows, sink := pa.BufferOutputStream(), row_group_size=_GROUP_ROWS, **options)
+    return sink.getvalue()
+
+
+def _leaf_sizes(file: pa.Buffer) -> dict[str, int]:
+    group = pq.read_metadata(pa.BufferReader(file)).row_group(0)
+    return {leaf.path_in_schema: leaf.total_compressed_size for leaf in map(group.column, range(group.num_columns))}
 
 
 def partitioned(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, pa.Table]]:

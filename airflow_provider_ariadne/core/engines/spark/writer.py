@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from airflow_provider_ariadne.core.engines.arrow.writer import EMPTY_PARTITION, WriteSpec, as_schema
+from airflow_provider_ariadne.core.engines.arrow.writer import DICTIONARY_BYTES, EMPTY_PARTITION, WriteSpec, as_schema
 from airflow_provider_ariadne.core.engines.spark.compat import error_text
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, column, from_arrow, struct_type
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
@@ -23,10 +23,13 @@ from airflow_provider_ariadne.core.lake.folder import list_visible
 from airflow_provider_ariadne.core.lake.inspection import read_settings
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.schema.model import Field, Schema, SparkType, describe, kind, quoted
+from airflow_provider_ariadne.core.segments.addresses import BLOCK_ROWS
 from airflow_provider_ariadne.core.storage.base import DataFile
 
 # Extracts the message of a `raise_error` from Spark's exception.
 _REFUSAL = re.compile(r"\[USER_RAISED_EXCEPTION\] (.*?) SQLSTATE")
+# A page for each block of rows. Spark's writer itself drops a dictionary that doesn't shrink the first page.
+_FOR_LOOKUPS = {"parquet.page.row.count.limit": str(BLOCK_ROWS), "parquet.dictionary.page.size": str(DICTIONARY_BYTES)}
 _HIGHEST_CHARACTER = {"ascii": r"\x7f", "iso8859-1": r"\xff"}
 
 
@@ -54,6 +57,8 @@ def staged_files(
     format_ = format_named(definition.format)
     require_source(spark, format_.name)
     options = format_.write_options(read_settings(definition))
+    if format_.has_row_numbers:
+        options = _FOR_LOOKUPS | options
     if not format_.is_typed:
         rows = _with_round_trip_checks(
             rows, definition.format, schema.without(spec.partitioning), dict(read_settings(definition).options)

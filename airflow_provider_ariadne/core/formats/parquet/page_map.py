@@ -117,6 +117,11 @@ class PageMap:
         """The number of rows in each row group."""
         return list(map(int, np.bincount(self._pages[0][:, 0], self._pages[0][:, 1])))
 
+    @property
+    def memory_bytes(self) -> int:
+        """About how much memory it takes once every column has been read."""
+        return sum(2 * pages.nbytes + 2048 for pages in self._pages) + self._chunks.nbytes
+
     def find(self, names: Iterable[str]) -> list[MappedColumn]:
         """Return the named columns that the file has, ignoring case."""
         return [column for name in dict.fromkeys(map(str.lower, names)) if (column := self._by_name.get(name))]

@@ -106,7 +106,7 @@ class IcebergFolderTable:
         files = StorageIO({_STORAGE: storage})
         return all_data_files(files, self._latest_metadata(files, self._list(storage))[1])
 
-    def _list(self, storage: Storage) -> dict[str, Stat]:
+    def _list(self, storage: Storage) -> Mapping[str, Stat]:
         return storage.list(f"{self.url}/metadata", lambda _, name: not _METADATA_FILE.fullmatch(name))
 
     def _latest_metadata(self, files: FileIO, listed: Mapping[str, Stat]) -> tuple[str, TableMetadata]:

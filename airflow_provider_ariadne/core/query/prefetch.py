@@ -1,0 +1,93 @@
+"""Fetches from an object store what a lookup will need of its index, while the lake is being listed.
+
+It only fills caches. Its errors are dropped, since the query meets them again if it needs those bytes.
+"""
+
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from airflow_provider_ariadne.core.errors import AriadneError
+from airflow_provider_ariadne.core.expressions.leaves import key_lists
+from airflow_provider_ariadne.core.lake.dataset import Dataset
+from airflow_provider_ariadne.core.lake.files import Files
+from airflow_provider_ariadne.core.log.file_table import FileTable
+from airflow_provider_ariadne.core.log.snapshot import Snapshot
+from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.candidates import load_page_maps
+from airflow_provider_ariadne.core.query.spec import ScanSpec
+from airflow_provider_ariadne.core.segments.model import Run
+from airflow_provider_ariadne.core.segments.selection import Selection
+from airflow_provider_ariadne.core.storage.threads import Background
+
+# The keys are converted twice, which must cost far less than a request.
+_MOST_KEYS = 256
+# All of an index's page maps come with the first probe if they are this few, and not in a round after it.
+_MOST_PAGE_MAPS, _MOST_PAGE_MAP_BYTES = 256, 2**20
+
+
+@contextmanager
+def prefetching(spec: ScanSpec, snapshot: Snapshot) -> Iterator[None]:
+    """Fetch the file table, the membership, and the segments' groups and page maps for a few keys, during the block."""
+    fetches: list[Callable[[], object]] = []
+    with suppress(AriadneError):
+        fetches = [partial(snapshot.stored.segments.prefetch, *each) for each in _probes(spec, snapshot)]
+    started = [Background(each) for each in fetches + [lambda: snapshot.files, lambda: snapshot.membership]]
+    try:
+        yield
+        if fetches:
+            with suppress(AriadneError):
+                snapshot.derived(_load_all_page_maps)
+    finally:
+        for each in started:
+            with suppress(AriadneError):
+                each.result()
+
+
+@dataclass
+class _Recorder:
+    """Stands in for a column's entries, to learn what its index would look up in them."""
+
+    runs: list[Run]
+    probes: list[tuple[list[Run], Selection]]
+    latest_only: bool = False
+
+    @property
+    def shifts(self) -> set[int]:
+        return {run.shift for run in self.runs}
+
+    def find(self, selection: Selection, shift: int = 0) -> Iterator[pa.Table]:
+        self.probes.append(([run for run in self.runs if run.shift == shift], selection))
+        return iter(())
+
+    def urls(self, files: np.ndarray) -> pa.Array:
+        return pa.nulls(len(files), pa.string())
+
+
+def _probes(spec: ScanSpec, snapshot: Snapshot) -> list[tuple[list[Run], Selection]]:
+    """Return what the query's keys will probe, as far as the manifest alone can tell."""
+    keys, definition = spec.keys, snapshot.definition
+    if keys is None or callable(keys.tables) or spec.using is not None or not definition.schema.fields:
+        return []
+    if any(isinstance(each, Sized) and len(each) > _MOST_KEYS for table in keys.tables for each in table.values()):
+        return []
+    without_files = Dataset(snapshot, definition, Files.as_indexed(FileTable.empty()))
+    predicate = keys.bind(BoundScan(spec, without_files).key_types).predicate(definition)
+    probes: list[tuple[list[Run], Selection]] = []
+    for leaf in key_lists(predicate):
+        for index in definition.indexes_on(leaf.column):
+            if not isinstance(claim := index.claim(leaf), str):
+                list(index.hits(_Recorder(snapshot.runs_of(index), probes), claim))
+                break
+    return probes
+
+
+def _load_all_page_maps(snapshot: Snapshot) -> None:
+    table = snapshot.files
+    if 0 < snapshot.state.page_map_bytes <= _MOST_PAGE_MAP_BYTES and len(table) <= _MOST_PAGE_MAPS:
+        rows = table.at(np.arange(len(table)))
+        load_page_maps(snapshot.stored.folder, [row.page_map for row in rows if row.page_map])
