@@ -5,11 +5,15 @@ import sys
 if __name__ == "__main__":
     from benchmarks.advice import advice
     from benchmarks.cluster import cluster, million_files
+    from benchmarks.latency import appended, s3, serving
     from benchmarks.plot import plot
     from benchmarks.suites import SUITES
     from benchmarks.tables import tables
 
-    by_name = {suite.__name__: suite for suite in (*SUITES, advice, tables, cluster, million_files, plot)}
+    by_name = {
+        suite.__name__: suite
+        for suite in (*SUITES, s3, serving, appended, advice, tables, cluster, million_files, plot)
+    }
     if unknown := set(sys.argv[1:]) - set(by_name):
         sys.exit(f"Unknown suite {min(unknown)!r}. Choose from: {', '.join(by_name)}.")
     for name in sys.argv[1:] or by_name:

@@ -1,4 +1,4 @@
-"""A loopback proxy that counts HTTP requests and bytes, and delays each request as the way to a real store does."""
+"""A loopback proxy that counts HTTP requests, bytes and rounds, and delays each request as a real store does."""
 
 import multiprocessing
 import re
@@ -9,14 +9,15 @@ import time
 from contextlib import contextmanager, suppress
 
 _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) /")
-REQUESTS, BYTES = range(2)
+# A request that arrives after one of round n was passed on belongs to round n + 1.
+REQUESTS, BYTES, ROUNDS = range(3)
 
 
 @contextmanager
 def counting_proxy(port, delay):
-    """Yields its URL and its two counts. It has a process of its own, so that it never waits for a contender's GIL."""
+    """Yields its URL and its counts. It has a process of its own, so that it never waits for a contender's GIL."""
     context = multiprocessing.get_context("spawn")
-    counts, ports = context.Array("q", 2), context.SimpleQueue()
+    counts, ports = context.Array("q", 3), context.SimpleQueue()
     process = context.Process(target=_serve, args=(port, delay, counts, ports), daemon=True)
     process.start()
     try:
@@ -38,7 +39,10 @@ def _serve(port, delay, counts, ports):
                     count(BYTES, size)
                 elif _REQUEST.match(buffer[:size]):
                     count(REQUESTS, 1)
+                    round_ = counts[ROUNDS] + 1
                     time.sleep(delay)
+                    with counts.get_lock():
+                        counts[ROUNDS] = max(counts[ROUNDS], round_)
                 target.sendall(buffer[:size])
             target.shutdown(socket.SHUT_WR)
 

@@ -4,7 +4,6 @@ import json
 import os
 import random
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,9 +12,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core import Bloom, IndexCatalog, Range, Regular
-from airflow_provider_ariadne.core.storage.threads import in_parallel
 from benchmarks import lakes, peers
-from benchmarks.counting_proxy import BYTES, REQUESTS, counting_proxy
 from benchmarks.measure import alone, process, race, record, timed, warm
 
 SCHEMA = "id BIGINT, account BIGINT, amount DOUBLE, fee DOUBLE"
@@ -143,7 +140,9 @@ def small_files():
     lake = lakes.small_files()
     index = built(lake.name, lake)
     for count in COUNTS:
-        race_lookups(f"small_files: lookup of {count} keys", index, lake, keys(count), rounds=7 if count <= 100 else 3)
+        cached = {"Ariadne, cached": lambda wanted: index.cached(3600).lookup({"id": wanted})}
+        rounds = 7 if count <= 100 else 3
+        race_lookups(f"small_files: lookup of {count} keys", index, lake, keys(count), rounds=rounds, **cached)
     warm_up(index)
     for count in (10, 100, 10_000):
         race_joins(f"small_files: join of {count} keys", index, lake, keys(count), rounds=3)
@@ -273,40 +272,6 @@ def _airflow_environment():
     return os.environ | {"AIRFLOW_HOME": str(lakes.HOME / "airflow"), "AIRFLOW_CONN_ARIADNE_DEFAULT": connection}
 
 
-def s3():
-    from tests.integration.servers.s3 import s3_server
-
-    if not Path(".tools/conda/bin/minio").exists():
-        subprocess.run(["tests/integration/install_tools.sh"], check=True)
-    files = sorted(lakes.by_spark().glob("*.parquet"))
-    with tempfile.TemporaryDirectory(dir=lakes.HOME) as folder, s3_server(Path(folder)) as server:
-        bucket = server.new_bucket()
-        direct = IndexCatalog(f"{bucket}/indexes", storage_options=server.storage_options)
-        in_parallel(lambda file: direct.storage.put(f"{bucket}/lake/{file.name}", file.read_bytes()), files, 2)
-        direct.create("t", sources=[f"{bucket}/lake"], columns=[Regular("id")]).update()
-        with counting_proxy(int(server.endpoint.rpartition(":")[2]), delay=0.02) as (endpoint, counts):
-            options = server.storage_options | {"endpoint": endpoint}
-
-            def opened():
-                return IndexCatalog(f"{bucket}/indexes", storage_options=options).get("t")
-
-            index = opened()
-            plain = {name: value for name, value in options.items() if name != "client_options"} | {
-                "allow_http": "true"
-            }
-            contenders = {
-                "Ariadne": lambda wanted: index.lookup({"id": wanted}),
-                "Ariadne in a new catalog": lambda wanted: opened().lookup({"id": wanted}),
-                "Polars": peers.polars_lookup(f"{bucket}/lake", storage_options=plain, credential_provider=None),
-            }
-            race("S3: lookup of 10 keys", contenders, keys(10))
-            for who, lookup in contenders.items():
-                counts[:] = 0, 0
-                lookup(keys(10)())
-                share = 100 * counts[BYTES] / sum(file.stat().st_size for file in files)
-                record(f"S3: traffic of {who}", {"requests": counts[REQUESTS], "% of the lake": share})
-
-
 SUITES = [
     builds,
     lookups,
@@ -315,7 +280,6 @@ SUITES = [
     uuids,
     cold,
     cold_join,
-    s3,
     tiny_files,
     joins,
     small_files,

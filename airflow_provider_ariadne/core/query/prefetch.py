@@ -36,7 +36,8 @@ def prefetching(spec: ScanSpec, snapshot: Snapshot) -> Iterator[None]:
     fetches: list[Callable[[], object]] = []
     with suppress(AriadneError):
         fetches = [partial(snapshot.stored.segments.prefetch, *each) for each in _probes(spec, snapshot)]
-    started = [Background(each) for each in fetches + [lambda: snapshot.files, lambda: snapshot.membership]]
+    loads: list[Callable[[], object]] = [lambda: snapshot.files, lambda: snapshot.membership]
+    started = [Background(each) for each in loads + fetches]
     try:
         yield
         if fetches:
