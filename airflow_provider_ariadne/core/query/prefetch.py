@@ -5,7 +5,7 @@ It only fills caches. Its errors are dropped, since the query meets them again i
 
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -17,11 +17,12 @@ from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.lake.files import Files
 from airflow_provider_ariadne.core.log.file_table import FileTable
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
+from airflow_provider_ariadne.core.probing.columns import IndexedColumn
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.candidates import load_page_maps
 from airflow_provider_ariadne.core.query.spec import ScanSpec
 from airflow_provider_ariadne.core.segments.model import Run
-from airflow_provider_ariadne.core.segments.selection import Selection
+from airflow_provider_ariadne.core.segments.selection import Points, Selection
 from airflow_provider_ariadne.core.storage.threads import Background
 
 # The keys are converted twice, which must cost far less than a request.
@@ -50,23 +51,15 @@ def prefetching(spec: ScanSpec, snapshot: Snapshot) -> Iterator[None]:
 
 
 @dataclass
-class _Recorder:
+class _Recorder(IndexedColumn):
     """Stands in for a column's entries, to learn what its index would look up in them."""
 
-    runs: list[Run]
-    probes: list[tuple[list[Run], Selection]]
-    latest_only: bool = False
-
-    @property
-    def shifts(self) -> set[int]:
-        return {run.shift for run in self.runs}
+    probes: list[tuple[list[Run], Selection]] = field(default_factory=list)
 
     def find(self, selection: Selection, shift: int = 0) -> Iterator[pa.Table]:
-        self.probes.append(([run for run in self.runs if run.shift == shift], selection))
+        runs = self.dataset.snapshot.runs_of(self.index)
+        self.probes.append(([run for run in runs if run.shift == shift], selection))
         return iter(())
-
-    def urls(self, files: np.ndarray) -> pa.Array:
-        return pa.nulls(len(files), pa.string())
 
 
 def _probes(spec: ScanSpec, snapshot: Snapshot) -> list[tuple[list[Run], Selection]]:
@@ -81,8 +74,8 @@ def _probes(spec: ScanSpec, snapshot: Snapshot) -> list[tuple[list[Run], Selecti
     probes: list[tuple[list[Run], Selection]] = []
     for leaf in key_lists(predicate):
         for index in definition.indexes_on(leaf.column):
-            if not isinstance(claim := index.claim(leaf), str):
-                list(index.hits(_Recorder(snapshot.runs_of(index), probes), claim))
+            if isinstance(claim := index.claim(leaf), Points):
+                list(_Recorder(without_files, index, probes=probes).hits(claim))
                 break
     return probes
 

@@ -16,6 +16,7 @@ from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.planning.planner import Offer, ReadSpec, RouteRequest
 from airflow_provider_ariadne.core.routes.base import DecodeError, LocalRoute, Sink, why_only_spark_reads, with_position
 from airflow_provider_ariadne.core.schema.model import INTEGERS
+from airflow_provider_ariadne.core.segments.addresses import BLOCK_ROWS
 from airflow_provider_ariadne.core.segments.selection import Points
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import REQUESTS_IN_FLIGHT, in_parallel, workers
@@ -23,7 +24,7 @@ from airflow_provider_ariadne.core.storage.urls import is_local
 
 # Matches are gathered up to this many, or to a batch's size, before their other columns are fetched.
 _ROWS_PER_TAKE = 16_384
-# From an object store, this much arrives sooner in one round than the filter's pages and then the others' in two.
+# Up to these sizes, a read spends its time waiting and not on its bytes.
 _SMALL_READ_BYTES, _SMALL_TASK_BYTES = 64 * 2**20, 2 * 2**20
 
 
@@ -41,14 +42,13 @@ class PagesRoute(LocalRoute):
         is_small = not is_local(near) and sum(task.bytes for task in tasks) <= _SMALL_READ_BYTES
 
         def read_task(number: int) -> None:
-            url = tasks[number].file.url
+            task, url = tasks[number], tasks[number].file.url
             if not sink.rows_wanted:
                 fetched[url] = 0
                 return
-            with opened(storage, tasks[number], spec) as reader:
-                if not is_local(url) and (is_small or tasks[number].bytes <= _SMALL_TASK_BYTES):
-                    reader.prefetch(spec.columns)
-                for batch in matching_rows(reader, spec, keys, min(max(sink.rows_wanted, 1), _ROWS_PER_TAKE)):
+            step, in_one_pass = min(max(sink.rows_wanted, 1), _ROWS_PER_TAKE), _suits_one_pass(task, is_small)
+            with opened(storage, task, spec) as reader:
+                for batch in matching_rows(reader, spec, keys, step, in_one_pass):
                     sink.add(number, to_table(batch, spec, url))
                     if not sink.rows_wanted:
                         break
@@ -57,6 +57,16 @@ class PagesRoute(LocalRoute):
 
         in_parallel(read_task, range(len(tasks)), REQUESTS_IN_FLIGHT if is_small else workers(near))
         return fetched
+
+
+def _suits_one_pass(task: ReadTask, is_small_remote_read: bool) -> bool:
+    """Return whether to fetch all columns with the filter's, as a second pass would cost more than it could skip."""
+    if task.page_map is None or not (is_small_remote_read or task.bytes <= _SMALL_TASK_BYTES):
+        return False
+    # A second pass costs a round of requests on an object store, and on local disk about as much as a few blocks.
+    return not is_local(task.file.url) or (
+        task.ranges is not None and sum(stop - start for start, stop in task.ranges.tolist()) <= 4 * BLOCK_ROWS
+    )
 
 
 @contextmanager
@@ -80,11 +90,20 @@ def required_keys(filter_: Expression) -> dict[str, Points]:
 
 
 def matching_rows(
-    reader: FileReader, spec: ReadSpec, keys: Mapping[str, Points], step: int = _ROWS_PER_TAKE
+    reader: FileReader,
+    spec: ReadSpec,
+    keys: Mapping[str, Points],
+    step: int = _ROWS_PER_TAKE,
+    in_one_pass: bool = False,
 ) -> Iterator[Batch]:
     """Yield the rows of one file that pass the filter, fetching the other columns for `step` matches at a time."""
     if spec.filter == TRUE:
         yield from reader.scan(spec.columns)
+        return
+    if in_one_pass:
+        for rows, table in reader.scan(spec.columns, keys):
+            if len(matches := evaluate(spec.filter, table).nonzero()[0]):
+                yield Batch(rows[matches], table.take(matches))
         return
     held: list[Batch] = []
     held_rows = held_bytes = 0

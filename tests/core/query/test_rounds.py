@@ -3,6 +3,7 @@
 import io
 import threading
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pytest
 
 from airflow_provider_ariadne.core import Bloom, CorruptIndexError, IndexCatalog, IndexNotFoundError, Regular
 from airflow_provider_ariadne.core.segments import reader, writer
+from airflow_provider_ariadne.core.storage.cache import SizedCache
 from tests.support.aws import aws, no_cloud_environment  # noqa: F401
 from tests.support.lakes import ids
 
@@ -57,17 +59,15 @@ class Lake:
             self.server.answer = lambda request: None
             rounds.pop()
 
-    def count_rounds(self, scan):
-        """Return the fewest of three tries, since a pause of the client can only split a round."""
-        counts = []
-        for start in range(3):
-            keys = [*range(len(self.server.requests) + start, FILES * ROWS, 7919)][:10]
-            with self.rounds() as rounds:
+    def assert_rounds(self, expected, scan):
+        """A pause of the client can split a round, and nothing can join two. So a higher count is tried again."""
+        keys = [*range(3, FILES * ROWS, 7919)][:10]
+        for _ in range(5):
+            with mock.patch.object(reader, "_groups", SizedCache(2**20)), self.rounds() as rounds:
                 assert ids(scan().lookup({"id": keys})) == keys
-            counts.append(len(rounds))
-            if counts.count(min(counts)) > 1:
+            if len(rounds) <= expected:
                 break
-        return min(counts)
+        assert len(rounds) == expected, rounds
 
 
 @pytest.fixture
@@ -75,18 +75,16 @@ def s3_lake(request, aws, monkeypatch, small_blocks):  # noqa: F811
     # Segments are read in parts, as large ones are.
     monkeypatch.setattr(reader, "WHOLE_BYTES", 0)
     monkeypatch.setattr(writer, "GROUP_ENTRIES", 64)
-    monkeypatch.setattr(reader, "_groups", reader.SizedCache(2**20))
     return Lake(aws, getattr(request, "param", Regular("id")))
 
 
 @pytest.mark.parametrize("s3_lake", [Regular("id"), Bloom("id")], indirect=True)
 def test_rounds_for_ten_keys(s3_lake):
     index = s3_lake.catalog().get("t")
-    index.cached(600).lookup({"id": 0})
-    assert s3_lake.count_rounds(lambda: s3_lake.catalog().get("t")) == 5
-    index.lookup({"id": 0})
-    assert s3_lake.count_rounds(lambda: index) == 2
-    assert s3_lake.count_rounds(lambda: index.cached(600)) == 2
+    index.cached(600).lookup({"id": [0, 1, 2, 3]})
+    s3_lake.assert_rounds(5, lambda: s3_lake.catalog().get("t"))
+    s3_lake.assert_rounds(2, lambda: index)
+    s3_lake.assert_rounds(2, lambda: index.cached(600))
 
 
 def test_the_version_last_seen_never_answers_for_a_newer_one(s3_lake):

@@ -66,10 +66,6 @@ class FileReader:
     def bytes_read(self) -> int | None:
         return self._reader.bytes_read
 
-    def prefetch(self, names: tuple[str, ...]) -> None:
-        """Fetch the pages of the task's rows in one round of requests. No other columns may be read afterwards."""
-        self._reader.prefetch(self._stored(names), self._ranges)
-
     def scan(self, names: tuple[str, ...], keys: Mapping[str, Points] | None = None) -> Iterator[Batch]:
         """Yield the task's rows. Row groups may be skipped whose statistics rule out the `keys` of some column."""
         stored = {each: points for name, points in (keys or {}).items() for each in self._stored((name,))}

@@ -1,6 +1,5 @@
 """Reads chosen rows of a file through its page map."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -27,7 +26,7 @@ from airflow_provider_ariadne.core.formats.parquet.decoding import (
     footer_for,
 )
 from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, LeafPages, MappedColumn, PageMap
-from airflow_provider_ariadne.core.storage.base import DataFile, nearby_ranges
+from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local
 
@@ -93,22 +92,6 @@ class PageReader:
     def __init__(self, storage: Storage, file: DataFile, page_map: PageMap, stack: ExitStack) -> None:
         self._storage, self._file, self._map, self._stack = storage, file, page_map, stack
         self.bytes_read = 0
-        # The prefetched byte ranges, in order.
-        self._held_starts: list[int] = []
-        self._held: list[memoryview] = []
-
-    def prefetch(self, columns: Sequence[MappedColumn], ranges: np.ndarray) -> None:
-        """Fetch these rows' pages in one round of requests. Later reads must keep within the rows and columns."""
-        starts, sizes = [], []
-        for leaf in (leaf for column in columns for leaf in self._map.leaves(column)):
-            fetch = _PageFetch(_AlignedLeaves([], {0: leaf}), leaf.holding(ranges))
-            starts += fetch.starts
-            sizes += [stop - start for start, stop in pairwise(fetch.bounds)]
-        merged = nearby_ranges(starts, sizes, gap=0)
-        self._held_starts = [each.start for each in merged]
-        self._held = [memoryview(pa.allocate_buffer(each.stop - each.start)).cast("B") for each in merged]
-        self._storage.read_ranges(self._file, self._held_starts, self._held)
-        self.bytes_read += sum(map(len, self._held))
 
     def read(self, columns: Sequence[MappedColumn], ranges: np.ndarray) -> Iterator[pa.RecordBatch]:
         """Yield exactly the rows in `ranges`. Batches have a bounded size."""
@@ -167,8 +150,7 @@ class PageReader:
                 yield from read_rows(open_decoder, read, ranges_within(ranges, start, start := start + rows), limit)
 
     def _open(self, aligned: _AlignedLeaves, fetch: _PageFetch) -> tuple[pa.NativeFile, OpenDecoder]:
-        if fetch.is_streamed or not self._held:
-            self.bytes_read += fetch.bounds[-1] - len(MAGIC)
+        self.bytes_read += fetch.bounds[-1] - len(MAGIC)
         if fetch.is_streamed:
             footer = footer_for(aligned.columns, fetch.excerpts.values(), self._map.writer, in_file=True)
             source = self._stack.enter_context(self._storage.open(self._file))
@@ -189,11 +171,7 @@ class PageReader:
                 view[fetch.bounds[-1] :] = footer
                 starts += fetch.starts
                 views += [view[start:stop] for start, stop in pairwise(fetch.bounds)]
-        if not self._held:
-            return self._storage.read_ranges(self._file, starts, views)
-        for start, view in zip(starts, views, strict=True):
-            place = bisect_right(self._held_starts, start) - 1
-            view[:] = self._held[place][start - self._held_starts[place] :][: len(view)]
+        self._storage.read_ranges(self._file, starts, views)
 
 
 def _split(aligned: _AlignedLeaves, pages: np.ndarray, limit: int) -> list[np.ndarray]:

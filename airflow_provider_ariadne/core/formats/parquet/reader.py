@@ -76,8 +76,9 @@ class ParquetReader:
         With no page map, row groups are skipped whose statistics rule out `keys`. Give keys only for columns that
         the dataset has as integers, dates or strings.
         """
+        ranges = np.array([[0, self._way.rows]]) if ranges is None else np.minimum(ranges, self._way.rows)
         with faults(self._url):
-            ranges = self._way.narrowed(self._clipped(ranges), keys or {})
+            ranges = self._way.narrowed(ranges[ranges[:, 0] < ranges[:, 1]], keys or {})
         waiting = ranges.tolist()[::-1]
         for table in self._read(names, ranges):
             yield Batch(_next_rows(waiting, len(table)), table)
@@ -85,15 +86,6 @@ class ParquetReader:
     def take(self, names: Sequence[str], rows: np.ndarray) -> Iterator[pa.Table]:
         """Yield the rows with these ascending row numbers."""
         return self._read(names, _as_ranges(np.asarray(rows, np.int64)))
-
-    def prefetch(self, names: Sequence[str], ranges: np.ndarray | None) -> None:
-        """With a page map, fetch at once all that later calls will read. They must keep to these rows and columns."""
-        if isinstance(self._way, _ByPages) and len(clipped := self._clipped(ranges)):
-            self._way.prefetch(names, clipped)
-
-    def _clipped(self, ranges: np.ndarray | None) -> np.ndarray:
-        ranges = np.array([[0, self._way.rows]]) if ranges is None else np.minimum(ranges, self._way.rows)
-        return ranges[ranges[:, 0] < ranges[:, 1]]
 
     def _read(self, names: Sequence[str], ranges: np.ndarray) -> Iterator[pa.Table]:
         if not len(ranges):
@@ -112,9 +104,6 @@ def _without_columns(rows: int) -> pa.Table:
 class _ByPages:
     def __init__(self, pages: PageReader, page_map: PageMap) -> None:
         self.pages, self._map, self.rows = pages, page_map, page_map.rows
-
-    def prefetch(self, names: Sequence[str], ranges: np.ndarray) -> None:
-        self.pages.prefetch(self._map.find(names), ranges)
 
     def narrowed(self, ranges: np.ndarray, keys: Mapping[str, Points]) -> np.ndarray:
         return ranges

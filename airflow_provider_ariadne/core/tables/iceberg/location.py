@@ -82,7 +82,7 @@ class IcebergFolderTable:
     def __init__(self, url: str, guess_version: bool) -> None:
         self.url, self._guess_version = url, guess_version
         self._manifests = ManifestReader()
-        self._cached: tuple[TableSnapshot, dict[str, Stat]] | None = None
+        self._cached: tuple[TableSnapshot, Mapping[str, Stat]] | None = None
 
     def current_snapshot(self, storage: Storage) -> TableSnapshot:
         """Return the latest snapshot. While nothing is committed, that takes one listing of the metadata folder."""
