@@ -7,19 +7,30 @@ from functools import cached_property, reduce
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from airflow_provider_ariadne.core.expressions.functions import widened
 from airflow_provider_ariadne.core.expressions.tree import (
     TRUE,
     And,
     ColumnRef,
     Expression,
+    Formula,
     Leaf,
     Or,
     conjuncts,
+    evaluate,
     joined_sql,
+    leaves_of,
+    verdicts,
 )
+from airflow_provider_ariadne.core.schema.arrays import column_at
+from airflow_provider_ariadne.core.schema.model import SparkType
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
-from airflow_provider_ariadne.core.segments.selection import Points, RowSet, Selection, Span, comparable
+from airflow_provider_ariadne.core.segments.selection import Points, RowSet, Span, comparable
+
+NOT_WITH_A_CONSTANT = "it is not compared with a constant"
+_COMPARISONS = {"=": "equal", "<>": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +77,66 @@ class InRange(ColumnLeaf):
 
 
 @dataclass(frozen=True, eq=False)
-class NotIn(ColumnLeaf):
-    """The column has a value, which is outside some keys or a range."""
+class Fails(ColumnLeaf):
+    """Some tests of the column are all false. For an array, they are false for every element."""
 
-    excluded: Selection
+    tests: tuple[ColumnLeaf, ...]
+
+    @property
+    def is_total(self) -> bool:
+        return all(each.is_total for each in self.tests)
+
+    def evaluate(self, rows: pa.Table) -> np.ndarray:
+        if self.column.is_exploded or not self.column.array:
+            return super().evaluate(rows)
+        has_other = self.column.test(rows, lambda values: ~self.matches(values))
+        return comparable(column_at(rows, self.column.array).is_valid()) & ~has_other
 
     def matches(self, values: pa.Array) -> np.ndarray:
-        return comparable(values.is_valid()) & ~self.excluded.contains(to_ordinals(values))
+        return reduce(np.logical_and, (~each.matches(values) for each in self.tests), comparable(values.is_valid()))
+
+
+@dataclass(frozen=True, eq=False)
+class Compare(Leaf):
+    """Two columns compare in some way, once both are cast to one type."""
+
+    left: ColumnRef
+    # One of `=`, `<>`, `<`, `<=`, `>` and `>=`.
+    operator: str
+    right: ColumnRef
+    type: SparkType
+    sql: str = field(default="true", kw_only=True)
+
+    @property
+    def columns(self) -> tuple[ColumnRef, ...]:
+        return self.left, self.right
+
+    def evaluate(self, rows: pa.Table) -> np.ndarray:
+        sides = [to_ordinals(widened(each.values(rows), self.type)) for each in self.columns]
+        return verdicts(pc.call_function(_COMPARISONS[self.operator], sides))
+
+
+@dataclass(frozen=True)
+class Verdict(Formula):
+    """The value of a predicate, which is NULL where it is neither true nor false."""
+
+    is_true: Expression
+    is_false: Expression
+    text: str
+    type = "boolean"
+
+    @property
+    def columns(self) -> tuple[ColumnRef, ...]:
+        leaves = (*leaves_of(self.is_true), *leaves_of(self.is_false))
+        return tuple(column for leaf in leaves if isinstance(leaf, Leaf) for column in leaf.columns)
+
+    @property
+    def sql(self) -> str:
+        return f"({self.text}\n)"
+
+    def values(self, rows: pa.Table) -> pa.Array:
+        is_true = evaluate(self.is_true, rows)
+        return pa.array(is_true, mask=~(is_true | evaluate(self.is_false, rows)))
 
 
 @dataclass(frozen=True, eq=False)

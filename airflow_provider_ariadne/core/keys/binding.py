@@ -15,7 +15,7 @@ from airflow_provider_ariadne.core.errors import (
     UnreadableFileError,
 )
 from airflow_provider_ariadne.core.expressions.leaves import all_of, key_rows
-from airflow_provider_ariadne.core.expressions.tree import Expression, Opaque
+from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression, Opaque
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.footer import bounds_of
 from airflow_provider_ariadne.core.keys.convert import Zone, is_text, to_array, typed_keys
@@ -120,13 +120,13 @@ class BoundKeys:
     def schema(self) -> Schema:
         return Schema.of(Field(each.name, to_spark(each.type)) for table in self.tables for each in table.schema)
 
-    def predicate(self, definition: Definition) -> Expression:
+    def predicate(self, column_ref: Callable[[str], ColumnRef]) -> Expression:
         """Return the test that a row matches. A column whose keys Spark would have to cast is opaque."""
         parts = []
         for table in (each.drop_null() for each in self.tables):
             ordinals = {}
             for name in table.column_names:
-                column, theirs = definition.column_ref(name), to_spark(table[name].type)
+                column, theirs = column_ref(name), to_spark(table[name].type)
                 if column in ordinals:
                     parts.append(key_rows({column: to_ordinals(table[name])}))
                 elif shares_ordinals(column.type, theirs) and not (self.on and column.width):

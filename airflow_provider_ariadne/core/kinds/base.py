@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, In, InRange, IsNull
+from airflow_provider_ariadne.core.expressions.patterns import Like
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, describe, find_path
 from airflow_provider_ariadne.core.schema.scalars import ScalarType
@@ -170,4 +171,6 @@ def why_no_index_answers(leaf: ColumnLeaf) -> str:
     """Return the reason that even an exact index couldn't prune for a leaf, or "" if one could."""
     if isinstance(leaf, IsNull):
         return "IS tests don't prune, since no index holds NULLs"
+    if isinstance(leaf, Like):
+        return "the pattern starts with no fixed text"
     return "" if isinstance(leaf, In | InRange) else "an inequality or a NOT rules out too few values to prune"

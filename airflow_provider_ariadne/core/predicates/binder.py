@@ -1,20 +1,38 @@
 """Binds a Spark SQL predicate to the expression tree."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
 
 from sqlglot import exp
 
-from airflow_provider_ariadne.core.expressions.leaves import IsNull, all_of, any_of
-from airflow_provider_ariadne.core.expressions.lexer import dotted_name, names_in
-from airflow_provider_ariadne.core.expressions.tree import Expression, Opaque, leaves_of
+from airflow_provider_ariadne.core.expressions.functions import Call, call, common_type
+from airflow_provider_ariadne.core.expressions.leaves import (
+    NOT_WITH_A_CONSTANT,
+    Compare,
+    IsNull,
+    Verdict,
+    all_of,
+    any_of,
+)
+from airflow_provider_ariadne.core.expressions.lexer import names_in
+from airflow_provider_ariadne.core.expressions.tree import (
+    ColumnRef,
+    Expression,
+    Formula,
+    Opaque,
+    is_exact,
+    leaves_of,
+    restrict,
+)
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.predicates.coercion import Bounds, zone_slack
-from airflow_provider_ariadne.core.predicates.comparisons import Comparisons
+from airflow_provider_ariadne.core.predicates.comparisons import AFFIXES, Comparisons
 from airflow_provider_ariadne.core.predicates.literals import Constant, Setting, is_on
 from airflow_provider_ariadne.core.predicates.operands import DayOperand, Operand, Operands
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in, operands
+from airflow_provider_ariadne.core.predicates.terms import is_narrow_number
+from airflow_provider_ariadne.core.schema.model import INTEGERS
 
 # Returns Spark's values of constant expressions, with None for each that it can't give.
 Evaluate = Callable[[Sequence[str]], Sequence[Constant | None]]
@@ -33,7 +51,7 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "<>": "=", "=": "<>"}
 _RESERVED_KEYWORDS = "spark.sql.ansi.enforceReservedKeywords"
 
-_parsed = lru_cache(8)(Parsed.of)
+_parsed = lru_cache(32)(Parsed.of)
 
 
 def bind_predicate(predicate: str, definition: Definition, setting: Setting, evaluate: Evaluate) -> Expression:
@@ -55,6 +73,28 @@ def bind_predicate(predicate: str, definition: Definition, setting: Setting, eva
     reads_all = any(token.keyword in ("*", "identifier") for token in parsed.tokens) or "${" in predicate
     reads = frozenset(known) if reads_all else names_in(predicate)
     return all_of([bound, Opaque("the index has no such column", missing, reads)])
+
+
+def computed_column(definition: Definition, setting: Setting, name: str) -> ColumnRef:
+    """Resolve a column. If it is a computed one that Arrow can compute under these settings, it gets its formula."""
+    column = definition.column_ref(name)
+    formula = bind_formula(column.expression, definition, setting) if column.expression else None
+    return replace(column, formula=formula) if formula and formula.type == column.type else column
+
+
+def bind_formula(sql: str, definition: Definition, setting: Setting) -> Formula | None:
+    """Bind an expression of the stored columns. Returns None if only Spark can evaluate it."""
+    parsed, stored = _parsed(sql), replace(definition, columns=())
+    if parsed.tree is None or parsed.unsupported or ("user" in names_in(sql) and is_on(setting, _RESERVED_KEYWORDS)):
+        return None
+    keys = Operands(parsed, stored, lambda _, names: names, setting=setting)
+    if column := keys.term(parsed.tree):
+        # A column as it stands is the first of one.
+        column = column if column.formula else call("coalesce", [column], str)
+        return column.formula if column else None
+    binder = _Binder(keys, Comparisons(parsed, setting, lambda _: None, lambda _: True))
+    tests = binder.bind(parsed.tree), binder.bind(parsed.tree, negated=True)
+    return Verdict(*tests, sql) if all(map(is_exact, tests)) else None
 
 
 def named_columns(predicate: str) -> set[str]:
@@ -91,7 +131,10 @@ def bind_nodes(
     comparisons = Comparisons(parsed, setting, lambda text: values.setdefault(text, None), may_be_column)
 
     def bind() -> Expression:
-        return all_of(_Binder(keys, comparisons).bind(node) for node, keys in predicates)
+        return all_of(_Binder(in_session(keys), comparisons).bind(node) for node, keys in predicates)
+
+    def in_session(keys: Operands) -> Operands:
+        return replace(keys, setting=setting, computed=cache(partial(computed_column, keys.definition, setting)))
 
     # The first pass collects the constants that need Spark, so that one job evaluates them all.
     bound = bind()
@@ -126,30 +169,47 @@ class _Binder:
             return self._null_test(node, negated)
         if isinstance(node, exp.In) and node.expressions:
             return self._member(node, node.this, node.expressions, negated)
-        if isinstance(like, exp.Like):
+        if isinstance(like, exp.Like | exp.ILike):
             return self._like(like, None if like is node else node, negated)
-        return self._opaque(node, "NOT rules out too few values to prune") if negated else self._call(node)
+        return self._call(node, negated)
 
-    def _key(self, node: exp.Expr) -> Operand | None:
-        return self.keys.of(node) or self._date_of_key(node)
+    def _with_constants(self, key: Operand, operator: str, values: Sequence[exp.Expr]) -> Expression:
+        """Bind a comparison with constants. A test of a timestamp's date also bounds the timestamp."""
+        match key.column.formula:
+            case Call("to_date", (ColumnRef(type="timestamp" | "timestamp_ntz", formula=None) as column,), _, zone):
+                time = Operand(column, column.type, column.sql)
+                slack = zone_slack(column.type, "date", self.comparisons.setting)
+                days = DayOperand(column, "date", time.sql, time=time, slack=slack, zone=zone)
+                on_time = self.comparisons.bind(days, operator, values)
+                if is_exact(on_time) and not key.column.expression:
+                    return on_time
+                return all_of([restrict(on_time, lambda _: True), self.comparisons.bind(key, operator, values)])
+            case Call("to_date", (ColumnRef(type="date", formula=None) as column,)) if not key.column.expression:
+                key = Operand(column, column.type, column.sql)
+        return self.comparisons.bind(key, operator, values)
 
-    def _date_of_key(self, node: exp.Expr) -> Operand | None:
-        tokens = self.keys.parsed.tokens_of(node)
-        match [token.keyword for token in tokens]:
-            case ["date" | "to_date", "(", *_, ")"]:
-                names = dotted_name(tokens[2:-1])
-            case ["cast", "(", *_, "as", "date", ")"]:
-                names = dotted_name(tokens[2:-3])
-            case [*_, ":", ":", "date"]:
-                names = dotted_name(tokens[:-3])
-            case _:
-                return None
-        column = node.find(exp.Column)
-        key = self.keys.at(self.keys.resolve(column, names)) if names and column else None
-        if key and key.type in ("timestamp", "timestamp_ntz"):
-            slack = zone_slack(key.type, "date", self.comparisons.setting)
-            return DayOperand(key.column, "date", key.sql, time=key, slack=slack)
-        return key if key and key.type == "date" else None
+    def _coerced(self, key: Operand, value: exp.Expr) -> Operand:
+        """Apply the cast that Spark gives a string column which is compared with an integer or a date."""
+        constant = self.comparisons.constant(value) if key.type == "string" else None
+        if constant is None or is_narrow_number(self.keys.parsed.tokens_of(value)):
+            return key
+        if is_on(self.comparisons.setting, "spark.sql.legacy.typeCoercion.datetimeToString.enabled"):
+            return key
+        function = {"integer": "bigint", "long": "bigint", "date": "to_date"}.get(str(constant.type))
+        return (function and self.keys.called(function, key)) or key
+
+    def _between_columns(self, left: Operand, operator: str, right: Operand, negated: bool) -> Expression:
+        type_ = common_type([left.type, right.type])
+        is_absent = operator == "<=>" and self.keys.may_be_absent
+        if type_ is None or is_absent or not (left.column.is_plain and right.column.is_plain):
+            return all_of(Opaque(NOT_WITH_A_CONSTANT, (each.name,)) for each in (left, right))
+        if operator != "<=>":
+            return Compare(left.column, operator, right.column, type_)
+        ours, theirs = IsNull(left.column), IsNull(right.column)
+        if not negated:
+            return any_of([Compare(left.column, "=", right.column, type_), all_of([ours, theirs])])
+        one_null = (all_of([one, replace(other, is_negated=True)]) for one, other in ((ours, theirs), (theirs, ours)))
+        return any_of([Compare(left.column, "<>", right.column, type_), *one_null])
 
     def _null_test(self, node: exp.Is, negated: bool) -> Expression:
         key = self.keys.of(node.this) if isinstance(node.expression, exp.Null) else None
@@ -165,21 +225,40 @@ class _Binder:
     def _compare(self, node: exp.Expr, left: exp.Expr, operator: str, right: exp.Expr, negated: bool) -> Expression:
         if negated and operator in _OPPOSITE:
             operator, negated = _OPPOSITE[operator], False
-        if not (key := self._key(left)):
-            key, operator, right = self._key(right), _MIRRORED.get(operator, operator), left
+        if not (key := self.keys.of(left)):
+            key, operator, right = self.keys.of(right), _MIRRORED.get(operator, operator), left
         if key is None:
             return self._in_expression(node)
-        if operator != "<=>" and (other := self.keys.of(right)):
-            return all_of(Opaque("it is not compared with a constant", (each.name,)) for each in (key, other))
+        if other := self.keys.of(right):
+            return self._between_columns(key, operator, other, negated)
         if negated:
             return any_of([self.comparisons.bind_negated(key, operator, [right]), self._is_null(key)])
+        key = key if operator == "<=>" else self._coerced(key, right)
         if operator == "<>":
             return self.comparisons.bind_negated(key, "=", [right])
-        return self.comparisons.bind(key, operator, [right])
+        return self._with_constants(key, operator, [right])
+
+    def _among_columns(self, left: exp.Expr, values: Sequence[exp.Expr], negated: bool) -> Expression | None:
+        """Bind `x IN (a, b, c)`. Spark casts all to one type, so the columns must already share theirs."""
+        if not values[0].find(exp.Column):
+            return None
+        keys = [key for each in values if (key := self.keys.of(each))]
+        types = {"long" if each.type in INTEGERS else each.type for each in keys}
+        if len(keys) < len(values) or len(types) > 1 or any(each.column.width for each in keys):
+            return None
+        if other := self.keys.of(left):
+            tests = (self._between_columns(other, "<>" if negated else "=", key, False) for key in keys)
+        else:
+            tests = (
+                (self.comparisons.bind_negated if negated else self.comparisons.bind)(it, "in", [left]) for it in keys
+            )
+        return (all_of if negated else any_of)(tests)
 
     def _member(self, node: exp.Expr, left: exp.Expr, values: Sequence[exp.Expr], negated: bool = False) -> Expression:
-        if key := self._key(left):
-            return (self.comparisons.bind_negated if negated else self.comparisons.bind)(key, "in", values)
+        if among_columns := self._among_columns(left, values, negated):
+            return among_columns
+        if key := self.keys.of(left):
+            return (self.comparisons.bind_negated if negated else self._with_constants)(key, "in", values)
         rows = [row.expressions for row in values if isinstance(row, exp.Tuple)]
         widths = [len(row) for row in rows]
         if negated or not isinstance(left, exp.Tuple) or widths != [len(left.expressions)] * len(values):
@@ -195,29 +274,35 @@ class _Binder:
         )
         return all_of([*parts, Opaque()])
 
-    def _like(self, node: exp.Like, escaped: exp.Expr | None, negated: bool) -> Expression:
-        key, pattern = self.keys.of(node.this), node.expression
+    def _like(self, node: exp.Like | exp.ILike, escaped: exp.Expr | None, negated: bool) -> Expression:
+        key, pattern, operator = self.keys.of(node.this), node.expression, node.key
+        if key and operator == "ilike":
+            key = self.keys.called("lower", key)
         character = "".join(token.text for token in self.keys.parsed.tokens_of(escaped)[-1:]) if escaped else "'\\'"
         if key is None or len(character) != len("'!'") or character[1] in "%_":
             return self._in_expression(node)
         if negated:
-            return self.comparisons.bind_negated(key, "like", [pattern], character[1])
+            return self.comparisons.bind_negated(key, operator, [pattern], character[1])
         is_any = isinstance(pattern, exp.Any) and isinstance(pattern.this, exp.Tuple)
         patterns = pattern.this.expressions if is_any else [pattern]
-        return any_of(self.comparisons.bind(key, "like", [each], character[1]) for each in patterns)
+        return any_of(self.comparisons.bind(key, operator, [each], character[1]) for each in patterns)
 
-    def _call(self, node: exp.Expr) -> Expression:
+    def _call(self, node: exp.Expr, negated: bool) -> Expression:
+        bind = self.comparisons.bind_negated if negated else self.comparisons.bind
         match self._function(node), [*node.iter_expressions()]:
-            case "startswith", [column, prefix] if key := self.keys.of(column):
-                return self.comparisons.bind(key, "startswith", [prefix])
+            case name, [column, text] if name in AFFIXES and (key := self.keys.of(column)):
+                return bind(key, name, [text])
+            case "array_contains", [array, value] if key := self.keys.elements_of(array):
+                return bind(key, "element", [value])
+            case _ if negated:
+                return self._opaque(node, "NOT rules out too few values to prune")
             case "array_contains", [array, value] if self._function(array) == "array":
-                return self._in_array(self._key(value), array.expressions) or self._in_expression(node)
-            case "array_contains", [exp.Placeholder() as array, value] if self._key(value):
-                return self._in_array(self._key(value), [array]) or self._in_expression(node)
-            case "array_contains", [array, value]:
-                return self._elements(node, array, [value])
+                return self._in_array(node, value, array.expressions)
+            case "array_contains", [exp.Placeholder() as array, value]:
+                return self._in_array(node, value, [array])
             case "arrays_overlap", [array, values] if self._function(values) == "array":
-                return self._elements(node, array, values.expressions)
+                if key := self.keys.elements_of(array):
+                    return bind(key, "element", values.expressions)
         return self._opaque(node, "Spark evaluates this kind of predicate on every file")
 
     def _function(self, node: exp.Expr) -> str:
@@ -225,13 +310,10 @@ class _Binder:
         tokens = self.keys.parsed.tokens_of(node)
         return tokens[0].keyword if isinstance(node, exp.Func) and len(tokens) > 2 and tokens[1].text == "(" else ""
 
-    def _in_array(self, key: Operand | None, values: Iterable[exp.Expr]) -> Expression | None:
+    def _in_array(self, node: exp.Expr, value: exp.Expr, values: Sequence[exp.Expr]) -> Expression:
+        key = self.keys.of(value)
         # The array functions coerce by other rules than IN, so the leaf only rules values out.
-        return all_of([self.comparisons.bind(key, "in", [*values]), Opaque()]) if key else None
-
-    def _elements(self, node: exp.Expr, array: exp.Expr, values: Iterable[exp.Expr]) -> Expression:
-        advice = "its elements have no index. add_exploded_field_index() and update() would help"
-        return self._in_array(self.keys.elements_of(array), values) or self._opaque(node, advice)
+        return all_of([self._with_constants(key, "in", values), Opaque()]) if key else self._in_expression(node)
 
     def _in_expression(self, node: exp.Expr) -> Expression:
         return self._opaque(node, "it is inside an expression. add_computed_index() of that expression would help")

@@ -28,10 +28,10 @@ Scalar = int | Fraction | float | bytes
 _EXACT_NUMBERS = {*INTEGERS, "decimal"}
 # The constants that Spark compares with each kind of column in one way, whatever its settings.
 _COMPARABLE = (
-    dict.fromkeys(_EXACT_NUMBERS, _EXACT_NUMBERS)
+    dict.fromkeys(_EXACT_NUMBERS, _EXACT_NUMBERS | {"double"})
     | {name: {*_EXACT_NUMBERS, "double"} for name in ("float", "double")}
     | {name: {*TIMES, "string"} for name in TIMES}
-    | {name: {name} for name in ("string", "binary", "boolean")}
+    | {"string": {"string"}, "binary": {"binary", "string"}, "boolean": {"boolean"}}
 )
 _WIDEST_ZONE_OFFSET = 18 * 3_600_000_000
 _INTEGER_TEXT = re.compile(r"[+-]?[0-9]{1,19}")
@@ -72,7 +72,13 @@ def compares_exactly(constant: Constant, type_: SparkType, is_list: bool) -> boo
     if constant.type == "string" and type_ in INTEGERS and constant.value is not None:
         # Without ANSI mode, IN compares as text, and text that overflows the column's type is cast to NULL.
         text, limit = constant.value.decode(errors="replace"), 2 ** ((8 << INTEGERS.index(type_)) - 1)
-        return bool(_INTEGER_TEXT.fullmatch(text)) and str(int(text)) == text and -limit <= int(text) < limit
+        return (
+            bool(_INTEGER_TEXT.fullmatch(text))
+            and (not is_list or str(int(text)) == text)
+            and -limit <= int(text) < limit
+        )
+    if constant.type == "string" and kind(type_) in ("decimal", "float", "double", "boolean"):
+        return constant.value is not None and not is_list
     # Without ANSI mode, IN compares times as text too. A date that we parse has one spelling.
     is_textual = is_list and constant.type == "string" and type_ in ("timestamp", "timestamp_ntz")
     return constant.value is not None and not is_textual and kind(constant.type) in _COMPARABLE[kind(type_)]
@@ -94,6 +100,8 @@ def _bound(constant: Constant, type_: SparkType, setting: Setting) -> Bounds | N
         value: Any = _steps(constant, type_)
     elif type_ in ("float", "double"):
         value = _double(constant, type_)
+    elif (constant.type, type_) == ("string", "boolean"):
+        value = {b"true": True, b"false": False}.get(constant.value.lower())
     else:
         value = constant.value if constant.type == type_ or (constant.type, type_) == ("string", "binary") else None
     return None if value is None else Bounds(value, value)

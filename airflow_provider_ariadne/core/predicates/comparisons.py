@@ -5,18 +5,34 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+import pyarrow as pa
 from sqlglot import exp
 
-from airflow_provider_ariadne.core.expressions.leaves import In, InRange, NotIn, all_of, key_rows
-from airflow_provider_ariadne.core.expressions.tree import Expression, Opaque
+from airflow_provider_ariadne.core.expressions.functions import Literal
+from airflow_provider_ariadne.core.expressions.kernels import InexactError, lower
+from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, Fails, all_of, key_rows
+from airflow_provider_ariadne.core.expressions.patterns import Like, Pattern, Wildcard, parse_pattern
+from airflow_provider_ariadne.core.expressions.tree import And, Expression, Opaque, Or, leaves_of, to_sql
 from airflow_provider_ariadne.core.predicates.coercion import Bounds, bounds_of, compares_exactly
-from airflow_provider_ariadne.core.predicates.literals import Constant, Setting, is_on, read_list, read_literal
+from airflow_provider_ariadne.core.predicates.literals import (
+    Constant,
+    Setting,
+    in_zone,
+    is_on,
+    read_list,
+    read_literal,
+    read_local_time,
+)
 from airflow_provider_ariadne.core.predicates.operands import DayOperand, Operand
 from airflow_provider_ariadne.core.predicates.syntax.determinism import earliest, is_deterministic
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, is_operand, unwrapped
-from airflow_provider_ariadne.core.schema.model import TIMES, describe
+from airflow_provider_ariadne.core.schema.model import INTEGERS, TIMES, describe
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.keys import is_key_type
+
+# Each function's pattern around its literal text.
+AFFIXES = {"startswith": "{}%", "endswith": "%{}", "contains": "%{}%"}
+_NUMBERS = {*INTEGERS, "double"}
 
 
 class _Unbindable(Exception):
@@ -34,32 +50,39 @@ class Comparisons:
     may_be_column: Callable[[str], bool]
 
     def bind(self, key: Operand, operator: str, values: Sequence[exp.Expr], escape: str = "\\") -> Expression:
-        """Bind `key <operator> values`, for a comparison's symbol, `in`, `like` or `startswith`."""
+        """Bind `key <operator> values`, for a symbol, `in`, `element`, `like`, `ilike` or one of `AFFIXES`."""
         try:
             if key.type == "void":
                 raise _Unbindable("it is not yet indexed, so update() would help")
             if not is_key_type(key.type):
                 raise _Unbindable(f"a column of type {describe(key.type)} can't prune")
-            if operator in ("like", "startswith"):
-                return self._pattern(key, values[0], escape if operator == "like" else None)
+            if operator in ("like", "ilike", *AFFIXES):
+                return self._pattern(key, operator, values[0], escape)
+            if operator == "element":
+                return self._element(key, values)
             if key.column.width:
                 return _inexact(self._padded(key, operator, values))
             if operator in ("=", ">", ">=") and (text := self._earliest(values[0])):
                 operator = ">=" if operator == "=" else operator
-                bounds, is_exact = self._bounded(key, _known([self.value_of(text)])), False
+                bounds, decides = self._bounded(key, _known([self.value_of(text)])), False
             else:
-                bounds, is_exact = self._bounds(key, operator, values)
+                bounds, decides = self._bounds(key, operator, values)
             is_equality = operator in ("=", "<=>", "in")
             leaf = key.equal_to(bounds) if is_equality or not bounds else key.compared(operator, *bounds)
-            return leaf if is_exact else _inexact(leaf)
+            return leaf if decides else _inexact(leaf)
         except _Unbindable as reason:
             return Opaque(str(reason), (key.name,))
 
     def bind_negated(self, key: Operand, operator: str, values: Sequence[exp.Expr], escape: str = "\\") -> Expression:
         """Bind `NOT key <operator> values` for the rows where the key isn't NULL."""
         leaf = self.bind(key, operator, values, escape)
-        if isinstance(leaf, In | InRange):
-            return NotIn(key.column, leaf.selection, sql=f"NOT ({leaf.sql})")
+        # A pattern comes last, after the range that it implies.
+        decisive = leaf.parts[-1] if isinstance(leaf, And) else leaf
+        tests = decisive.parts if isinstance(decisive, Or) else (decisive,)
+        own = tuple(each for each in tests if isinstance(each, ColumnLeaf) and each.column == key.column)
+        if len(own) == len(tests) and not any(isinstance(each, Opaque) for each in leaves_of(leaf)):
+            sql = "true" if key.column.array and not key.column.is_exploded else f"NOT {to_sql(decisive)}"
+            return Fails(key.column, own, sql=sql)
         return Opaque("an inequality or a NOT rules out too few values to prune", (key.name,))
 
     def bind_rows(self, keys: Sequence[Operand], columns: Sequence[Sequence[exp.Expr]]) -> Expression | None:
@@ -100,12 +123,12 @@ class Comparisons:
         bounds = self._bounded(key, constants)
         if key.type == "timestamp" and self.setting(TIME_ZONE) != "UTC" and listed is None:
             bounds = self._in_session_zone(operator, values, constants) or bounds
-        is_exact = (
+        decides = (
             all(compares_exactly(constant, key.type, operator == "in") for constant in constants)
             and all(each.is_point for each in bounds)
             and not (isinstance(key, DayOperand) and key.slack)
         )
-        return bounds, is_exact
+        return bounds, decides
 
     def _bounded(self, key: Operand, constants: list[Constant]) -> list[Bounds]:
         bounds = bounds_of(constants, key.type, self.setting)
@@ -118,7 +141,7 @@ class Comparisons:
         return bounds
 
     def _in_session_zone(self, operator: str, values: Sequence[exp.Expr], constants: list[Constant]) -> list[Bounds]:
-        """Ask Spark for the instants of local times, which are otherwise known only to within a day."""
+        """Return the instants of local times. A running session's rules for its zone come before this machine's."""
         types = {constant.type for constant in constants}
         # Without ANSI mode, IN compares times with text as text, and two instants can share a local time.
         if types == {"timestamp"} or not types <= {*TIMES, "string"}:
@@ -126,42 +149,74 @@ class Comparisons:
         if operator == "in" and "string" in types and not is_on(self.setting, "spark.sql.ansi.enabled"):
             return []
         texts = (self.parsed.fragment(self.parsed.tokens_of(value)) for value in values)
-        instants = [self.value_of(f"CAST({text} AS TIMESTAMP_LTZ)") for text in texts]
+        instants = [
+            self.value_of(f"CAST({text} AS TIMESTAMP_LTZ)") or in_zone(constant, self.setting)
+            for text, constant in zip(texts, constants, strict=True)
+        ]
         known = [instant for instant in instants if instant]
         return (len(known) == len(instants) and bounds_of(known, "timestamp", self.setting)) or []
 
-    def _pattern(self, key: Operand, value: exp.Expr, escape: str | None) -> Expression:
+    def _element(self, key: Operand, values: Sequence[exp.Expr]) -> Expression:
+        """Bind the test that an array holds one of the values."""
+        leaf, constants = self.bind(key, "in", values), _known([*map(self._constant, values)])
+        # The array functions coerce by other rules than IN. And `arrays_overlap` hashes floats, so -0.0 isn't 0.0.
+        is_alike = all(each.type == key.type or {each.type, key.type} <= _NUMBERS for each in constants)
+        return leaf if is_alike and (len(values) == 1 or key.type not in ("float", "double")) else _inexact(leaf)
+
+    def _pattern(self, key: Operand, operator: str, value: exp.Expr, escape: str) -> Expression:
         (constant,) = _known([self._constant(value)])
         if (key.type, constant.type) != ("string", "string") or constant.value is None:
-            raise _Unbindable(f"type mismatch: only a string prunes by a prefix, and it is {key.type}")
-        pattern = constant.value.decode(errors="replace")
+            raise _Unbindable(f"type mismatch: only a string prunes by a pattern, and it is {key.type}")
+        text = constant.value.decode(errors="replace")
         # Spark matches a pattern after turning invalid bytes into U+FFFD.
-        plain = (
-            "[^\ufffd]"
-            if escape is None
-            else f"{re.escape(escape)}[%_{re.escape(escape)}]|[^\ufffd%_{re.escape(escape)}]"
-        )
-        pieces, position, piece = [], 0, re.compile(plain)
-        while found := piece.match(pattern, position):
-            pieces.append(found[0][-1])
-            position = found.end()
-        prefix, rest = "".join(pieces).encode(), pattern[position:]
-        if escape is not None and not rest:
-            leaf = key.equal_to([Bounds(prefix, prefix)])
-        elif prefix:
-            leaf = key.starting_with(prefix)
-        else:
-            raise _Unbindable("the pattern starts with no fixed text")
-        return leaf if rest in ("", "%") and not key.column.width else _inexact(leaf)
+        if "\ufffd" in text:
+            raise _Unbindable("the pattern may match invalid UTF-8")
+        if operator == "ilike":
+            try:
+                text = lower(pa.array([text]))[0].as_py()
+            except InexactError as error:
+                raise _Unbindable(str(error)) from None
+        if operator in AFFIXES:
+            text, escape = AFFIXES[operator].format(re.sub(r"([%_\\])", r"\\\1", text)), "\\"
+        match pattern := parse_pattern(text, escape):
+            case None:
+                raise _Unbindable("the pattern escapes a character that needs no escape")
+            case () | (str(),):
+                whole = "".join(map(str, pattern)).encode()
+                leaf = key.equal_to([Bounds(whole, whole)])
+            case _:
+                prefix = [key.starting_with(pattern[0].encode())] if isinstance(pattern[0], str) else []
+                leaf = all_of(
+                    [*prefix, *([] if key.column.width else [Like(key.column, pattern, sql=_sql(key, pattern))])]
+                )
+        return _inexact(leaf) if key.column.width or _is_miscounted(pattern) else leaf
+
+    def constant(self, node: exp.Expr) -> Constant | None:
+        """Return a literal's value, or None for anything else."""
+        return read_literal(self.parsed.tokens_of(unwrapped(node, self.parsed)), self.parsed, self.setting)
 
     def _constant(self, node: exp.Expr) -> Constant | None:
-        if literal := read_literal(self.parsed.tokens_of(unwrapped(node, self.parsed)), self.parsed, self.setting):
+        if literal := self.constant(node):
             return literal
         if not is_operand(node) or node.find(exp.Column, exp.Query):
             raise _Unbindable("it is not compared with a constant")
         if not is_deterministic(node, self.parsed):
             raise _Unbindable("the value may differ by the time that the query runs. Pass the value itself")
-        return self.value_of(self.parsed.fragment(self.parsed.tokens_of(node)))
+        tokens = self.parsed.tokens_of(node)
+        return self.value_of(self.parsed.fragment(tokens)) or read_local_time(tokens, self.setting)
+
+
+def _sql(key: Operand, pattern: Pattern) -> str:
+    text = "".join(re.sub(r"([%_!])", r"!\1", it) if isinstance(it, str) else it.value for it in pattern)
+    return f"{key.sql} LIKE {Literal('string', text).sql} ESCAPE '!'"
+
+
+def _is_miscounted(pattern: Pattern) -> bool:
+    """Return whether some versions of Spark miss short matches, as they take an emoji in `a%b` for two characters."""
+    match pattern:
+        case (str(prefix), Wildcard.ANY, str(suffix)):
+            return max(prefix + suffix) > "\uffff"
+    return False
 
 
 def _inexact(leaf: Expression) -> Expression:

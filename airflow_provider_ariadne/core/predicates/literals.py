@@ -11,7 +11,7 @@ from typing import Any
 from airflow_provider_ariadne.core.expressions.lexer import Token
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, marker_name
 from airflow_provider_ariadne.core.schema.scalars import DecimalType, ScalarType
-from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
+from airflow_provider_ariadne.core.schema.zones import TIME_ZONE, instant_of
 
 MOST_DECIMAL_DIGITS = 38
 # A decimal number of so many digits survives a round trip through a double.
@@ -23,6 +23,9 @@ Setting = Callable[[str], str]
 _NUMBER = re.compile(r"([0-9.]{1,39})(e[+-]?[0-9]{1,2})?(bd|[lsyd])?", re.IGNORECASE)
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = re.compile(_DATE + r"([ T][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?(Z|[+-](0[0-9]|1[0-7]):[0-5][0-9])?)?)?")
+_KEEPS_ESCAPES = "spark.sql.parser.escapedStringLiterals"
+_ESCAPE = re.compile(r"""\\([\\'"%_nrt])""")
+_ESCAPED = {"%": r"\%", "_": r"\_", "n": "\n", "r": "\r", "t": "\t"}
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -82,11 +85,35 @@ def read_time(text: str) -> Constant | None:
 
 
 def _plain(string: Token, setting: Setting) -> str | None:
-    """Return a string's text, unless it has escapes or doubled quotes, whose meaning depends on Spark's settings."""
+    """Return a string's text, unless it has doubled quotes or rare escapes, whose meaning depends on the version."""
     quote, text = string.text[0], string.text[1:-1]
-    if quote not in "'\"" or quote in text or "\\" in text:
+    if quote in "rR":
+        return None if is_on(setting, _KEEPS_ESCAPES) else text[1:]
+    if quote == '"' and is_on(setting, "spark.sql.ansi.doubleQuotedIdentifiers"):
         return None
-    return text if quote == "'" or not is_on(setting, "spark.sql.ansi.doubleQuotedIdentifiers") else None
+    unescaped = _ESCAPE.sub("", text)
+    if quote in unescaped or "\\" in unescaped or (unescaped != text and is_on(setting, _KEEPS_ESCAPES)):
+        return None
+    return _ESCAPE.sub(lambda found: _ESCAPED.get(found[1], found[1]), text)
+
+
+def read_local_time(tokens: Sequence[Token], setting: Setting) -> Constant | None:
+    """Parse a TIMESTAMP literal that has no offset, by this machine's rules for the session's time zone."""
+    match tokens:
+        case [Token(kind="name") as type_, Token(kind="string") as string] if type_.keyword == "timestamp":
+            is_instant = setting("spark.sql.timestampType").upper() != "TIMESTAMP_NTZ"
+            return in_zone(read_time(string.text[1:-1]), setting) if is_instant and _plain(string, setting) else None
+    return None
+
+
+def in_zone(time: Constant | None, setting: Setting) -> Constant | None:
+    """Cast a date, a local time or ISO text to an instant, by this machine's rules for the session's time zone."""
+    if time and time.type == "string" and time.value is not None:
+        time = read_time(time.value.decode(errors="replace"))
+    if time is None or time.value is None or time.type == "timestamp":
+        return time
+    micros = instant_of(time.value * DAY if time.type == "date" else time.value, setting(TIME_ZONE))
+    return None if micros is None else Constant("timestamp", micros)
 
 
 def _typed(type_: str, text: str, setting: Setting) -> Constant | None:
@@ -95,9 +122,7 @@ def _typed(type_: str, text: str, setting: Setting) -> Constant | None:
         return time
     if type_ != "timestamp" or setting("spark.sql.timestampType").upper() == "TIMESTAMP_NTZ":
         return None
-    if time.type == "timestamp" or setting(TIME_ZONE) == "UTC":
-        return Constant("timestamp", time.value * DAY if time.type == "date" else time.value)
-    return None
+    return in_zone(time, setting) if time.type == "timestamp" or setting(TIME_ZONE) == "UTC" else None
 
 
 def _number(text: str, sign: str) -> Constant | None:

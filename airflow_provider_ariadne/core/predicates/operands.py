@@ -9,18 +9,24 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
+from airflow_provider_ariadne.core.expressions.functions import Call, Literal, call
 from airflow_provider_ariadne.core.expressions.leaves import In, InRange
 from airflow_provider_ariadne.core.expressions.lexer import Token, split
 from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression, Opaque, Or
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.predicates.coercion import Bounds
-from airflow_provider_ariadne.core.predicates.literals import DAY
+from airflow_provider_ariadne.core.predicates.literals import DAY, Setting
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in, is_operand, unwrapped
-from airflow_provider_ariadne.core.schema.model import Path, SparkType, kind, lowered, quoted
+from airflow_provider_ariadne.core.predicates.terms import TermReader
+from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
+from airflow_provider_ariadne.core.schema.model import Array, Path, SparkType, find_path, kind, lowered, quoted
 from airflow_provider_ariadne.core.schema.scalars import DecimalType
+from airflow_provider_ariadne.core.schema.zones import instant_of
 from airflow_provider_ariadne.core.segments.keys import after_prefix, stored_type, to_ordinals
 from airflow_provider_ariadne.core.segments.selection import Span
 
+# Clocks may go back across midnight, and Spark's copy of a zone's rules may be older than ours.
+_LONGEST_CLOCK_CHANGE = DAY // 8
 _CONTINUOUS = ("float", "double", "string", "binary")
 _LITERALS = {
     "date": "date_from_unix_date({})",
@@ -138,15 +144,21 @@ class DayOperand(Operand):
     time: Operand
     # How far the session's time zone may move a day's ends, in microseconds.
     slack: int
+    zone: str
 
     def equal_to(self, bounds: Sequence[Bounds]) -> Expression:
         days = tuple(self._span(bound.low, bound.high, False, False) for bound in bounds)
         return Or(days) if days else self.time.equal_to([])
 
     def _within(self, low: Any, high: Any, low_open: bool, high_open: bool) -> Expression:
-        start = None if low is None else low * DAY - self.slack
-        end = None if high is None else (high + 1) * DAY + self.slack
+        start = None if low is None else self._midnight(low, -1)
+        end = None if high is None else self._midnight(high + 1, 1)
         return self.time._span(start, end, False, True)
+
+    def _midnight(self, day: int, side: int) -> int:
+        """Return a bound on one side of the day's start."""
+        instant = instant_of(day * DAY, self.zone) if self.slack else None
+        return day * DAY + side * self.slack if instant is None else instant + side * _LONGEST_CLOCK_CHANGE
 
 
 @dataclass(frozen=True)
@@ -158,28 +170,85 @@ class Operands:
     resolve: Resolver
     # An outer join may supply a row of NULLs, for which an expression can have a value that no file holds.
     may_be_absent: bool = False
+    # The session's settings, without which no function is resolved.
+    setting: Setting | None = None
+    # Returns a computed column, with its formula if Arrow can compute it.
+    computed: Callable[[str], ColumnRef] | None = None
 
     def of(self, node: exp.Expr) -> Operand | None:
-        """Resolve a column's name, or the expression of a computed column."""
-        names = self.parsed.name_of(node)
-        return self.at(self.resolve(node, names)) if names else self._computed(node)
+        """Resolve a column's name, a call that Arrow evaluates, or the expression of a computed column."""
+        if (names := self.parsed.name_of(node)) and (key := self.at(self.resolve(node, names))):
+            return key
+        if not is_operand(node) or not node.find(exp.Column):
+            return None
+        return self._operand(self.term(node)) or self._spelled(node)
+
+    def term(self, node: exp.Expr) -> ColumnRef | None:
+        """Resolve a column or a call, without looking for a computed column that has its values."""
+        reader = self._reader(node)
+        term = reader and reader.read(self.parsed.tokens_of(node))
+        return term if isinstance(term, ColumnRef) else None
+
+    def called(self, function: str, key: Operand) -> Operand | None:
+        """Apply a function that doesn't depend on the time zone."""
+        return self._operand(call(function, [key.column], str))
+
+    def _operand(self, column: ColumnRef | None) -> Operand | None:
+        if column is None or not isinstance(column.formula, Call):
+            return self.at(column.path) if column else None
+        if self.may_be_absent and not column.formula.keeps_nulls:
+            return None
+        computed = (self._column(each.name) for each in self.definition.computed)
+        same = (each for each in computed if each.formula and each.sql == column.sql)
+        return Operand(next(same, column), column.type, column.sql)
+
+    def _reader(self, node: exp.Expr) -> TermReader | None:
+        nodes = {each.parts[0].meta.get("start"): each for each in columns_in(node)}
+
+        def stored(path: Path) -> ColumnRef | None:
+            key = self.at(path)
+            # Only a whole column's type tells whether it holds collated strings.
+            return key.column if key and is_arrow_type(self.definition.schema.only(path[:1])) else None
+
+        def named(first: Token, names: Path) -> ColumnRef | None:
+            if first.start not in nodes or not (path := self.resolve(nodes[first.start], names)):
+                return None
+            if (column := stored(path)) or len(names) < 2:
+                return column
+            # A map's key keeps its case, so it comes from the text.
+            outer = self.resolve(nodes[first.start], names[:-1])
+            is_element = lowered((*outer, names[-1])) == lowered(path)
+            return reader.element(stored(outer), Literal("string", names[-1])) if reader and is_element else None
+
+        reader = self.setting and TermReader(self.parsed, self.setting, named, stored)
+        return reader
+
+    def _column(self, name: str) -> ColumnRef:
+        column = self.definition.column_ref(name)
+        return self.computed(name) if column.expression and self.computed else column
 
     def at(self, path: Path) -> Operand | None:
         """Resolve a path among the stored, computed and exploded columns."""
         # A column's own name may hold dots.
         for name in (".".join(path), quoted(path)):
             if path and lowered(found := self.definition.path_of(name)) == lowered(path):
-                column = self.definition.column_ref(name)
+                column = self._column(name)
                 return Operand(column, column.type, quoted(found))
         return None
 
     def elements_of(self, node: exp.Expr) -> Operand | None:
-        """Resolve an array, or a field of an array of structs, that has an exploded index."""
+        """Resolve an array's elements, or a field of each."""
         names = self.parsed.name_of(node)
         path = self.resolve(node, names) if names else ()
         for column in (self.definition.column_ref(each.name) for each in self.definition.exploded):
             if lowered(column.array + column.path) == lowered(path):
                 return Operand(replace(column, is_exploded=False), column.type, quoted(path))
+        for depth in range(1, len(path) + 1):
+            if (key := self.at(path[:depth])) and key.column.is_plain and isinstance(array := key.column.type, Array):
+                found = find_path(array.element, quoted(path[depth:])) if path[depth:] else ((), array.element)
+                if found and key.column.path and is_arrow_type(self.definition.schema.only(path[:1])):
+                    column = ColumnRef(".".join(key.column.path + found[0]), found[1], found[0], key.column.path)
+                    return Operand(column, column.type, quoted(path))
         return None
 
     def named_in(self, node: exp.Expr) -> tuple[str, ...]:
@@ -187,8 +256,9 @@ class Operands:
         paths = (self.resolve(column, tuple(part.name for part in column.parts)) for column in columns_in(node))
         return tuple(dict.fromkeys(key.name if (key := self.at(path)) else ".".join(path) for path in paths if path))
 
-    def _computed(self, node: exp.Expr) -> Operand | None:
-        if not self.definition.computed or self.may_be_absent or not is_operand(node) or not node.find(exp.Column):
+    def _spelled(self, node: exp.Expr) -> Operand | None:
+        """Return the computed column whose expression has the node's tokens."""
+        if not self.definition.computed or self.may_be_absent:
             return None
         tokens = self.parsed.tokens_of(unwrapped(node, self.parsed))
         for column in columns_in(node):

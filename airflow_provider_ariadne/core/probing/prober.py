@@ -8,7 +8,8 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, In, KeyRows
+from airflow_provider_ariadne.core.expressions.functions import Call
+from airflow_provider_ariadne.core.expressions.leaves import NOT_WITH_A_CONSTANT, ColumnLeaf, Compare, In, KeyRows
 from airflow_provider_ariadne.core.expressions.tree import And, ColumnRef, Expression, Opaque, Or, conjuncts
 from airflow_provider_ariadne.core.kinds.base import Hits, why_no_index_answers
 from airflow_provider_ariadne.core.lake.dataset import Dataset
@@ -58,6 +59,8 @@ class Prober:
                 return self.probe_rows(ordinals)
             case ColumnLeaf():
                 return self._probe_leaf(predicate)
+            case Compare():
+                return Opaque(NOT_WITH_A_CONSTANT, tuple(each.name for each in predicate.columns))
         return predicate if isinstance(predicate, Opaque) else Opaque()
 
     def probe_rows(self, ordinals: Mapping[ColumnRef, pa.Array]) -> Evidence:
@@ -120,13 +123,14 @@ class Prober:
             if not isinstance(claim := index.claim(leaf), str):
                 return IndexedColumn(self.dataset, index, latest_only=self.latest_only, as_of=self.as_of), claim
             refusals.append(claim)
-        is_partition = len(column.path) == 1 and column.top_name.lower() in definition.partition_columns
+        is_partition = (
+            len(column.path) == 1 and not column.array and column.top_name.lower() in definition.partition_columns
+        )
         if is_partition and is_key_type(column.type):
             if column not in self._partitions:
                 self._partitions[column] = PartitionColumn(self.dataset, column, self.zone)
             return self._partitions[column], None
-        advice = f"it has no index. add_index({column.name!r}) and update() would help"
-        return next(iter(refusals), why_no_index_answers(leaf) or advice)
+        return next(iter(refusals), why_no_index_answers(leaf) or _why_unindexed(column))
 
     def _probe_leaf(self, leaf: ColumnLeaf) -> Evidence:
         match claim := self._claim(leaf):
@@ -176,6 +180,16 @@ class Prober:
     def _uncovered(self, source: ProbedColumn | str) -> Mask:
         present = self.dataset.files.present
         return present if isinstance(source, str) else present & ~source.known
+
+
+def _why_unindexed(column: ColumnRef) -> str:
+    if isinstance(column.formula, Call) and column.formula.function == "bigint":
+        return "type mismatch: it is string, and Spark casts it to a number. Write the constant as string"
+    if column.formula:
+        return "it is an expression. add_computed_index() of it would help"
+    if column.array:
+        return "its elements have no index. add_exploded_field_index() and update() would help"
+    return f"it has no index. add_index({column.name!r}) and update() would help"
 
 
 def _will_hit_most(files: int, files_hit: int, hits: int, share_done: float) -> bool:

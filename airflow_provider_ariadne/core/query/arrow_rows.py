@@ -62,7 +62,15 @@ def read_locally(
         output.add(0, latest.result())
     if fetched:
         plan = replace(plan, tasks=tuple(replace(it, bytes=fetched.get(it.file.url, it.bytes)) for it in plan.tasks))
-    return collector.table(), plan
+    return (with_computed(scan, collector.table()) if is_final else collector.table()), plan
+
+
+def with_computed(scan: BoundScan, rows: pa.Table) -> pa.Table:
+    """Add the computed columns that the query returns or joins on."""
+    wanted = {path[0] for path in (*scan.output, *map(scan.path_of, scan.key_names))}
+    for column in (each for each in scan.computed if each.name in wanted):
+        rows = rows.append_column(column.name, scan.column_ref(column.name).values(rows))
+    return rows
 
 
 def project(rows: pa.Table, paths: Sequence[Path]) -> pa.Table:

@@ -132,7 +132,7 @@ class BoundScan:
         require_element_tested(
             where, self.definition, [each for each in self.exploded if each.name.lower() not in asked_for]
         )
-        keys = self.keys.predicate(self.definition) if self.keys and not self.joins else TRUE
+        keys = self.keys.predicate(self.column_ref) if self.keys and not self.joins else TRUE
         # A Column may read any column.
         filters = Opaque(reads=frozenset(name for (name,) in self.all_columns())) if self.spec.filters else TRUE
         return all_of([where, self.pushed, keys, filters])
@@ -164,8 +164,8 @@ class BoundScan:
             return "it joins a DataFrame"
         if self.spec.filters:
             return "only Spark evaluates a Column"
-        if self.computed:
-            return "only Spark evaluates a computed column"
+        if only_spark := [each.name for each in self.computed if not self.column_ref(each.name).formula]:
+            return f"only Spark evaluates the computed column {only_spark[0]!r}"
         for test in (self.predicate, self.deleted or TRUE):
             if not is_exact(test):
                 causes = (
@@ -230,6 +230,14 @@ class BoundScan:
         raise ColumnNotFoundError(
             f"Index {self.dataset.name!r} has no column {name!r}. Its columns: {', '.join(names)}."
         )
+
+    def column_ref(self, name: str) -> ColumnRef:
+        """Resolve a column. A computed one gets its formula, if Arrow can compute it."""
+        if not (column := self.definition.column_ref(name)).expression:
+            return column
+        from airflow_provider_ariadne.core.predicates.binder import computed_column
+
+        return computed_column(self.definition, self.setting, name)
 
     def all_columns(self, exploded: Sequence[ColumnIndex[Any]] = ()) -> list[Path]:
         derived = (each.name for each in (*self.definition.computed, *exploded))

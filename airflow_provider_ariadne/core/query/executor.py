@@ -19,6 +19,7 @@ from airflow_provider_ariadne.core.errors import (
     SparkUnavailableError,
     UnreadableFileError,
 )
+from airflow_provider_ariadne.core.expressions.kernels import InexactError
 from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, is_stored, restrict
 from airflow_provider_ariadne.core.lake.changes import require_unchanged
 from airflow_provider_ariadne.core.planning.plan import Plan
@@ -133,6 +134,8 @@ def execute(scan: BoundScan, consumer: Consumer[T], probed: Probed | None = None
                 raise
             local = (name for name, route in ROUTES.items() if isinstance(route, LocalRoute))
             failures |= dict.fromkeys(local, "the answer is too large for this process's memory")
+        except InexactError as error:
+            failures |= dict.fromkeys(ROUTES.keys() - {SPARK_SCAN}, f"only Spark evaluates the query, as {error}")
         except (DecodeError, pa.ArrowException) as error:
             if plan.route == SPARK_SCAN:
                 raise

@@ -3,11 +3,13 @@
 import math
 import pickle
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from airflow_provider_ariadne.core.expressions.tree import total_part
 from airflow_provider_ariadne.core.lake.changes import require_unchanged
 from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.planning.planner import BLOCK, PATH, ROW_NUMBER, Offer, ReadSpec, RouteRequest
@@ -52,7 +54,8 @@ class ExecutorsRoute(SparkRoute):
 
         if not can_work(spark, storage, [tasks[0].file.url]):
             raise RouteError("the executors can't run our code")
-        size = sum(task.bytes for task in tasks)
+        # Spark applies the whole predicate afterwards, and an executor can't fall back on another route.
+        spec, size = replace(spec, filter=total_part(spec.filter)), sum(task.bytes for task in tasks)
         count = min(len(tasks), max(core_count(spark), math.ceil(size / _BYTES_FOR_A_TASK)))
         shares = [pickle.dumps(tasks[start::count]) for start in range(count)]
         fetched, position = spec.definition.schema.only(spec.columns), _POSITION if spec.with_position else Schema()

@@ -38,6 +38,7 @@ def test_every_verdict_is_sparks(spark, awkward, set_conf, ansi, zone, seed):
     assert len(tests) > 100
     tests |= compiled([f"NOT ({text})" for text in rng.sample([*tests], 60)])
     verdicts = ", ".join(f"({text}) IS TRUE" for text in tests)
-    rows = spark.read.parquet(index.sources[0].root).selectExpr("*", f"array({verdicts}) AS verdicts").toArrow()
+    stored = spark.read.parquet(index.sources[0].root).selectExpr("*", "substr(s, 1, 1) AS initial")
+    rows = stored.selectExpr("*", f"array({verdicts}) AS verdicts").toArrow()
     for (text, test), sparks in zip(tests.items(), zip(*rows["verdicts"].to_pylist(), strict=True), strict=True):
         assert evaluate(test, rows).tolist() == list(sparks), text
