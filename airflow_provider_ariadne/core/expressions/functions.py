@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -79,6 +80,11 @@ def _is_decimal(term: Term) -> bool:
     return kind(term.type) == "decimal"
 
 
+def _cased(opposite: str, arguments: Sequence[Term]) -> SparkType | None:
+    # Spark's optimizer may drop the inner call of `lower(upper(s))`, which changes the result for ß.
+    return None if any(f"{opposite}(" in each.sql.lower() for each in arguments) else _TEXT(arguments)
+
+
 def _split_part(arguments: Sequence[Term]) -> SparkType | None:
     has_zero = any(isinstance(each, Literal) and not each.value for each in arguments)
     return None if has_zero else _takes("string", "string", "string", "integer")(arguments)
@@ -109,8 +115,8 @@ def _date(values: pa.Array, zone: str = "") -> pa.Array:
 
 _TEXT = _takes("string", "string")
 FUNCTIONS = {
-    "lower": Function(_TEXT, kernels.lower, ("lcase",)),
-    "upper": Function(_TEXT, kernels.upper, ("ucase",)),
+    "lower": Function(partial(_cased, "upper"), kernels.lower, ("lcase",)),
+    "upper": Function(partial(_cased, "lower"), kernels.upper, ("ucase",)),
     "trim": Function(_TEXT, lambda texts: pc.ascii_trim(texts, " "), ("btrim",)),
     "ltrim": Function(_TEXT, lambda texts: pc.ascii_ltrim(texts, " ")),
     "rtrim": Function(_TEXT, lambda texts: pc.ascii_rtrim(texts, " ")),

@@ -31,7 +31,7 @@ _COMPARABLE = (
     dict.fromkeys(_EXACT_NUMBERS, _EXACT_NUMBERS | {"double"})
     | {name: {*_EXACT_NUMBERS, "double"} for name in ("float", "double")}
     | {name: {*TIMES, "string"} for name in TIMES}
-    | {"string": {"string"}, "binary": {"binary", "string"}, "boolean": {"boolean"}}
+    | {name: {name} for name in ("string", "binary", "boolean")}
 )
 _WIDEST_ZONE_OFFSET = 18 * 3_600_000_000
 _INTEGER_TEXT = re.compile(r"[+-]?[0-9]{1,19}")
@@ -77,7 +77,7 @@ def compares_exactly(constant: Constant, type_: SparkType, is_list: bool) -> boo
             and (not is_list or str(int(text)) == text)
             and -limit <= int(text) < limit
         )
-    if constant.type == "string" and kind(type_) in ("decimal", "float", "double", "boolean"):
+    if constant.type == "string" and kind(type_) in ("decimal", "float", "double", "boolean", "binary"):
         return constant.value is not None and not is_list
     # Without ANSI mode, IN compares times as text too. A date that we parse has one spelling.
     is_textual = is_list and constant.type == "string" and type_ in ("timestamp", "timestamp_ntz")

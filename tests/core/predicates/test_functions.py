@@ -49,6 +49,7 @@ TESTS = r"""
     i = '01'; m = '1.5'; d > '0.1'; i < 1.5e0; m >= 1.5D;
     o = 'true'; digits = 7; digits > -1L; iso >= DATE '2024-03-10'; day = '2024-03-10'; s = 'a\'';
     s LIKE 'a!%%' ESCAPE '!'; s LIKE r'%\\%'; s LIKE '%\_%'; s LIKE '%\n%'; s LIKE ''; s LIKE '%'; s NOT ILIKE 'É%';
+    upper(s) LIKE '%SS%';
     to_date(ts) = '2024-03-10'; to_date(ts) <> '2018-11-03'; date(ts) IN ('2006-10-28', '2018-02-17');
     to_date(ts) > DATE '2018-11-03'; ts >= '2024-03-10 02:30:00'; ts <= '2024-11-03 01:30:00'; ts < DATE '2018-11-04';
     ts > TIMESTAMP '2018-02-17 23:30:00'; ts BETWEEN '2006-10-29' AND '2024-03-10'; wall > '2024-03-10 07:00'
@@ -116,7 +117,7 @@ def random_expressions(rng):
     for _ in range(12):
         plain = [each.replace("\\", "\\\\").replace("😀", "") for each in (text(rng, 1), text(rng, 1), text(rng, 1))]
         pattern = "".join(rng.choice(["", "%", "%", "_"]) + each for each in plain) + rng.choice(["", "%"])
-        column = rng.choice(["s", "s", "lower(s)", "upper(s)"])
+        column = rng.choice(["s", "s", "lower(s)", "trim(s)"])
         yield f"{column} {rng.choice(['LIKE', 'ILIKE', 'NOT LIKE'])} {literal(pattern)}"
         yield f"{rng.choice(['contains', 'startswith', 'endswith'])}({column}, {literal(text(rng, 1))})"
         yield f"substring(s, {rng.randint(-7, 7)}, {rng.randint(-1, 8)})"
