@@ -9,10 +9,11 @@ if __name__ == "__main__":
     from benchmarks.plot import plot
     from benchmarks.suites import SUITES
     from benchmarks.tables import tables
+    from benchmarks.text import large_text, text
 
     by_name = {
         suite.__name__: suite
-        for suite in (*SUITES, s3, serving, appended, advice, tables, cluster, million_files, plot)
+        for suite in (*SUITES, s3, serving, appended, advice, tables, text, large_text, cluster, million_files, plot)
     }
     if unknown := set(sys.argv[1:]) - set(by_name):
         sys.exit(f"Unknown suite {min(unknown)!r}. Choose from: {', '.join(by_name)}.")

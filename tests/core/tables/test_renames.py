@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 from pyiceberg.types import LongType, StringType
 
-from airflow_provider_ariadne.core import Computed, Exploded, Temporal
+from airflow_provider_ariadne.core import Computed, Exploded, Temporal, Text
 from airflow_provider_ariadne.core.errors import IndexNotFoundInNewSchemaError
 from tests.support.lakes import assert_same, ids
 
@@ -80,3 +80,14 @@ def test_a_change_log_follows_its_tie_breaks_and_needs_the_names_in_its_predicat
     change().rename_column("b", "c").commit()
     with pytest.raises(IndexNotFoundInNewSchemaError, match="b = 11"):
         index.lookup({"a": [1]})
+
+
+def test_a_text_index_and_an_exact_one_both_follow_their_column(iceberg, indexes):
+    for n in range(3):
+        iceberg.append({"id": [n], "message": [f"order x{n}y failed"]})
+    columns = [Text("message"), "message"]
+    index = indexes.create("t", sources=[iceberg.path], read_options=iceberg.read_options, columns=columns)
+    index.update()
+    iceberg.table.update_schema().rename_column("message", "body").commit()
+    assert len(index.where("body LIKE '%1y%'").explain().tasks) == 1
+    assert (index.update().engine, [*index.stats().column_stats]) == ("none", ["body (text)", "body"])
