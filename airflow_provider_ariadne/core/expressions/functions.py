@@ -190,6 +190,13 @@ def call(function: str, arguments: Sequence[Term], zone: Callable[[], str]) -> C
     return ColumnRef(formula.sql.replace("`", ""), type_, formula=formula)
 
 
+def before_case_change(column: ColumnRef) -> ColumnRef:
+    """Return the column beneath any `lower` and `upper`."""
+    while isinstance(column.formula, Call) and column.formula.function in ("lower", "upper"):
+        (column,) = column.formula.columns
+    return column
+
+
 def map_element(column: ColumnRef) -> tuple[ColumnRef, Literal] | None:
     """Return the map and the key, if the column is an element of a map."""
     match column.formula:

@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_ariadne.core.expressions.functions import Call
 from airflow_provider_ariadne.core.expressions.kernels import require_utf8
 from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf
-from airflow_provider_ariadne.core.expressions.tree import ColumnRef, verdicts
+from airflow_provider_ariadne.core.expressions.tree import verdicts
 
 
 class Wildcard(Enum):
@@ -43,19 +42,6 @@ class Like(ColumnLeaf):
     """The column matches a pattern. As in Spark, ILIKE is a LIKE of `lower(column)`, with the pattern in lower case."""
 
     pattern: Pattern
-
-    @property
-    def subject(self) -> ColumnRef:
-        """The column beneath any `lower` and `upper`."""
-        column = self.column
-        while isinstance(column.formula, Call) and column.formula.function in ("lower", "upper"):
-            (column,) = column.formula.columns
-        return column
-
-    @property
-    def ignores_case(self) -> bool:
-        """Whether the subject's case is changed before it is matched."""
-        return self.subject != self.column
 
     @property
     def is_total(self) -> bool:

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf
 from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.terms import GAP
 
-# Alternatives, each with the fragments that it needs.
-Needs = tuple[tuple[bytes, ...], ...]
-_NOTHING: Needs = ((),)
-_MOST_ALTERNATIVES = 32
+Outlines = tuple[bytes, ...]
+_ANYTHING: Outlines = (GAP,)
+_MOST_OUTLINES = 32
 _MOST_DEPTH = 50
 # The syntax whose extent is beyond doubt. The rest, such as nested classes, `\Q` and `(?x)`, matches no token.
 _TOKEN = re.compile(
@@ -33,12 +33,9 @@ _TOKEN = re.compile(
 
 @dataclass(frozen=True, eq=False)
 class NeedsText(ColumnLeaf):
-    """The column contains all the fragments of some alternative. It only prunes, so an `Opaque` goes beside it.
+    """The column contains some outline, as `TextSearch.of` means it. It only prunes, so an `Opaque` goes beside it."""
 
-    A space in a fragment may also stand for the edge of a line.
-    """
-
-    alternatives: Needs
+    outlines: Outlines
     changes_case: bool
 
     def matches(self, values: pa.Array) -> np.ndarray:
@@ -49,41 +46,41 @@ class _Unsupported(Exception):
     """The pattern is invalid, or has syntax that isn't followed here."""
 
 
-class RegexNeeds:
-    """What a pattern needs. That is nothing if it can't be followed."""
+class RegexOutlines:
+    """The outlines of a pattern's matches. That is one gap if its syntax can't be followed."""
 
     def __init__(self, pattern: bytes) -> None:
         self._pattern, self._position = pattern.decode(errors="replace"), 0
         self.ignores_case = False
         try:
-            self.alternatives = self._alternation(0)
+            self.outlines = self._alternation(0)
         except _Unsupported:
-            self.alternatives = _NOTHING
+            self.outlines = _ANYTHING
 
-    def _alternation(self, depth: int) -> Needs:
+    def _alternation(self, depth: int) -> Outlines:
         """Read up to the end of the group, or at depth 0 of the pattern."""
-        branches: list[tuple[bytes, ...]] = []
-        # A branch's parts so far: a literal character, or what a longer part needs.
-        atoms: list[bytes | Needs] = []
+        branches: list[bytes] = []
+        # The parts of the current branch: characters, classes and groups.
+        atoms: list[Outlines] = []
         can_repeat = False
         while (token := self._next_token(depth)) and token.lastgroup != "end":
             self.ignores_case |= "i" in (token["flags"] or token["group_flags"] or "")
             match token.lastgroup:
                 case "literal" | "escaped":
-                    atoms.append(token[0][-1].encode())
+                    atoms.append((token[0][-1].encode(),))
                 case "edge":
-                    atoms.append(b" ")
+                    atoms.append((b" ",))
                 case "group":
                     atoms.append(self._alternation(depth + 1))
                 case "assertion":
                     self._alternation(depth + 1)
-                    atoms.append(_NOTHING)
+                    atoms.append(_ANYTHING)
                 case "optional" | "repeated" if not can_repeat:
                     raise _Unsupported
                 case "optional":
-                    atoms[-1] = _NOTHING
+                    atoms[-1] = _ANYTHING
                 case "repeated" | "unknown":
-                    atoms.append(_NOTHING)
+                    atoms.append(_ANYTHING)
                 case "bar":
                     branches += _sequence(atoms)
                     atoms = []
@@ -91,7 +88,7 @@ class RegexNeeds:
         if bool(token) != bool(depth):
             raise _Unsupported
         branches += _sequence(atoms)
-        return tuple(branches) if all(branches) and len(branches) <= _MOST_ALTERNATIVES else _NOTHING
+        return tuple(branches) if len(branches) <= _MOST_OUTLINES else _ANYTHING
 
     def _next_token(self, depth: int) -> re.Match[str] | None:
         if self._position == len(self._pattern):
@@ -102,14 +99,10 @@ class RegexNeeds:
         return token
 
 
-def _sequence(atoms: list[bytes | Needs]) -> Needs:
-    """Return what some consecutive atoms need. Adjacent characters make one fragment."""
-    needs, fragments = _NOTHING, [bytearray()]
+def _sequence(atoms: list[Outlines]) -> Outlines:
+    """Concatenate each choice of the atoms' outlines. An atom that would make too many counts as a gap."""
+    outlines: Outlines = (b"",)
     for atom in atoms:
-        if isinstance(atom, bytes):
-            fragments[-1] += atom
-            continue
-        fragments.append(bytearray())
-        if len(needs) * len(atom) <= _MOST_ALTERNATIVES:
-            needs = tuple((*before, *own) for before in needs for own in atom)
-    return tuple((*each, *map(bytes, filter(None, fragments))) for each in needs)
+        choices = atom if len(outlines) * len(atom) <= _MOST_OUTLINES else _ANYTHING
+        outlines = tuple(before + own for before in outlines for own in choices)
+    return outlines

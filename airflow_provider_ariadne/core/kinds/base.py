@@ -8,8 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
+from airflow_provider_ariadne.core.expressions.functions import before_case_change
 from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, In, InRange, IsNull
 from airflow_provider_ariadne.core.expressions.patterns import Like
+from airflow_provider_ariadne.core.expressions.regex import NeedsText
+from airflow_provider_ariadne.core.expressions.tree import ColumnRef
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, describe, find_path
 from airflow_provider_ariadne.core.schema.scalars import ScalarType
@@ -142,6 +145,10 @@ class ColumnIndex(Generic[Spec]):
             latest = [("time", "max")] if "time" in entries.column_names else []
             yield entries.group_by(["key", "file"]).aggregate([("start", "min"), ("stop", "max"), *latest])
 
+    def serves(self, column: ColumnRef, at: Extraction) -> bool:
+        """Return whether its keys, which come from `at`, say something about a column's values."""
+        return (at.path, at.array, at.expression) == (column.path, column.array, column.expression)
+
     def claim(self, leaf: ColumnLeaf) -> Selection | TextSearch | str:
         """Return the keys to probe for a leaf on this index's column, or the reason that it can't answer the leaf."""
         return leaf.selection if isinstance(leaf, In | InRange) else why_no_index_answers(leaf)
@@ -171,6 +178,10 @@ def why_no_index_answers(leaf: ColumnLeaf) -> str:
     """Return the reason that even an exact index couldn't prune for a leaf, or "" if one could."""
     if isinstance(leaf, IsNull):
         return "IS tests don't prune, since no index holds NULLs"
-    if isinstance(leaf, Like):
-        return "the pattern starts with no fixed text"
+    if isinstance(leaf, Like | NeedsText):
+        subject = before_case_change(leaf.column)
+        advice = (
+            f". add_text_index({subject.name!r}) and update() would help" if subject.path and not subject.array else ""
+        )
+        return f"only a text index prunes by text inside a value{advice}"
     return "" if isinstance(leaf, In | InRange) else "an inequality or a NOT rules out too few values to prune"

@@ -130,9 +130,7 @@ class Definition:
 
     def indexes_on(self, column: ColumnRef) -> list[ColumnIndex[Any]]:
         """Return the indexes whose keys come from the column, with a text index last."""
-        source = (column.path, column.array, column.expression)
-        found = ((each, self.extractions[each.id]) for each in sorted(self.columns, key=_is_text))
-        return [each for each, at in found if (at.path, at.array, at.expression) == source]
+        return [each for each in sorted(self.columns, key=_is_text) if each.serves(column, self.extractions[each.id])]
 
     def width_of(self, name: str) -> int:
         """Return the n of a CHAR(n) column, or 0 for any other column."""

@@ -289,6 +289,8 @@ class _Binder:
 
     def _call(self, node: exp.Expr, negated: bool) -> Expression:
         bind = self.comparisons.bind_negated if negated else self.comparisons.bind
+        if isinstance(node, exp.RegexpLike) and not negated and (key := self.keys.of(node.this)):
+            return bind(key, "rlike", [node.expression])
         match self._function(node), [*node.iter_expressions()]:
             case name, [column, text] if name in AFFIXES and (key := self.keys.of(column)):
                 return bind(key, name, [text])

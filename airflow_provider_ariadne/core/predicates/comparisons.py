@@ -12,6 +12,7 @@ from airflow_provider_ariadne.core.expressions.functions import Literal
 from airflow_provider_ariadne.core.expressions.kernels import InexactError, lower
 from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, Fails, all_of, key_rows
 from airflow_provider_ariadne.core.expressions.patterns import Like, Pattern, Wildcard, parse_pattern
+from airflow_provider_ariadne.core.expressions.regex import NeedsText, RegexOutlines
 from airflow_provider_ariadne.core.expressions.tree import And, Expression, Opaque, Or, leaves_of, to_sql
 from airflow_provider_ariadne.core.predicates.coercion import Bounds, bounds_of, compares_exactly
 from airflow_provider_ariadne.core.predicates.literals import (
@@ -50,13 +51,13 @@ class Comparisons:
     may_be_column: Callable[[str], bool]
 
     def bind(self, key: Operand, operator: str, values: Sequence[exp.Expr], escape: str = "\\") -> Expression:
-        """Bind `key <operator> values`, for a symbol, `in`, `element`, `like`, `ilike` or one of `AFFIXES`."""
+        """Bind `key <operator> values`, for a symbol, `in`, `element`, `like`, `ilike`, `rlike` or one of `AFFIXES`."""
         try:
             if key.type == "void":
                 raise _Unbindable("it is not yet indexed, so update() would help")
             if not is_key_type(key.type):
                 raise _Unbindable(f"a column of type {describe(key.type)} can't prune")
-            if operator in ("like", "ilike", *AFFIXES):
+            if operator in ("like", "ilike", "rlike", *AFFIXES):
                 return self._pattern(key, operator, values[0], escape)
             if operator == "element":
                 return self._element(key, values)
@@ -167,6 +168,9 @@ class Comparisons:
         (constant,) = _known([self._constant(value)])
         if (key.type, constant.type) != ("string", "string") or constant.value is None:
             raise _Unbindable(f"type mismatch: only a string prunes by a pattern, and it is {key.type}")
+        if operator == "rlike":
+            regex = RegexOutlines(constant.value)
+            return _inexact(NeedsText(key.column, regex.outlines, regex.ignores_case))
         text = constant.value.decode(errors="replace")
         # Spark matches a pattern after turning invalid bytes into U+FFFD.
         if "\ufffd" in text:

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.expressions.functions import Call
+from airflow_provider_ariadne.core.expressions.functions import Call, map_element
 from airflow_provider_ariadne.core.expressions.leaves import NOT_WITH_A_CONSTANT, ColumnLeaf, Compare, In, KeyRows
 from airflow_provider_ariadne.core.expressions.tree import And, ColumnRef, Expression, Opaque, Or, conjuncts
 from airflow_provider_ariadne.core.kinds.base import Hits, why_no_index_answers
@@ -120,7 +120,7 @@ class Prober:
         for index in definition.indexes_on(column):
             if needs_keys and not index.finds_keys:
                 continue
-            if not isinstance(claim := index.claim(leaf), str):
+            if not isinstance(claim := self.barred.get(index.name) or index.claim(leaf), str):
                 return IndexedColumn(self.dataset, index, latest_only=self.latest_only, as_of=self.as_of), claim
             refusals.append(claim)
         is_partition = (
@@ -145,9 +145,8 @@ class Prober:
             case IndexedColumn() as index, TextSearch() as search:
                 if (rows := TextProbe(index).rows(search)) is None:
                     return Opaque("its words are too common, or too short to seek", (leaf.column.name,))
-                return self.matches(
-                    {leaf.column: index}, RowRanges.union([rows, RowRanges.whole(self._uncovered(index))])
-                )
+                unindexed = RowRanges.whole(self._uncovered(index))
+                return self.matches({leaf.column: index}, RowRanges.union([rows, unindexed]))
         return Opaque(str(claim), (leaf.column.name,))
 
     def _probe_selection(self, column: ColumnRef, source: ProbedColumn, selection: Selection) -> Matches | Abandoned:
@@ -185,10 +184,13 @@ class Prober:
 def _why_unindexed(column: ColumnRef) -> str:
     if isinstance(column.formula, Call) and column.formula.function == "bigint":
         return "type mismatch: it is string, and Spark casts it to a number. Write the constant as string"
+    if element := map_element(column):
+        return f"its map has no index. add_index({element[0].name!r}) and update() would help"
     if column.formula:
         return "it is an expression. add_computed_index() of it would help"
     if column.array:
-        return "its elements have no index. add_exploded_field_index() and update() would help"
+        call = "add_exploded_field_index()" if column.path else f"add_index({column.name!r})"
+        return f"its elements have no index. {call} and update() would help"
     return f"it has no index. add_index({column.name!r}) and update() would help"
 
 

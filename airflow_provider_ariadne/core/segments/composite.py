@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.segments.keys import Ordinal, delimited
+from airflow_provider_ariadne.core.segments.keys import Ordinal, composite_ordinals, delimited
 from airflow_provider_ariadne.core.segments.selection import Points, Selection, Span, comparable
 
 # Sorts above whatever follows a key's first column.
@@ -43,7 +43,20 @@ def by_first_column(selection: Selection) -> Selection:
     def bound(key: Ordinal | None, is_after: bool) -> bytes | None:
         if key is None:
             return None
-        keys = pa.array([key], pa.large_binary() if isinstance(key, bytes) else pa.int64())
-        return bytes(delimited(keys)[0].as_py()) + _AFTER * is_after
+        return _delimited(key) + _AFTER * is_after
 
     return Span(bound(selection.low, selection.low_open), bound(selection.high, not selection.high_open))
+
+
+def by_second_column(first: pa.Array, selection: Selection) -> Selection:
+    """Return the keys of two columns whose second is selected, and whose first is the one ordinal in `first`."""
+    if isinstance(selection, Points):
+        return Points.of(composite_ordinals([pa.repeat(first[0], len(selection.keys)), selection.keys]))
+    start = _delimited(first[0].as_py())
+    low = b"\1" if selection.low is None else b"\1" + _delimited(selection.low) + _AFTER * selection.low_open
+    high = _AFTER if selection.high is None else b"\1" + _delimited(selection.high) + _AFTER * (not selection.high_open)
+    return Span(start + low, start + high)
+
+
+def _delimited(key: Ordinal) -> bytes:
+    return bytes(delimited(pa.array([key], pa.large_binary() if isinstance(key, bytes) else pa.int64()))[0].as_py())

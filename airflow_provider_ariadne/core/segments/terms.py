@@ -21,6 +21,8 @@ from airflow_provider_ariadne.core.segments.words import (
     word_key,
 )
 
+# Stands for any text. It is what invalid bytes decode to, and those may be a part of any letter.
+GAP = "\ufffd".encode()
 # Any of a row's terms is enough to prune safely, so a long text gives only its first.
 _MOST_TERMS = 16
 
@@ -41,18 +43,17 @@ class TextSearch:
     exceptions: Points | None = None
 
     @classmethod
-    def of(cls, alternatives: Iterable[Iterable[bytes]], changes_case: bool = False) -> "TextSearch":
-        """Return the search for rows that contain all the fragments of some alternative.
+    def of(cls, outlines: Iterable[bytes], changes_case: bool = False) -> "TextSearch":
+        """Return the search for rows that contain one of the outlines: literal text, with a `GAP` for anything else.
 
-        A space at a fragment's edge also stands for the edge of the row's text. With `changes_case`, the fragments
-        are sought in the text's upper or lower case.
+        A space may also stand for the edge of a line. With `changes_case`, the row's text may be in another case.
         """
         later = _points(word_key(LATER_CHARACTER.encode())) if changes_case else None
-        return cls(tuple(map(_terms, alternatives)), later)
+        return cls(tuple(map(_terms, outlines)), later)
 
 
-def _terms(fragments: Iterable[bytes]) -> tuple[Term, ...]:
-    pieces = [piece for fragment in fragments for piece in _pieces(fragment)]
+def _terms(outline: bytes) -> tuple[Term, ...]:
+    pieces = [*_pieces(outline)]
     compounds = sorted({key for piece in pieces for key in compound_keys(piece)}, key=lambda key: (-len(key), key))
     words = {
         _Word(found[0], found.start() > 0, found.end() < len(piece))
@@ -64,18 +65,15 @@ def _terms(fragments: Iterable[bytes]) -> tuple[Term, ...]:
     return (*starts, *(word.term() for word in ranked[:_MOST_TERMS]))
 
 
-def _pieces(fragment: bytes) -> Iterator[bytes]:
-    """Fold a fragment, and cut it wherever it is unknown what the folded text has.
-
-    Invalid bytes may be a part of a letter, and a later character may be another case of one.
-    """
-    for valid in fragment.decode(errors="replace").split("\ufffd"):
-        yield from fold(valid.encode()).split(f" {LATER_CHARACTER} ".encode())
+def _pieces(outline: bytes) -> Iterator[bytes]:
+    """Fold an outline, and cut it at its gaps and its later characters, which may be another case of a letter."""
+    for literal in outline.decode(errors="replace").encode().split(GAP):
+        yield from fold(literal).split(f" {LATER_CHARACTER} ".encode())
 
 
 @dataclass(frozen=True)
 class _Word:
-    """Letters of a fragment. Unless a separator shows the word's start or end, the row's word may go on there."""
+    """Letters of an outline. Unless a separator shows the word's start or end, the row's word may go on there."""
 
     text: bytes
     has_start: bool

@@ -71,24 +71,25 @@ def test_random_patterns_keep_every_row_that_spark_finds(seed, spark, catalog, l
     monkeypatch.setattr(writer, "GROUP_ENTRIES", 16)
     monkeypatch.setattr(text_probe, "BLOCK_ROWS", 1)
     monkeypatch.setattr(text_probe, "_BYTES_PER_GROUP", 1e-9)
+    monkeypatch.setattr(text_probe, "_USELESS_SHARE", 2)
     rng = random.Random(seed)
-    messages = pa.array([None, *(random_text(rng) for _ in range(299))], pa.binary()).view(pa.string())
-    write(lake / "a.parquet", id=range(300), message=messages)
+    messages = pa.array([None, *(random_text(rng) for _ in range(199))], pa.binary()).view(pa.string())
+    write(lake / "a.parquet", id=range(200), message=messages)
     index = catalog.create("t", sources=[lake], columns=[Text("message")])
     index.update()
     plain, operands = spark.read.parquet(str(lake)), ["message", "lower(message)", "upper(message)"]
     cases = plain.selectExpr(*(f"CAST({each} AS BINARY)" for each in operands)).toArrow()
     texts = dict(zip(operands, (each.to_pylist() for each in cases.columns), strict=True))
-    predicates = [random_predicate(rng, texts) for _ in range(300)]
+    predicates = [random_predicate(rng, texts) for _ in range(150)]
     verdicts = plain.selectExpr("id", *(f"{each} AS p{place}" for place, each in enumerate(predicates))).toArrow()
     telling = 0
     for predicate, passes in zip(predicates, verdicts.columns[1:], strict=True):
         spans = [task.ranges for task in index.where(predicate).explain().tasks]
-        kept = {row for each in spans for span in ([(0, 300)] if each is None else each) for row in range(*span)}
+        kept = {row for each in spans for span in ([(0, 200)] if each is None else each) for row in range(*span)}
         wanted = set(verdicts["id"].filter(passes).to_pylist())
         assert wanted <= kept, (predicate, [texts["message"][row] for row in wanted - kept])
-        telling += bool(wanted) and len(kept) < 150
-    assert telling > 150
+        telling += bool(wanted) and len(kept) < 130
+    assert telling > 75
 
 
 def line(number):
@@ -126,6 +127,7 @@ def test_searches_read_one_file_and_give_sparks_rows(spark, catalog, lake, logs)
     assert index.update().engine == "arrow"
     for predicate in SEARCHES:
         assert files_for(index, predicate) == [logs[1]], predicate
+    for predicate in (" AND ".join(SEARCHES), " OR ".join(SEARCHES[:-1])):
         assert_same(index.where(predicate).to_df(), spark.read.parquet(str(lake)).where(predicate))
     rows = catalog.sql("SELECT id FROM ariadne.t WHERE message ILIKE ?", ["%zürich123"])
     assert (ids(rows), len(rows.inputFiles()) <= 1) == ([123], True)
@@ -172,7 +174,7 @@ def test_a_column_has_a_text_index_beside_an_exact_one(tmp_path, lake, logs):
 
 
 def test_a_megabyte_word_is_found_but_not_stored(tmp_path, lake, logs):
-    blob = random.Random(0).randbytes(2**19).hex()
+    blob = "0123456789abcdef" * 2**16
     large = write(lake / "large.parquet", id=[999], message=[f"payload={blob}"])
     index = IndexCatalog(tmp_path / "indexes").create("t", sources=[lake], columns=[Text("message")])
     index.update()

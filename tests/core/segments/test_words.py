@@ -6,7 +6,8 @@ import pytest
 import xxhash
 from pyspark.sql import functions as F
 
-from airflow_provider_ariadne.core.expressions.regex import RegexNeeds
+from airflow_provider_ariadne.core.expressions.regex import RegexOutlines
+from airflow_provider_ariadne.core.segments.terms import GAP
 from airflow_provider_ariadne.core.segments.words import LATER_CHARACTER, fold, keys_in
 
 # Every script with case lies in the first two planes.
@@ -48,14 +49,14 @@ def test_no_change_of_case_changes_the_folded_text(spark):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "needs"),
+    ("pattern", "outlines"),
     [
-        (r"user=\d+ from 10\.1\.", [["user=", " from 10.1."]]),
-        (r"^abc?d+e{0,3}f{2}$", [[" ab", "d", "f", " "]]),
-        (r"(?:timeout|refused) on (db)?[a-z]x", [["timeout", " on ", "x"], ["refused", " on ", "x"]]),
-        (r"a(?!bc)(?<=d)e", [["a", "e"]]),
-        *((each, [[]]) for each in ["a|", "a|.", "(?x)a b", r"\Qa\E*", "a[b[c]d]", "a[]b]", "a{1}{0}", r"a\x41", "(a"]),
+        (r"user=\d+ from 10\.1\.", ["user=%% from 10.1."]),
+        (r"^abc?d+e{0,3}f{2}$", [" ab%d%%f% "]),
+        (r"(?:timeout|refused) on (db)?[a-z]x", ["timeout on %%x", "refused on %%x"]),
+        (r"a(?!bc)(?<=d)e|.", ["a%%e", "%"]),
+        *((each, ["%"]) for each in ["(?x)a b", r"\Qa\E*", "a[b[c]d]", "a[]b]", "a{1}{0}", r"a\x41", "(a", "a)"]),
     ],
 )
-def test_what_a_regular_expression_needs(pattern, needs):
-    assert [[each.decode() for each in own] for own in RegexNeeds(pattern.encode()).alternatives] == needs
+def test_the_outlines_of_a_regular_expression(pattern, outlines):
+    assert [each.replace(GAP, b"%").decode() for each in RegexOutlines(pattern.encode()).outlines] == outlines

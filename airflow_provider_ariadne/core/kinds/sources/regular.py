@@ -1,9 +1,17 @@
 """What `Regular` indexes: a column's values, an array's elements or a map's entries."""
 
+import pyarrow as pa
+
+from airflow_provider_ariadne.core.expressions.functions import map_element
+from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf
+from airflow_provider_ariadne.core.expressions.tree import ColumnRef
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex, Extraction
 from airflow_provider_ariadne.core.kinds.specs import Regular
 from airflow_provider_ariadne.core.schema.model import Array, Map, Schema
-from airflow_provider_ariadne.core.segments.keys import keeps_ordinals
+from airflow_provider_ariadne.core.segments.composite import by_second_column
+from airflow_provider_ariadne.core.segments.keys import keeps_ordinals, to_ordinals
+from airflow_provider_ariadne.core.segments.selection import Points, Selection, Span
+from airflow_provider_ariadne.core.segments.terms import TextSearch
 
 
 class RegularIndex(ColumnIndex[Regular]):
@@ -25,3 +33,15 @@ class RegularIndex(ColumnIndex[Regular]):
             and (bool(before.array), len(before.entry_types)) == (bool(after.array), len(after.entry_types))
             and all(map(keeps_ordinals, before.entry_types, after.entry_types))
         )
+
+    def serves(self, column: ColumnRef, at: Extraction) -> bool:
+        if not at.entry_types:
+            return super().serves(column, at)
+        element = map_element(column)
+        return element is not None and element[0].path == at.array
+
+    def claim(self, leaf: ColumnLeaf) -> Selection | TextSearch | str:
+        values, element = super().claim(leaf), map_element(leaf.column)
+        if element and isinstance(values, Points | Span):
+            return by_second_column(to_ordinals(pa.array([element[1].value])), values)
+        return values
