@@ -1,6 +1,7 @@
 """Probes a text index term by term, for as long as that costs less than the reading it could save."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from airflow_provider_ariadne.core.segments.terms import Term, TextSearch
 _BYTES_PER_GROUP = 64 * 1024
 # Until something has pruned, a term is tried however small the lake is.
 _FREE_GROUPS = 64
-# A term is dropped once it is known to keep this share of the candidates.
+# A probe ends when no more than this is left to read.
+_FEW_BLOCKS = 4
+# A costly term is dropped once it is known to keep this share of the candidates.
 _USELESS_SHARE = 0.7
 
 
@@ -33,24 +36,26 @@ class TextProbe:
         return RowRanges.union([*found, *(RowRanges.at(each.files, each.blocks) for each in hits)])
 
     def _rows_with_all(self, terms: tuple[Term, ...]) -> RowRanges | None:
-        candidates = everything = RowRanges.whole(self.column.known)
+        candidates, has_pruned = RowRanges.whole(self.column.known), False
         size = self._bytes(candidates)
         for term in terms:
-            budget = max(size / _BYTES_PER_GROUP, _FREE_GROUPS * (candidates is everything))
-            if size and (rows := self._rows_with(term, candidates, size, budget)) is not None:
-                candidates, size = rows, self._bytes(rows)
-        return None if size and candidates is everything else candidates
+            if has_pruned and (candidates.stops - candidates.starts).sum() <= _FEW_BLOCKS * BLOCK_ROWS:
+                break
+            budget = max(size / _BYTES_PER_GROUP, len(term.selections) if has_pruned else _FREE_GROUPS)
+            if (rows := self._rows_with(term, candidates, size, budget)) is not None:
+                candidates, size, has_pruned = rows, self._bytes(rows), True
+        return candidates if has_pruned else None
 
     def _rows_with(self, term: Term, candidates: RowRanges, size: float, budget: float) -> RowRanges | None:
         """Return the candidates that have the term, or None if it is too costly or too common."""
-        if sum(map(self._groups, term.selections)) > max(budget, len(term.selections)):
+        groups, rows = [*map(self._groups, term.selections)], RowRanges.union([])
+        if sum(groups) > budget:
             return None
-        rows = RowRanges.union([])
-        for selection in term.selections:
+        useless = size * (_USELESS_SHARE if sum(groups) > _FREE_GROUPS else 1)
+        for selection in compress(term.selections, groups):
             for hits in self.column.hits(selection):
                 rows = RowRanges.union([rows, RowRanges.at(hits.files, hits.blocks) & candidates])
-                is_last = selection is term.selections[-1] and self._groups(selection) <= _FREE_GROUPS
-                if not is_last and self._bytes(rows) >= _USELESS_SHARE * size:
+                if self._bytes(rows) >= useless > 0:
                     return None
         return rows
 

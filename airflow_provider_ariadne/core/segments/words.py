@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 # A word's key is one byte for its length, and then the word. Keys that are not words start with this length.
 NOT_A_WORD = b"\0"
 LONGEST_WORD = 255
+LENGTH_BYTES = np.array([bytes([length]) for length in range(LONGEST_WORD + 1)], object)
 # Stands for any longer word.
 LONG_WORD_KEY = NOT_A_WORD + b"long"
 # Stands for any later character, whose upper and lower case a future Unicode may define as it likes.
@@ -23,6 +24,8 @@ LATER_CHARACTER = "\ufffd"
 _SYMBOL_BLOCKS = (range(0x20A0, 0x20D0), range(0x2190, 0x2C00), range(0x1F000, 0x1FB00))
 # Changing case adds and removes combining accents, as for İ. A Turkish or Lithuanian JVM also turns i into these.
 _COMBINING_ACCENTS, _FORMS_OF_I = range(0x300, 0x370), "\u0131\u00ec\u00ed\u0129"
+_LENGTH_BYTES = pa.array(LENGTH_BYTES, pa.large_binary())
+_NOTHING, _SPACE = (pa.scalar(text, pa.large_binary()) for text in (b"", b" "))
 _WORD_BYTES = bytes(byte if byte > 127 or chr(byte).isalnum() else ord(" ") for byte in range(256))
 _AFTER_A_DOT = re.compile(rb"\.(?=([a-z0-9]{1,16}\.[a-z0-9]{1,16}\.[a-z0-9]{0,16}))")
 _REVERSED_MAILBOX = re.compile(rb"@[a-z0-9._+-]{1,32}")
@@ -86,12 +89,12 @@ def keys_in(texts: pa.Array) -> pa.Array:
     """Return the distinct keys of some texts. Both are `large_binary`."""
     texts = texts.drop_null()
     joined = _joined(texts)
-    if not joined.isascii():
-        # Folding ASCII alone is many times faster.
+    if joined.isascii():
+        folded = fold(joined)
+    else:
+        # ASCII alone folds many times faster, so its rows are kept apart.
         is_ascii = pc.string_is_ascii(texts.view(pa.large_string()))
         folded = b" ".join(fold(_joined(texts.filter(rows))) for rows in (is_ascii, pc.invert(is_ascii)))
-    else:
-        folded = fold(joined)
     spaced = pa.array([blanked(folded)], pa.large_binary()).view(pa.large_string())
     words = pc.unique(pc.ascii_split_whitespace(spaced).values).view(pa.large_binary())
     lengths = pc.binary_length(words).to_numpy()
@@ -99,10 +102,6 @@ def keys_in(texts: pa.Array) -> pa.Array:
     is_kept = (lengths > 0) & (lengths <= LONGEST_WORD)
     keys = pc.binary_join_element_wise(_LENGTH_BYTES.take(lengths[is_kept]), words.filter(is_kept), _NOTHING)
     return pa.concat_arrays([keys, pa.array(others, pa.large_binary())])
-
-
-_LENGTH_BYTES = pa.array([bytes([length]) for length in range(LONGEST_WORD + 1)], pa.large_binary())
-_NOTHING, _SPACE = (pa.scalar(text, pa.large_binary()) for text in (b"", b" "))
 
 
 def _joined(texts: pa.Array) -> bytes:

@@ -71,7 +71,9 @@ def test_random_patterns_keep_every_row_that_spark_finds(seed, spark, catalog, l
     monkeypatch.setattr(writer, "GROUP_ENTRIES", 16)
     monkeypatch.setattr(text_probe, "BLOCK_ROWS", 1)
     monkeypatch.setattr(text_probe, "_BYTES_PER_GROUP", 1e-9)
-    monkeypatch.setattr(text_probe, "_USELESS_SHARE", 2)
+    monkeypatch.setattr(text_probe, "_USELESS_SHARE", 1)
+    monkeypatch.setattr(text_probe, "_FEW_BLOCKS", 0)
+    monkeypatch.setattr(addresses, "_MAX_ENTRIES_PER_KEY", 200)
     rng = random.Random(seed)
     messages = pa.array([None, *(random_text(rng) for _ in range(199))], pa.binary()).view(pa.string())
     write(lake / "a.parquet", id=range(200), message=messages)
@@ -174,7 +176,7 @@ def test_a_column_has_a_text_index_beside_an_exact_one(tmp_path, lake, logs):
 
 
 def test_a_megabyte_word_is_found_but_not_stored(tmp_path, lake, logs):
-    blob = "0123456789abcdef" * 2**16
+    blob = random.Random(0).randbytes(2**19).hex()
     large = write(lake / "large.parquet", id=[999], message=[f"payload={blob}"])
     index = IndexCatalog(tmp_path / "indexes").create("t", sources=[lake], columns=[Text("message")])
     index.update()
