@@ -109,6 +109,19 @@ def test_long_lists_are_cut_and_counted(index, lake):
         assert (html.count("</code> <span"), "and 3 more" in html) == (views.MAX_FILES, True)
 
 
+def test_a_text_index_is_searched_for_any_text(index, lake):
+    write(lake / "a.parquet", id=[1], message=["GET /?q=${jndi:<b>'x'\\}"], tags=[["a"]])
+    write(lake / "b.parquet", id=[2], message=["GET /"], tags=[["b"]])
+    index.add_text_index("message")
+    index.add_index("tags")
+    index.update()
+    assert '<option value="message (text)">' in views.index_page("ariadne_default", index)
+    html = views.located(index, "message (text)", "${JNDI:<b>'x'\\")
+    assert "1 of 2 files" in html and "a.parquet" in html and "message contains" in html and "<b>" not in html
+    with pytest.raises(InvalidArgumentError, match="explain --where"):
+        views.located(index, "tags", "a")
+
+
 def test_an_index_with_no_files_has_a_page(index):
     assert "never" in views.index_page("ariadne_default", index)
     assert "has no files" in views.located(index, "id", "1")

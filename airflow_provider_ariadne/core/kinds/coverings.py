@@ -28,7 +28,7 @@ class SchemaChange:
 def require_includable(index: ColumnIndex[Any], schema: Schema) -> None:
     """Validate the names in a column index's `include`."""
     include = include_of(index.spec)
-    if include and not all(_is_storable(_column_at(schema, path)) for path in _key_paths(index, schema)):
+    if include and not all(path and _is_storable(_column_at(schema, path)) for path in _key_paths(index, schema)):
         raise InvalidArgumentError(f"The index on {index.name!r} can't include columns: it has many keys in a row.")
     for name in () if include == ALL_COLUMNS else include:
         path, type_ = schema.resolve(name)

@@ -144,7 +144,9 @@ class Prober:
                 return self._probe_selection(leaf.column, index, selection)
             case IndexedColumn() as index, TextSearch() as search:
                 if (rows := TextProbe(index).rows(search)) is None:
-                    return Opaque("its words are too common, or too short to seek", (leaf.column.name,))
+                    return Opaque(
+                        "its words are too common to rule anything out, or too short to seek", (leaf.column.name,)
+                    )
                 unindexed = RowRanges.whole(self._uncovered(index))
                 return self.matches({leaf.column: index}, RowRanges.union([rows, unindexed]))
         return Opaque(str(claim), (leaf.column.name,))

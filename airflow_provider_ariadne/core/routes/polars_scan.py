@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema
-from airflow_provider_ariadne.core.expressions.tree import evaluate
+from airflow_provider_ariadne.core.expressions.patterns import Like
+from airflow_provider_ariadne.core.expressions.tree import conjuncts, evaluate
 from airflow_provider_ariadne.core.forks import polars_is_usable
 from airflow_provider_ariadne.core.formats.parquet.batches import BATCH_BYTES, MOST_BATCH_ROWS, expanded
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
@@ -55,7 +56,7 @@ class PolarsRoute(LocalRoute):
         if why := why_only_spark_reads(request):
             return why
         if not (
-            keys
+            (keys or _required_texts(spec))
             and tasks
             and polars_is_usable()
             and not request.has_limit
@@ -65,7 +66,7 @@ class PolarsRoute(LocalRoute):
             and set(spec.filter_columns) <= _plain_columns(tasks, spec)
         ):
             return "Polars can't be trusted with these files or this filter"
-        if _statistics_prune_as_well(tasks, spec, next(iter(keys))):
+        if keys and _statistics_prune_as_well(tasks, spec, next(iter(keys))):
             tasks = tuple(replace(task, method="row groups") for task in tasks)
         else:
             tasks = tuple(replace(task, bytes=_whole_bytes(task, spec.columns), method="scan") for task in tasks)
@@ -102,7 +103,9 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
     """Pass on the plain columns of the rows that pass the filter, numbered through all the files."""
     import polars
 
-    plain, (key, points) = _plain_columns(tasks, spec), next(iter(required_keys(spec.filter).items()))
+    plain = _plain_columns(tasks, spec)
+    required: Mapping[str, Points | str] = required_keys(spec.filter) or _required_texts(spec)
+    key, sought = next(iter(required.items()))
     wanted = arrow_schema(spec.definition.schema, tuple(name for name in spec.columns if name in plain))
     errors: list[Exception] = []
 
@@ -136,10 +139,13 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
         schema = pa.schema(each for each in wanted if given[each.name] == expected[each.name])
         if not set(spec.filter_columns) <= set(schema.names):
             raise RouteError("Polars reads the filter's columns as other types")
-        keys = _as_series(points, wanted.field(key).type).cast(given[key], strict=False).drop_nulls()
         # A name may look like a pattern, so columns are given by position.
         places = {name: place for place, name in enumerate(given)}
-        rows = rows.filter(polars.nth(places[key]).is_in(keys.implode()))
+        if isinstance(sought, str):
+            rows = rows.filter(polars.nth(places[key]).str.contains(sought, literal=True))
+        else:
+            keys = _as_series(sought, wanted.field(key).type).cast(given[key], strict=False).drop_nulls()
+            rows = rows.filter(polars.nth(places[key]).is_in(keys.implode()))
         rows.select(polars.nth([places[name] for name in (_ROW, *schema.names)])).sink_batches(
             receive, chunk_size=_BATCH_ROWS, engine="streaming"
         )
@@ -147,6 +153,16 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
         raise RouteError(f"Polars couldn't scan the files: {error}") from None
     if errors:
         raise errors[0]
+
+
+def _required_texts(spec: ReadSpec) -> dict[str, str]:
+    """Return the top-level columns that must match a pattern, each with the pattern's longest literal text."""
+    return {
+        leaf.column.path[0]: max(texts, key=len)
+        for leaf in conjuncts(spec.filter)
+        if isinstance(leaf, Like) and len(leaf.column.path) == 1 and leaf.column.is_plain
+        if (texts := [part for part in leaf.pattern if isinstance(part, str)])
+    }
 
 
 def _by_file(found: Batch, tasks: Sequence[ReadTask]) -> Iterator[tuple[int, Batch]]:

@@ -6,7 +6,7 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
-from airflow_provider_ariadne.core import Bloom, IndexCatalog, InvalidArgumentError
+from airflow_provider_ariadne.core import Bloom, IndexCatalog, InvalidArgumentError, Regular
 from tests.support.lakes import assert_same, ids, write
 
 # Each with the one file that it may read.
@@ -81,3 +81,5 @@ def test_what_cannot_be_indexed_names_the_way_out(catalog, lake):
         catalog.create("t", sources=[lake], columns=["items"])
     with pytest.raises(InvalidArgumentError, match="add_index for a map or an array"):
         catalog.create("t", sources=[lake], columns=[Bloom("tags")])
+    with pytest.raises(InvalidArgumentError, match="many keys in a row"):
+        catalog.create("t", sources=[lake], columns=[Regular("tags", include="*")])

@@ -19,6 +19,7 @@ from airflow_provider_ariadne.core import (
     Regular,
     StorageError,
     Temporal,
+    Text,
     UnreadableFileError,
     UnsupportedFormatVersionError,
 )
@@ -54,12 +55,20 @@ def write_fixture():
         rows = pa.table({"id": range(30_000), "tag": [f"t{n // 7}" for n in range(30_000)]})
         write(f"{LAKE}/large/0.pq", rows)
         catalog.create("pages", sources=[f"{LAKE}/large"], exclude="**/manifest", columns=[Bloom("tag")]).update()
+    write_words_fixture(catalog)
     index = catalog.get("kinds")
     index.add_file(write(f"{LAKE}/single.pq", id=[7]))
     index.delete_files(f"{LAKE}/lake/0.pq")
     index.update()
     for name in catalog.list():
         catalog.get(name).vacuum(0)
+
+
+def write_words_fixture(catalog):
+    for n in range(2):
+        labels = pa.array([[("pod", f"p{n}")]], pa.map_(pa.string(), pa.string()))
+        write(f"{LAKE}/logs/{n}.pq", message=[f"Straße{n} ann{n}@x 10.0.0.{n}"], labels=labels)
+    catalog.create("words", sources=[f"{LAKE}/logs"], columns=[Text("message"), "labels"]).update()
 
 
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("v*")), ids=lambda path: path.name)
@@ -91,6 +100,13 @@ def test_stored_addresses_and_page_maps_open(tmp_path):
 def test_stored_included_columns_open(tmp_path):
     index = IndexCatalog(shutil.copytree(FIXTURES / "v3", tmp_path / "moved")).get("included")
     assert included_rows(index, [2]).to_pylist() == [{"id": 2, "name": "n2", "day": date(2024, 1, 3), "tags": [1.0]}]
+
+
+def test_stored_words_and_map_entries_open(tmp_path):
+    index = IndexCatalog(shutil.copytree(FIXTURES / "v3", tmp_path / "moved")).get("words").indexed_only()
+    searches = (f"message LIKE '%{text}%'" for text in ("aße1", "ann1@", "10.0.0.1"))
+    for predicate in (*searches, "labels.pod = 'p1'"):
+        assert [task.file.url for task in index.where(predicate).explain().tasks] == [f"{LAKE}/logs/1.pq"]
 
 
 def test_this_format_has_a_fixture():

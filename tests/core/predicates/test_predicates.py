@@ -143,7 +143,7 @@ def test_files_read_through_exact_indexes(indexes, predicate, files):
         ("exact", "nothing = 1", "no such column"),
         ("exact", "day < current_date()", "Pass the value itself"),
         ("exact", "day = DATE 'today'", "Pass the value itself"),
-        ("exact", "name LIKE '%x'", "no fixed text"),
+        ("exact", "name LIKE '%x'", "add_text_index('name')"),
         ("exact", "name = '${spark.master}'", "substitutes"),
         ("exact", "id !> 5", "id: did not prune"),
         ("exact", "(" * 150 + "id = 5" + ")" * 150, "can't parse"),

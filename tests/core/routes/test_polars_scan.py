@@ -69,7 +69,9 @@ def test_flat_columns_come_from_polars(spark, catalog, lake, scanned, monkeypatc
         expected = everything.join(keys.group_by(names).aggregate([]), names, join_type="left semi")
         assert_same(index.lookup(keys), expected.select(everything.column_names))
     assert index.lookup({"small": [5, 1000]})["id"].to_pylist() == [105, 205, 5]
-    assert scanned == [set(everything.column_names)] * 6
+    pattern = "`^te.t$` LIKE '%é1_5%'"
+    assert_same(index.where(pattern).to_df(), spark.read.parquet(str(lake)).where(pattern))
+    assert scanned == [set(everything.column_names)] * 7
 
 
 @pytest.mark.parametrize(("store_schema", "differences"), [(True, set()), (False, {"at", "coded"})])
