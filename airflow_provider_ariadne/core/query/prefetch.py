@@ -70,7 +70,7 @@ def _probes(spec: ScanSpec, snapshot: Snapshot) -> list[tuple[list[Run], Selecti
     if any(isinstance(each, Sized) and len(each) > _MOST_KEYS for table in keys.tables for each in table.values()):
         return []
     without_files = Dataset(snapshot, definition, Files.as_indexed(FileTable.empty()))
-    predicate = keys.bind(BoundScan(spec, without_files).key_types).predicate(definition)
+    predicate = keys.bind(BoundScan(spec, without_files).key_types).predicate(definition.column_ref)
     probes: list[tuple[list[Run], Selection]] = []
     for leaf in key_lists(predicate):
         for index in definition.indexes_on(leaf.column):
