@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.reports import IndexSummary
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
 from airflow_provider_ariadne.ui.chart import chart
-from airflow_provider_ariadne.ui.keys import TypedKey, read_key, search_for, searched_column
+from airflow_provider_ariadne.ui.search import prompts, search
 
 MAX_FILES = 100
 _MAX_COMMITS = 60
@@ -67,7 +67,12 @@ def index_page(connection: str, index: Index) -> str:
     # A version with no commit has a damaged manifest.
     versions = {version: commits.get(version) for version in range(max(commits), min(commits) - 1, -1)}
     return _render(
-        "index", connection=connection, stats=stats, versions=versions, chart=chart([*commits.values()][::-1])
+        "index",
+        connection=connection,
+        stats=stats,
+        prompts=prompts(index),
+        versions=versions,
+        chart=chart([*commits.values()][::-1]),
     )
 
 
@@ -94,26 +99,15 @@ def pending(index: Index, brief: bool) -> str:
 
 
 def located(index: Index, column: str, value: str) -> str:
-    """Render the files that a lookup of one key would read, or a search of a text index."""
-    if searched := searched_column(index, column):
-        column, key, plan = searched.name, TypedKey(f'"{value}"'), index.where(search_for(searched, value)).explain()
-    else:
-        key, plan = read_key(index, column, value), index.explain({column: [value]})
+    """Render the files that a query for one key or piece of text would read."""
+    sought = search(index, column, value)
+    plan = sought.plan
     unindexed = set(plan.unindexed)
     # Indexed files come first, so that a backlog of new files can't hide them.
     files = sorted((task.file.file for task in plan.tasks), key=lambda file: file.url in unindexed)
     # Rounded down, so that 100% means all.
     skipped = 1000 * (plan.bytes_total - plan.bytes_read) // max(plan.bytes_total, 1) / 10
-    return _render(
-        "located",
-        column=column,
-        is_search=bool(searched),
-        key=key,
-        plan=plan,
-        files=files,
-        unindexed=unindexed,
-        skipped=skipped,
-    )
+    return _render("located", sought=sought, plan=plan, files=files, unindexed=unindexed, skipped=skipped)
 
 
 def failure(message: str, whole_page: bool) -> str:

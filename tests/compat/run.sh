@@ -16,7 +16,7 @@ venv=$PWD/.venv-$name
 export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
 
 # The slowest folders are left out, and so are the servers, except a triggerer: its threading differs between releases.
-tests=(tests/test_readme.py tests/{cli,hooks,operators,sensors,triggers,ui,core} tests/integration/test_triggerer.py)
+tests=(tests/test_readme.py tests/{cli,dags,hooks,operators,sensors,triggers,ui,core} tests/integration/test_triggerer.py)
 tests+=(--ignore tests/core/lake --ignore-glob 'tests/core/formats/test_*')
 
 if [ "$name" = oldest ]; then

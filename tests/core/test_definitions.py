@@ -29,6 +29,7 @@ def indexes(tmp_path):
 
 def test_every_kind_reads_back_from_its_form_in_a_file(read):
     special = [
+        Regular("id", include=["total", "day"]),
         Bloom("url", 1e-3),
         Temporal(("user", "tenant"), ("ts", "lsn"), "op = 'd'"),
         Computed("day", "to_date(ts)"),
@@ -129,6 +130,7 @@ def test_a_dry_run_writes_nothing_and_predicts_what_the_update_reads(indexes, la
     steps = [
         ({"sources": "a", "columns": ["id"]}, ("create", 3, 0, 0, [])),
         ({"sources": "a", "columns": ["id"]}, ("unchanged", 0, 0, 0, [])),
+        ({"sources": "a", "columns": [Regular("id", include="*")]}, ("change", 0, 0, 3, ["id (included)"])),
         ({"sources": ["a", "b"], "columns": ["id", "name"]}, ("change", 1, 0, 3, ["name"])),
         ({"sources": ["a", "b"], "columns": [Range("id")], "exclude": "f0*"}, ("change", 0, 1, 3, ["id"])),
         ({"sources": "a", "columns": [Range("id")], "schema": "id BIGINT"}, ("change", 1, 1, 2, [])),

@@ -1,7 +1,9 @@
 import subprocess
 import sys
 import uuid
+from datetime import date
 
+import pyarrow as pa
 import pytest
 from markupsafe import escape
 
@@ -109,22 +111,11 @@ def test_long_lists_are_cut_and_counted(index, lake):
         assert (html.count("</code> <span"), "and 3 more" in html) == (views.MAX_FILES, True)
 
 
-def test_a_text_index_is_searched_for_any_text(index, lake):
-    write(lake / "a.parquet", id=[1], message=["GET /?q=${jndi:<b>'x'\\}"], tags=[["a"]])
-    write(lake / "b.parquet", id=[2], message=["GET /"], tags=[["b"]])
-    index.add_text_index("message")
-    index.add_index("tags")
-    index.update()
-    assert '<option value="message (text)">' in views.index_page("ariadne_default", index)
-    html = views.located(index, "message (text)", "${JNDI:<b>'x'\\")
-    assert "1 of 2 files" in html and "a.parquet" in html and "message contains" in html and "<b>" not in html
-    with pytest.raises(InvalidArgumentError, match="explain --where"):
-        views.located(index, "tags", "a")
-
-
 def test_an_index_with_no_files_has_a_page(index):
     assert "never" in views.index_page("ariadne_default", index)
-    assert "has no files" in views.located(index, "id", "1")
+    index.add_text_index("line")
+    for label in ("id", "line (text)"):
+        assert "has no files" in views.located(index, label, "1")
 
 
 def test_the_plugin_loads_no_app_into_tasks(tmp_path):
@@ -180,3 +171,30 @@ def test_the_list_says_in_a_few_words_that_a_source_is_gone(index, lake):
     assert views.pending(index, brief=True) == '<span class="tag broken">Source is gone</span>'
     with pytest.raises(SourceNotFoundError):
         views.pending(index, brief=False)
+
+
+@pytest.mark.parametrize(
+    ("label", "text", "shown"),
+    [
+        ("line (text)", "It's ${A} <b>\\ trace", r"line contains 'It\'s ${A} <b>\\ trace'"),
+        ("line", "other", "line = 'other'"),
+        ("tags", "1,200", "array_contains(tags, 1200)"),
+        ("days", "2024-02-29", "array_contains(days, date '2024-02-29')"),
+        ("labels", "pod=a=1", "labels['pod'] = 'a=1'"),
+    ],
+)
+def test_words_elements_and_entries_can_be_sought(index, lake, label, text, shown):
+    def rows(line, tag, day, pod):
+        labels = pa.array([[("pod", pod)]], pa.map_(pa.string(), pa.string()))
+        return {"id": [tag], "line": [line], "tags": [[tag]], "days": [[date(2024, 2, day)]], "labels": labels}
+
+    write(lake / "a.parquet", rows("so it's ${a} <b>\\ trace id", 1200, 29, "a=1"))
+    write(lake / "b.parquet", rows("other", 7, 1, "b"))
+    index.add_text_index("line")
+    for column in ("line", "tags", "days", "labels"):
+        index.add_index(column)
+    index.update()
+    html = views.located(index, label, text)
+    assert str(escape(shown)) in html and "1 of 2 files" in html
+    assert ("b.parquet" in html) == (text == "other")
+    assert f'<option value="{label}"' in views.index_page("c", index)

@@ -19,7 +19,9 @@ def report(redefinition: Redefinition) -> ApplyReport:
         return ApplyReport(name, "unchanged")
     old, new = before.definition, change.state.definition
     files = before.files if change.files is None else change.files
-    uncovered = {column.spec.label: ~files.is_bad & ~files.covered(column.id) for column in new.columns}
+    ids = {column.spec.label: column.id for column in new.columns}
+    ids |= {f"{new.key_of(covering).name} (included)": covering.id for covering in new.coverings}
+    uncovered = {label: ~files.is_bad & ~files.covered(id_) for label, id_ in ids.items()}
     reread = np.logical_or.reduce([~files.is_bad & ~files.is_inspected, *uncovered.values()])
     after = replace(before, definition=new)
     sources = new.sources if (old.sources, old.exclude) != (new.sources, new.exclude) else ()

@@ -28,6 +28,7 @@ form?.addEventListener("input", () => {
   newestRequest.delete(answer);
   answer.ariaBusy = "false";
   answer.innerHTML = hint;
+  form.elements.value.placeholder = form.elements.column.selectedOptions[0].dataset.prompt;
 });
 
 form?.addEventListener("submit", (event) => {
