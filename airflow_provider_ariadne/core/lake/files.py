@@ -81,6 +81,7 @@ class Files:
     unlisted: np.ndarray | None = None
     # Those of `fresh` that replace a row of the table, by its position.
     changed: Mapping[int, DataFile] = field(default_factory=dict)
+    _covered: dict[int, Mask] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def as_indexed(cls, table: FileTable) -> "Files":
@@ -121,11 +122,26 @@ class Files:
         fresh = pa.array([file.url.rpartition("/")[0] for file in self.fresh], pa.large_string()).dictionary_encode()
         return pa.concat_arrays([self.table.folders, fresh]) if self.fresh else self.table.folders
 
+    @cached_property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.present))
+
+    @cached_property
+    def total_bytes(self) -> int:
+        return int(self.sizes[self.present].sum())
+
     def covered(self, column_id: int) -> Mask:
-        return np.append(self.current & self.table.covered(column_id), np.zeros(len(self.fresh), bool))
+        """Return the unchanged files whose keys are in a column's index. The mask is shared, so don't change it."""
+        if column_id not in self._covered:
+            mask = np.append(self.current & self.table.covered(column_id), np.zeros(len(self.fresh), bool))
+            mask.flags.writeable = False
+            self._covered[column_id] = mask
+        return self._covered[column_id]
 
     def at(self, positions: np.ndarray) -> list[FileRow]:
         """Return the file rows at these ascending positions."""
+        if not self.fresh:
+            return self.table.at(positions)
         known = len(self.table)
         fresh = [FileRow(-1, self.fresh[position - known]) for position in positions[positions >= known].tolist()]
         return self.table.at(positions[positions < known]) + fresh

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import repeat
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.selection import comparable
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.folder import BlobPart, checksum
+from airflow_provider_ariadne.core.storage.listed import Positions
 from airflow_provider_ariadne.core.storage.urls import parents
 
 _TEXT, _LONG = pa.large_string(), pa.int64()
@@ -31,6 +32,7 @@ _SCHEMA = pa.schema(
 _COVERS = "covers_"
 _MAX_LOOKUP_TABLE_IDS = 4_000_000
 _LARGE_TABLE_ROWS, _MAX_CHUNKS = 20_000, 256
+_MOST_ROWS_CACHED_AT_ONCE, _MOST_CACHED_ROWS = 256, 20_000
 
 
 class FileRow(NamedTuple):
@@ -135,13 +137,15 @@ class FileTable:
         return comparable(self.rows["url"]).tolist()
 
     @cached_property
-    def position_of(self) -> dict[str, int]:
-        return dict(zip(self.urls, range(len(self)), strict=True))
+    def position_of(self) -> Positions:
+        # It refers to the column alone, so that no reference cycle keeps a large table alive.
+        urls = self.rows["url"]
+        return Positions(len(self), urls.to_pylist, partial(_position_in, urls))
 
     def positions_of(self, urls: Sequence[str]) -> np.ndarray:
         """Return the row position of each URL, or -1 for one that isn't in the table."""
         if len(self) < _LARGE_TABLE_ROWS:
-            return np.fromiter(map(self.position_of.get, urls, repeat(-1)), np.int64, len(urls))
+            return np.fromiter(map(self.position_of.by_url.get, urls, repeat(-1)), np.int64, len(urls))
         try:
             wanted = pa.array(urls, pa.large_binary())
         except UnicodeEncodeError:
@@ -238,8 +242,23 @@ class FileTable:
         return pa.Table.from_batches(taken, rows.schema).take(places.argsort(stable=True).argsort())
 
     def at(self, positions: Sequence[int] | np.ndarray) -> list[FileRow]:
-        if not len(positions):
-            return []
+        """Return the rows at these positions. Those of small requests are cached, as lookups ask for them again."""
+        if len(positions) > _MOST_ROWS_CACHED_AT_ONCE:
+            return self._decoded(positions)
+        wanted, cached = [*map(int, positions)], self._cached_rows
+        found = {position: row for position in wanted if (row := cached.get(position))}
+        if missing := [position for position in wanted if position not in found]:
+            if len(cached) > _MOST_CACHED_ROWS:
+                cached.clear()
+            found.update(zip(missing, self._decoded(missing), strict=True))
+            cached.update(found)
+        return [found[position] for position in wanted]
+
+    @cached_property
+    def _cached_rows(self) -> dict[int, FileRow]:
+        return {}
+
+    def _decoded(self, positions: Sequence[int] | np.ndarray) -> list[FileRow]:
         taken = self.take(positions, _SCHEMA.names)
         return [
             FileRow(
@@ -293,6 +312,11 @@ class FileTable:
 
     def _changed(self, rows: pa.Table, ids: Iterable[int]) -> "FileTable":
         return FileTable(rows, self.layouts, None if self.touched is None else self.touched.union(map(int, ids)))
+
+
+def _position_in(urls: pa.ChunkedArray, url: str) -> int:
+    wanted = pa.scalar(url.encode(errors="surrogateescape"), pa.large_binary())
+    return pc.index(urls.cast(wanted.type), wanted).as_py()
 
 
 def _take_rows(rows: pa.Table, positions: np.ndarray) -> pa.Table:

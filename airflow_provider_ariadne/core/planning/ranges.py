@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class RowRanges:
 
     @classmethod
     def whole(cls, mask: np.ndarray) -> "RowRanges":
-        origins = np.flatnonzero(mask) << _ROW_BITS
+        origins = mask.nonzero()[0] << _ROW_BITS
         return cls(origins, origins + END)
 
     @classmethod
@@ -58,9 +59,9 @@ class RowRanges:
     def files(self) -> np.ndarray:
         """The positions of the files that have any of the rows, ascending."""
         files = self.starts >> _ROW_BITS
-        return files[np.diff(files, prepend=-1) > 0]
+        return files if len(files) < 2 else files[np.append(True, files[1:] != files[:-1])]
 
-    @property
+    @cached_property
     def is_partial(self) -> bool:
         return bool((self.stops - self.starts < END).any())
 
@@ -69,8 +70,9 @@ class RowRanges:
         if not self.is_partial:
             return [None] * len(self.files)
         pairs = np.column_stack([self.starts, self.stops]) & END
-        cuts = self.starts.searchsorted(self.files[1:] << _ROW_BITS)
-        return [None if each[0, 1] - each[0, 0] == END else each for each in np.split(pairs, cuts)]
+        bounds = [*self.starts.searchsorted(self.files << _ROW_BITS).tolist(), len(pairs)]
+        parts = (pairs[start:stop] for start, stop in pairwise(bounds))
+        return [None if each[0, 1] - each[0, 0] == END else each for each in parts]
 
     def rows_touched(self, row_counts: np.ndarray, page_rows: int) -> np.ndarray:
         """Estimate for each file how many rows the touched pages hold. A row count of 0 means unknown."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema
+from airflow_provider_ariadne.core.engines.arrow.reader import empty_table
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.expressions.tree import Expression, evaluate, is_stored, restrict
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
@@ -54,9 +54,7 @@ def read_locally(
     output: Sink = Transform(finish, collector) if latest or (is_final and scan.exploded) else collector
     sink = Transform(add_source, latest or output) if scan.source_columns else latest or output
     # An empty batch gives the result its columns even if nothing matches.
-    sink.add(
-        0, to_table(Batch(np.arange(0), arrow_schema(scan.definition.schema, read.columns).empty_table()), read, "")
-    )
+    sink.add(0, to_table(Batch(np.arange(0), empty_table(scan.definition.schema, read.columns)), read, ""))
     fetched = route.read(scan.dataset.storage, plan.tasks, read, sink)
     if latest:
         output.add(0, latest.result())
@@ -74,4 +72,4 @@ def with_computed(scan: BoundScan, rows: pa.Table) -> pa.Table:
 
 
 def project(rows: pa.Table, paths: Sequence[Path]) -> pa.Table:
-    return pa.table([column_at(rows, path) for path in paths], [path[-1] for path in paths])
+    return pa.Table.from_arrays([column_at(rows, path) for path in paths], [path[-1] for path in paths])

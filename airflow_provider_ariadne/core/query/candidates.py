@@ -63,8 +63,8 @@ def draft_plan(scan: BoundScan, candidates: Candidates) -> Plan:
     return Plan(
         dataset.name,
         read_tasks(needed, rows, dict(zip(parts, page_maps, strict=True)), scan.stored_columns),
-        int(files.present.sum()),
-        int(files.sizes[files.present].sum()),
+        files.count,
+        files.total_bytes,
         candidates.reasons,
         candidates.notes + _advice_on_time(scan),
         tuple(sorted(row.file.url for row in files.at(unindexed))),

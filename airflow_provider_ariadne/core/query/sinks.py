@@ -44,8 +44,15 @@ class Collector:
         with self._lock:
             rows = rows if len(rows) <= self.rows_wanted else rows[: self.rows_wanted]
             self._batches[task].append(rows)
-            self._rows, self._bytes = self._rows + len(rows), self._bytes + rows.nbytes
+            self._rows, self._bytes = self._rows + len(rows), self._bytes + _size_of(rows)
         self._budget.check(self._rows, self._bytes)
 
     def table(self) -> pa.Table:
-        return pa.concat_tables(rows for task in sorted(self._batches) for rows in self._batches[task]).combine_chunks()
+        batches = [rows for task in sorted(self._batches) for rows in self._batches[task]]
+        batches = [rows for rows in batches if len(rows)] or batches[:1]
+        return (batches[0] if len(batches) == 1 else pa.concat_tables(batches)).combine_chunks()
+
+
+def _size_of(rows: pa.Table) -> int:
+    """Return the rows' bytes. A small batch counts as its whole buffers, which are much quicker to measure."""
+    return size if (size := rows.get_total_buffer_size()) <= 4096 else rows.nbytes

@@ -23,8 +23,11 @@ def distinct(ordinals: pa.Array) -> pa.Array:
     """Return the distinct non-NULL ordinals. Integers come sorted, since sorting them is quicker than hashing."""
     if ordinals.type != pa.int64() or ordinals.null_count == len(ordinals):
         return pc.unique(ordinals.drop_null())
-    numbers = np.sort(ordinals.drop_null().to_numpy())
-    return pa.array(numbers).filter(np.append(True, numbers[1:] != numbers[:-1]))
+    if len(ordinals) == 1:
+        return ordinals
+    numbers = np.sort((ordinals.drop_null() if ordinals.null_count else ordinals).to_numpy())
+    is_repeat = numbers[1:] == numbers[:-1]
+    return pa.array(numbers[np.append(True, ~is_repeat)] if is_repeat.any() else numbers)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pytest
 from airflow_provider_ariadne.core.lake.files import Files
 from airflow_provider_ariadne.core.log import file_table
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
+from airflow_provider_ariadne.core.storage import listed
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 from airflow_provider_ariadne.core.storage.listed import Listed
 
@@ -21,6 +22,7 @@ def test_an_id_that_is_gone_has_no_position(ids):
 def test_a_table_in_pieces_equals_one_that_is_whole(monkeypatch):
     def history(large_rows):
         monkeypatch.setattr(file_table, "_LARGE_TABLE_ROWS", large_rows)
+        monkeypatch.setattr(listed, "_LONG_LIST", large_rows)
         rng, layers, seen = random.Random(0), [], []
         for step in range(30):
             table = FileTable.of(layers)
@@ -35,7 +37,9 @@ def test_a_table_in_pieces_equals_one_that_is_whole(monkeypatch):
             listing = {url: Stat(step, "token", 0) for url in [rows[0].file.url, table.urls[9], "/lake/\udcff"]}
             files = Files.as_listed(table, Listed.of(listing), frozenset(["/lake/p=3"]))
             some = table.at([rng.randrange(len(table)) for _ in range(20)])
-            seen.append((table.rows.to_pylist(), some, files.current.tolist(), files.fresh))
+            urls = ["/lake/\udcff", *(row.file.url for row in some)]
+            places = [(table.position_of.get(url), Listed.of(listing).get(url)) for url in urls]
+            seen.append((table.rows.to_pylist(), some, places, files.current.tolist(), files.fresh))
         return seen, table.rows["id"].num_chunks
 
     (in_pieces, pieces), (whole, one) = history(1), history(10**9)

@@ -26,14 +26,25 @@ def arrow_schema(schema: Schema, names: tuple[str, ...]) -> pa.Schema:
     return pa.schema(to_arrow(Schema.of(each for name in names if (each := schema.find(name)))))
 
 
+@lru_cache(256)
+def empty_table(schema: Schema, names: tuple[str, ...]) -> pa.Table:
+    return arrow_schema(schema, names).empty_table()
+
+
+@lru_cache(256)
+def _columns_for_arrow(schema: Schema, names: tuple[str, ...]) -> Schema | str:
+    """Return the named columns, or the reason that Arrow can't read one of them."""
+    columns = schema.only(names)
+    odd = (each.name for each in columns.fields if not is_arrow_type(Schema((each,))))
+    return next((f"only Spark reads the type of {name!r}" for name in odd), columns)
+
+
 def why_not_arrow(definition: Definition, zone: str, names: Sequence[str], files: Iterable[LakeFile]) -> str | None:
     """Return the reason that Arrow might read these top-level columns differently from Spark, or None."""
     if not format_named(definition.format).is_read_by_arrow:
         return f"only Spark reads {definition.format}"
-    columns = definition.schema.only(names)
-    for each in columns.fields:
-        if not is_arrow_type(Schema((each,))):
-            return f"only Spark reads the type of {each.name!r}"
+    if isinstance(columns := _columns_for_arrow(definition.schema, tuple(names)), str):
+        return columns
     for file in files:
         if reason := file.why_only_spark(columns):
             return reason

@@ -131,12 +131,12 @@ def _longest_entry(chunk: TextChunk, affordable: float, skipped_rows: int) -> in
         size, compressed, entries = int(header[2]), int(header[3]), int(header[7][1])
     except (LookupError, TypeError, ValueError):
         raise BadFileError("it can't be read as Parquet (a dictionary page's header is damaged)") from None
-    if size <= affordable:
-        return size
     data_bytes = math.inf if chunk.may_hold_deltas else chunk.size - size
     # A code takes at most 4 bytes, and a plain value more.
     if entries * _COPIES_PER_HASH < skipped_rows and data_bytes <= 4 * chunk.values:
         return None
+    if size <= affordable:
+        return size
     page = chunk.head[start : start + compressed]
     longest = _measured(page, chunk.codec, size, entries) if len(page) == compressed and entries > 0 else size
     is_long = longest > max(_LONG_ENTRY_BYTES, affordable)
@@ -176,7 +176,7 @@ def _take_ranges(batch: pa.RecordBatch, ranges: np.ndarray) -> pa.RecordBatch:
 
 def expanded(batch: pa.RecordBatch, limit: int) -> Iterator[pa.RecordBatch]:
     """Yield a batch's rows with dictionaries decoded, in slices whose repeated values take at most `limit` bytes."""
-    if not any(_is_coded(each) or each.type.id in _VIEWS for each in _leaf_arrays(batch.columns)):
+    if not any(map(_is_shared, batch.schema.types)):
         yield batch
         return
     schema = pa.schema(each.with_type(_decoded_type(each.type)) for each in batch.schema)
@@ -190,6 +190,13 @@ def expanded(batch: pa.RecordBatch, limit: int) -> Iterator[pa.RecordBatch]:
             yield (part if part is batch else pa.concat_batches([part])).cast(schema)
 
     yield from slices(batch)
+
+
+def _is_shared(type_: pa.DataType) -> bool:
+    """Return whether a type has dictionaries or views at any depth, whose values rows can share."""
+    if count := type_.num_fields:
+        return any(_is_shared(type_.field(at).type) for at in range(count))
+    return isinstance(type_, pa.DictionaryType) or type_.id in _VIEWS
 
 
 def _decoded_type(type_: pa.DataType) -> pa.DataType:
