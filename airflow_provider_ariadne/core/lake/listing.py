@@ -20,12 +20,13 @@ from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.storage.storage import Storage
-from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel, requests_in_parallel
+from airflow_provider_ariadne.core.storage.threads import CORES, Background, in_parallel, requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
 from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
 logger = logging.getLogger(__name__)
 MOST_FILES = 10_000_000
+_LARGE_FILE_TABLE = 20_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ def open_source(snapshot: Snapshot, path: SourcePath) -> Source:
 
 def list_files(snapshot: Snapshot, only: PartitionFilter | None = None) -> Listing:
     storage, name, paths = snapshot.stored.storage, snapshot.stored.name, snapshot.definition.sources
+    if snapshot.commit.file_count > _LARGE_FILE_TABLE:
+        # Arrow decodes it on another core during the listing. Whoever needs it first waits for that, or repeats it.
+        Background(lambda: snapshot.files)
     remote = next((path.root for path in paths if not is_local(path.root)), "/")
     listed = requests_in_parallel(lambda path: open_source(snapshot, path).list(only), paths, remote)
     if listed and listed[0].table:

@@ -21,7 +21,8 @@ from airflow_provider_ariadne.core.segments.selection import comparable
 EMPTY_PARTITION = "An empty string in a partition column would be read back as NULL"
 # A lookup fetches a column's whole dictionary with any of its pages.
 DICTIONARY_BYTES = 256 * 1024
-_GROUP_ROWS, _SAMPLE_ROWS, _PAGE_BYTES = 128 * 1024, 64 * 1024, 2**20
+_GROUP_ROWS, _PAGE_BYTES = 128 * 1024, 2**20
+_SAMPLE_ROWS, _SAMPLE_BYTES = 64 * 1024, 32 * 2**20
 # A column gets a dictionary if that shrinks a sample to this share of its size.
 _DICTIONARY_SHARE = 0.9
 # The characters that Hive escapes in a partition folder's name.
@@ -59,17 +60,19 @@ def as_schema(table: pa.Table, schema: Schema) -> pa.Table:
 
 def parquet_files(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, str, bytes]]:
     """Yield each output file's partition folder, suffix and Parquet bytes."""
-    sample = as_schema(table[:_SAMPLE_ROWS], spec.schema).drop_columns(spec.partitioning)
-    options = _options_for_lookups(sample)
+    table = as_schema(table, spec.schema)
+    options = _options_for_lookups(table.drop_columns(spec.partitioning))
     for folder, rows in partitioned(table, spec):
         # Each chunk would start a page.
         yield folder, ".parquet", _written(rows.combine_chunks(), **options).to_pybytes()
 
 
-def _options_for_lookups(sample: pa.Table) -> dict[str, Any]:
+def _options_for_lookups(table: pa.Table) -> dict[str, Any]:
     """Return writer options under which a key takes one small page of each column, and seldom a dictionary."""
+    widths = [column.nbytes / max(len(table), 1) for column in table.columns]
+    sample = table[: min(_SAMPLE_ROWS, int(_SAMPLE_BYTES / max(sum(widths), 1)) + 1)]
     plain, coded = (_leaf_sizes(_written(sample, use_dictionary=each)) for each in (False, True))
-    page_rows, widest = BLOCK_ROWS, max((column.nbytes for column in sample.columns), default=0) / max(len(sample), 1)
+    page_rows, widest = BLOCK_ROWS, max(widths, default=0)
     while page_rows > 1 and page_rows * widest > _PAGE_BYTES:
         page_rows //= 2
     return {
@@ -88,8 +91,9 @@ def _written(rows: pa.Table, **options: Any) -> pa.Buffer:
 
 
 def _leaf_sizes(file: pa.Buffer) -> dict[str, int]:
-    group = pq.read_metadata(pa.BufferReader(file)).row_group(0)
-    return {leaf.path_in_schema: leaf.total_compressed_size for leaf in map(group.column, range(group.num_columns))}
+    footer = pq.read_metadata(pa.BufferReader(file))
+    leaves = (footer.row_group(0).column(leaf) for leaf in range(footer.num_columns if footer.num_row_groups else 0))
+    return {leaf.path_in_schema: leaf.total_compressed_size for leaf in leaves}
 
 
 def partitioned(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, pa.Table]]:
