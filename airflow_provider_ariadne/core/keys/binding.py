@@ -127,8 +127,10 @@ class BoundKeys:
             ordinals = {}
             for name in table.column_names:
                 column, theirs = column_ref(name), to_spark(table[name].type)
-                if column in ordinals:
-                    parts.append(key_rows({column: to_ordinals(table[name])}))
+                if column in ordinals and shares_ordinals(column.type, theirs):
+                    # One column that is joined twice matches only where both keys agree.
+                    is_equal = pc.equal(ordinals[column], to_ordinals(table[name]))
+                    ordinals[column] = pc.if_else(is_equal, ordinals[column], None)
                 elif shares_ordinals(column.type, theirs) and not (self.on and column.width):
                     ordinals[column] = to_ordinals(table[name])
                 else:

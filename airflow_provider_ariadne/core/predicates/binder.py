@@ -1,6 +1,6 @@
 """Binds a Spark SQL predicate to the expression tree."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 
@@ -28,6 +28,7 @@ from airflow_provider_ariadne.core.expressions.tree import (
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.predicates.coercion import Bounds, zone_slack
 from airflow_provider_ariadne.core.predicates.comparisons import AFFIXES, Comparisons
+from airflow_provider_ariadne.core.predicates.exploded import only_filtered, require_element_tested, require_no_or
 from airflow_provider_ariadne.core.predicates.literals import Constant, Setting, is_on
 from airflow_provider_ariadne.core.predicates.operands import DayOperand, Operand, Operands
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in, operands
@@ -95,6 +96,17 @@ def bind_formula(sql: str, definition: Definition, setting: Setting) -> Formula 
     binder = _Binder(keys, Comparisons(parsed, setting, lambda _: None, lambda _: True))
     tests = binder.bind(parsed.tree), binder.bind(parsed.tree, negated=True)
     return Verdict(*tests, sql) if all(map(is_exact, tests)) else None
+
+
+def exploded_by(predicates: Sequence[str], definition: Definition, asked_for: Collection[str]) -> set[str]:
+    """Return the names in some `where` predicates, once it is certain that exploding for them loses no row."""
+    named, parsed = set[str]().union(*map(named_columns, predicates)), [*map(_parsed, predicates)]
+    names = only_filtered(definition, named, asked_for)
+    if all(each.tree for each in parsed):
+        require_element_tested([each.tree for each in parsed if each.tree], definition, names)
+    else:
+        require_no_or([token for each in parsed for token in each.tokens], definition, names)
+    return named
 
 
 def named_columns(predicate: str) -> set[str]:

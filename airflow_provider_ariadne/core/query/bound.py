@@ -34,7 +34,6 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.planning.planner import AS_OF
 from airflow_provider_ariadne.core.probing.prober import Prober
-from airflow_provider_ariadne.core.query.exploded import require_element_tested
 from airflow_provider_ariadne.core.query.spec import ScanSpec
 from airflow_provider_ariadne.core.schema.arrays import column_at
 from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, describe, quoted
@@ -128,10 +127,6 @@ class BoundScan:
     def predicate(self) -> Expression:
         """All that a row must pass, but for `joins`."""
         where = all_of(map(self._bind, self.spec.predicates))
-        asked_for = {name.strip("`").lower() for name in (*self.key_names, *self.spec.columns)}
-        require_element_tested(
-            where, self.definition, [each for each in self.exploded if each.name.lower() not in asked_for]
-        )
         keys = self.keys.predicate(self.column_ref) if self.keys and not self.joins else TRUE
         # A Column may read any column.
         filters = Opaque(reads=frozenset(name for (name,) in self.all_columns())) if self.spec.filters else TRUE
@@ -260,9 +255,9 @@ class BoundScan:
         """The exploded columns that the query names."""
         named = {name.strip("`").lower() for name in (*self.key_names, *self.spec.columns)}
         if self.definition.exploded and self.spec.predicates:
-            from airflow_provider_ariadne.core.predicates.binder import named_columns
+            from airflow_provider_ariadne.core.predicates.binder import exploded_by
 
-            named.update(*map(named_columns, self.spec.predicates))
+            named |= exploded_by(self.spec.predicates, self.definition, named)
         return tuple(column for column in self.definition.exploded if column.name.lower() in named)
 
     @cached_property

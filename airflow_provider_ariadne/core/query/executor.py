@@ -156,10 +156,12 @@ def _why_spark(scan: BoundScan, consumer: Consumer[Any]) -> str:
 
 
 def _can_spill(scan: BoundScan, consumer: Consumer[Any]) -> bool:
+    """Return whether Spark could still answer a query that has passed the budget."""
+    if consumer.scales_out or not scan.latest:
+        return consumer.scales_out
     # Latest versions are held before they are filtered, so the answer itself may be within the budget.
-    return consumer.scales_out or bool(
-        scan.latest and (scan.spec.predicates or scan.deleted or consumer.limit is not None)
-    )
+    is_by_key = {*map(scan.definition.column_ref, scan.key_names)} <= {*key_columns(scan)}
+    return bool(scan.spec.predicates or scan.deleted or consumer.limit is not None or not is_by_key)
 
 
 def _probe(scan: BoundScan, consumer: Consumer[Any], is_executed: bool) -> Probed:

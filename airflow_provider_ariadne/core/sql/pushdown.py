@@ -10,10 +10,10 @@ from airflow_provider_ariadne.core.expressions.leaves import all_of
 from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, Opaque
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.predicates.binder import Evaluate, bind_nodes
+from airflow_provider_ariadne.core.predicates.exploded import only_filtered, require_element_tested, require_no_or
 from airflow_provider_ariadne.core.predicates.literals import Setting, is_on
 from airflow_provider_ariadne.core.predicates.operands import Operands
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in
-from airflow_provider_ariadne.core.query.exploded import require_element_tested
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.sql.blocks import Relation
 from airflow_provider_ariadne.core.sql.join_keys import JoinKey, JoinKeyFinder
@@ -83,12 +83,15 @@ def _pushdowns(
             continue
         if scopes is None or reference not in relations:
             pushdown = _everything(frozenset(), unsupported or "the table is not read directly by a SELECT")
-            pushdowns[reference] = replace(
-                pushdown, undecided=frozenset(each.name.lower() for each in definition.exploded)
-            )
+            undecided = frozenset(each.name.lower() for each in definition.exploded)
+            require_no_or(parsed.tokens, definition, undecided)
+            pushdowns[reference] = replace(pushdown, undecided=undecided)
             continue
         relation = relations[reference]
         exploded = named_exploded(scopes, relation)
+        if where := scopes.block_of[relation].select.args.get("where"):
+            asked_for = named_exploded(scopes, relation, outside_where=True)
+            require_element_tested([where.this], definition, only_filtered(definition, exploded, asked_for))
         found = [*derivations(scopes, relation, scopes.exploded(relation) - exploded)]
         if unsupported or not found or not scopes.block_of[relation].is_understood:
             clause = "its SELECT has a clause that is not analysed, such as TABLESAMPLE, PIVOT or renamed columns"
@@ -129,11 +132,6 @@ def _pushdown(
     joins.update(id(join_key.side.parent) for _, join_key in join_keys if isinstance(join_key.key, int))
     filters = [(node, keys) for node, keys in predicates if id(node) not in joins and keys.named_in(node)]
     predicate = all_of([bind_nodes(scopes.parsed, filters, setting, evaluate, scopes.may_be_column), *unusable])
-    joined = {name.lower() for name, _ in join_keys}
-    only_filtered = exploded - joined - named_exploded(scopes, found[0].relation, outside_where=True)
-    require_element_tested(
-        predicate, definition, [it for it in definition.exploded if it.name.lower() in only_filtered]
-    )
     notes = (
         ()
         if filters or join_keys or unusable

@@ -110,9 +110,16 @@ def test_a_filter_that_would_lose_rows_with_no_elements_is_refused(catalog, lake
             index.where(predicate).to_df()
         with pytest.raises(InvalidArgumentError, match=r"array_contains\(ips"):
             catalog.sql(f"SELECT id FROM ariadne.t WHERE {predicate}")
+    for unanalysed in ("SELECT id FROM ariadne.t TABLESAMPLE (100 PERCENT) WHERE {}", "FROM ariadne.t |> WHERE {}"):
+        with pytest.raises(InvalidArgumentError, match=r"array_contains\(ips"):
+            catalog.sql(unanalysed.format("src = 'x' OR ip = 'x'"))
     assert ids(index.where("src = 'x' OR array_contains(ips, 'x')").to_df()) == [1, 2, 3]
     assert ids(index.select("id", "ip").where("src = 'x' OR ip = 'x'").to_df()) == [2, 2, 3]
-    assert ids(index.where("src = ip").to_df()) == ids(index.where("ip LIKE '%y' OR ip = 'z'").to_df()) == [3]
+    assert (
+        ids(index.where("upper(src) = upper(ip)").to_df())
+        == ids(index.where("ip LIKE '%y' OR ip = 'z'").to_df())
+        == [3]
+    )
 
 
 @pytest.mark.parametrize("route", ["pages", "spark"])
@@ -174,3 +181,19 @@ def test_a_join_is_measured_by_the_rows_that_it_repeats(monkeypatch, without_spa
     job = JoinJob("t", KeyFile(keys, {"id": "id"}), Destination(str(tmp_path / "out")), engine="arrow")
     with pytest.raises(InvalidArgumentError, match="too large for this process's memory. Use engine='auto'"):
         runner.run(without_spark, job)
+
+
+def test_one_column_joined_twice_matches_only_equal_keys(index):
+    keys = pa.table({"x": [1, 2, 3, None], "y": [2, 1, 3, None]})
+    for how in ("inner", "left_semi"):
+        assert ids(index.join(keys, {"id": "x", "ID": "y"}, how)) == [3]
+
+
+def test_a_not_inside_like_any_is_not_cancelled(spark, lake, index):
+    predicate = "NOT (name NOT LIKE ANY ('n1%', 'n%2'))"
+    assert_same(index.where(predicate).lookup({"id": range(50)}), spark.read.parquet(str(lake)).where(predicate))
+
+
+def test_a_read_of_no_columns_keeps_its_rows(catalog, index):
+    with preferring("pages"):
+        assert catalog.sql("SELECT count(*) FROM ariadne.t").first()[0] == 50
