@@ -28,7 +28,7 @@ from airflow_provider_ariadne.core.jobs.queries import find, scan_of
 from airflow_provider_ariadne.core.jobs.results import QueryResult, ReadStats
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.query.executor import require_unchanged_after_spark
-from airflow_provider_ariadne.core.scan import Scan
+from airflow_provider_ariadne.core.scan import Scan, in_files
 from airflow_provider_ariadne.wording import as_commands, counted
 
 _MAX_LISTED_KEYS = 10
@@ -37,7 +37,7 @@ _KEY_OPTIONS = "COLUMN=VALUE, or --keys-path together with --on, or --keys-sql"
 
 def locate(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     with terminal.progress("Locating"):
-        scan = _scan(backend, arguments)
+        scan = in_files(_scan(backend, arguments))
         plan = scan.explain(lookup_keys(backend.catalog, _required_keys(arguments))[0])
     terminal.report(plan.files, *plan.files)
     terminal.note(f"Found {_format_stats(ReadStats.of([plan]))}.", "dim")

@@ -309,9 +309,9 @@ class Scan:
             keys: As for `lookup`.
 
         Returns:
-            The files that a lookup would read, or more where only Spark could tell.
+            The files that might hold them.
         """
-        return set(self.explain(keys).files)
+        return set(in_files(self).explain(keys).files)
 
     def explain(self, keys: "Keys | GivenKeys | DataFrame | None" = None, on: On | None = None) -> Plan:
         """Say what a query would read, and why.
@@ -364,6 +364,11 @@ def join(
         UnsupportedJoinTypeError: The join would keep the index's unmatched rows.
     """
     return _joined(at_each_time(index, as_of), df, on, how, "right")
+
+
+def in_files(scan: Scan) -> Scan:
+    """Return a scan that ignores included columns, so that its plans name the files that hold its rows."""
+    return scan._with(included=None)
 
 
 def at_each_time(scan: Scan, column: str | None) -> Scan:

@@ -11,7 +11,7 @@ from airflow_provider_ariadne.core.keys.convert import typed_keys, uuid_typo
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Text
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.scan import spec_of
+from airflow_provider_ariadne.core.scan import in_files, spec_of
 from airflow_provider_ariadne.core.schema.model import Array, Map, SparkType, describe, quoted
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
@@ -47,7 +47,7 @@ def search(index: Index, label: str, text: str) -> Search:
     def where(before: str, after: str, doubt: str = "") -> Search:
         """Plan a predicate, given its SQL before and after the column's name."""
         column = quoted(definition.path_of(name))
-        return Search(index.where(f"{before}{column}{after}").explain(), f"{before}{name}{after}", doubt)
+        return Search(in_files(index).where(f"{before}{column}{after}").explain(), f"{before}{name}{after}", doubt)
 
     def literal(text: str, type_: SparkType) -> str:
         return _literal(_value(name, text, type_, zone), type_)
@@ -67,7 +67,7 @@ def search(index: Index, label: str, text: str) -> Search:
     # Whether a binary column holds text shows only in its files, so the query itself converts such a key.
     is_text = type_ in ("string", "binary", "void")
     shown = _literal(text, "string") if is_text else plain(_value(name, text, type_, zone))
-    return Search(index.explain({name: [text]}), f"{name} = {shown}", _doubt(text, type_))
+    return Search(in_files(index).explain({name: [text]}), f"{name} = {shown}", _doubt(text, type_))
 
 
 def _type_of(definition: Definition, spec: ColumnSpec) -> SparkType:

@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 
+from airflow_provider_ariadne.core.keys import frames
+from airflow_provider_ariadne.core.query import covered
 from airflow_provider_ariadne.core.query.executor import preferred_route
 
 
@@ -12,3 +14,13 @@ def preferring(route):
         yield
     finally:
         preferred_route.reset(token)
+
+
+def look_up_on_executors(monkeypatch):
+    """Makes executors look up a DataFrame's keys, however small it and the dataset are."""
+    monkeypatch.setattr(covered, "LEAST_BYTES_FOR_EXECUTORS", 0)
+    monkeypatch.setattr(frames.FrameKeys, "are_surely_few", lambda *_: False)
+
+
+def has_join(frame):
+    return "Join" in frame._jdf.queryExecution().executedPlan().toString()

@@ -1,8 +1,10 @@
 """A job's keys, wherever they come from: a file, a query or values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
 from airflow_provider_ariadne.core.engines.budget import Budget
@@ -32,6 +34,10 @@ def join_keys(catalog: IndexCatalog, source: KeySource) -> GivenKeys | None:
     if isinstance(source, KeyQuery) or key_files.is_large(catalog.storage, canonical(source.path), source.format):
         return None
     return GivenKeys(partial(_read, catalog, source), join_columns(source), keeps_types=True)
+
+
+def key_batches(catalog: IndexCatalog, file: KeyFile, types: KeyTypes) -> Iterator[pa.RecordBatch]:
+    return key_files.stream_keys(catalog.storage, file.path, _types(file, types), types.zone, file.format)
 
 
 def key_frame(catalog: IndexCatalog, scan: BoundScan, source: KeySource) -> "tuple[DataFrame, Sequence[Plan]]":

@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
+from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.errors import (
     AlreadyRunError,
@@ -17,7 +20,7 @@ from airflow_provider_ariadne.core.errors import (
 )
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs.job import Destination, KeyFile, KeyQuery, KeySource
-from airflow_provider_ariadne.core.jobs.keys import join_columns, join_keys, key_frame, lookup_keys
+from airflow_provider_ariadne.core.jobs.keys import join_columns, join_keys, key_batches, key_frame, lookup_keys
 from airflow_provider_ariadne.core.jobs.output import Output
 from airflow_provider_ariadne.core.jobs.overlap import refuse_overlap
 from airflow_provider_ariadne.core.jobs.results import (
@@ -32,12 +35,22 @@ from airflow_provider_ariadne.core.jobs.results import (
 from airflow_provider_ariadne.core.jobs.values import plain
 from airflow_provider_ariadne.core.jobs.writing import Writer
 from airflow_provider_ariadne.core.keys.other_side import require_spark_types
+from airflow_provider_ariadne.core.planning.cover import Resources
 from airflow_provider_ariadne.core.planning.plan import Plan
+from airflow_provider_ariadne.core.planning.planner import COVERING
 from airflow_provider_ariadne.core.query import lookup as lookups
 from airflow_provider_ariadne.core.query.bound import BoundScan
-from airflow_provider_ariadne.core.query.executor import SparkRequiredError, require_unchanged_after_spark, retried, run
-from airflow_provider_ariadne.core.query.join_types import join_type
-from airflow_provider_ariadne.core.query.table_join import join_in_memory
+from airflow_provider_ariadne.core.query.chunked_join import join_chunks, leaves_little_to_files, with_chunk
+from airflow_provider_ariadne.core.query.executor import (
+    SparkRequiredError,
+    explain,
+    require_unchanged_after_spark,
+    retried,
+    run,
+)
+from airflow_provider_ariadne.core.query.join_types import JoinType, join_type
+from airflow_provider_ariadne.core.query.table_join import in_memory, join_in_memory
+from airflow_provider_ariadne.core.routes.covering import gathered
 from airflow_provider_ariadne.core.scan import Scan, at_each_time, spec_of
 from airflow_provider_ariadne.core.schema.model import quoted
 from airflow_provider_ariadne.core.storage.urls import canonical
@@ -77,8 +90,7 @@ def join(catalog: IndexCatalog, job: jobs.JoinJob) -> JoinResult:
     # A header or a field is a plain name, even with a dot in it.
     times = job.as_of_column and quoted([job.as_of_column])
     scan, how = at_each_time(_scan(catalog, job), times), join_type(job.how, "right", job.index_name)
-    writer, keys = _writer(catalog, job.output, job), join_keys(catalog, job.keys)
-    spec = replace(spec_of(scan.select(*job.select) if job.select else scan), keys=keys)
+    writer, spec = _writer(catalog, job.output, job), spec_of(scan.select(*job.select) if job.select else scan)
 
     def joined(scan: BoundScan) -> "tuple[pa.Table | DataFrame, list[Plan]]":
         if scan.keys and (other_side := scan.keys.other_side) is not None:
@@ -96,7 +108,11 @@ def join(catalog: IndexCatalog, job: jobs.JoinJob) -> JoinResult:
         return frame, [*plans, plan]
 
     def attempt() -> JoinResult:
-        rows, plans = run(spec, joined)
+        if isinstance(job.keys, KeyFile) and job.engine != "spark" and spec.stored.snapshot().definition.coverings:
+            with suppress(SparkRequiredError, LimitExceededError):
+                if done := run(spec, partial(_stream_join, catalog, job.keys, how, writer)):
+                    return JoinResult(**vars(_result(catalog, *done, writer, job.keys)), engine="arrow")
+        rows, plans = run(replace(spec, keys=join_keys(catalog, job.keys)), joined)
         if isinstance(rows, pa.Table):
             count, engine = writer.write_table(rows.rename_columns(_distinct_names(rows.column_names))), "arrow"
         else:
@@ -107,6 +123,21 @@ def join(catalog: IndexCatalog, job: jobs.JoinJob) -> JoinResult:
         return retried(attempt, _ATTEMPTS)
     except SparkRequiredError as cause:
         raise InvalidArgumentError(f"Arrow can't join index {scan.name!r}: {cause}. Use engine='auto'.") from None
+
+
+def _stream_join(
+    catalog: IndexCatalog, keys: KeyFile, how: JoinType, writer: Writer, scan: BoundScan
+) -> tuple[int, list[Plan]] | None:
+    """Join and write a chunk of keys at a time, if included columns answer the join. Returns the count and the plan."""
+    scan, on = scan.with_spec(included=Resources(keeps_mapped=False)), join_columns(keys)
+    chunks = gathered(key_batches(catalog, keys, scan.key_types))
+    if (first := next(chunks, None)) is None:
+        return None
+    plan = explain(*in_memory(with_chunk(scan, first, on), how, Budget()))
+    if plan.route != COVERING or plan.is_handed_over or not leaves_little_to_files(plan):
+        return None
+    tables = join_chunks(scan, chain([first], chunks), on, how)
+    return writer.write_stream(rows.rename_columns(_distinct_names(rows.column_names)) for rows in tables), [plan]
 
 
 def lookup(catalog: IndexCatalog, job: jobs.LookupJob) -> LookupResult:

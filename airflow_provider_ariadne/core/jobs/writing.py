@@ -1,10 +1,12 @@
 """Writes a query's rows to a folder as Parquet, CSV or JSON: Arrow tables in this process, DataFrames in Spark."""
 
+import itertools
 import json
 import logging
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -19,11 +21,12 @@ from airflow_provider_ariadne.core.formats.textual import FULL_TIMES
 from airflow_provider_ariadne.core.jobs.formulas import escape_frame, escape_table, warn_if_escaped
 from airflow_provider_ariadne.core.jobs.job import Destination
 from airflow_provider_ariadne.core.jobs.output import Output
+from airflow_provider_ariadne.core.query.executor import SparkRequiredError
 from airflow_provider_ariadne.core.schema.arrow import schema_of
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Schema, describe, kind
 from airflow_provider_ariadne.core.schema.scalars import ScalarType
 from airflow_provider_ariadne.core.segments.keys import is_key_type
-from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
+from airflow_provider_ariadne.core.storage.threads import one_behind, requests_in_parallel
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -42,7 +45,7 @@ _SPARK_OPTIONS: dict[str, dict[str, str]] = {
 _TEXT_TYPES = (*INTEGERS, "double", "decimal", "string", "boolean", "date", "timestamp", "timestamp_ntz")
 # Above this, Spark writes CSV and JSON faster, even counting its start-up.
 _MAX_TEXT_CELLS = 5_000_000
-_ROWS_PER_FILE = 1_000_000
+_ROWS_PER_FILE, _ROWS_FORMATTED_AT_ONCE = 1_000_000, 10_000
 _NEEDS_QUOTES = re.compile(r'^$|^[\s#]|\s$|[",\r\n]')
 
 
@@ -57,20 +60,35 @@ class Writer:
 
     def write_table(self, table: pa.Table) -> int:
         """Write and publish an Arrow table, and return its row count."""
-        partitioning = self._partitioning(schema_of(table.schema))
-        escaped, changed = escape_table(table, partitioning) if self.escapes_formulas else (table, 0)
-        spec = WriteSpec(schema_of(escaped.schema), partitioning, [], _ROWS_PER_FILE)
-        if (files := self._serialize(escaped, spec)) is None:
-            session = self.spark.session()
-            from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
+        if self.format == "parquet" or len(table) * table.num_columns <= _MAX_TEXT_CELLS:
+            with suppress(SparkRequiredError):
+                return self.write_stream([table])
+        session = self.spark.session()
+        from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 
-            return self.write_frame(from_arrow(session, table))
+        return self.write_frame(from_arrow(session, table))
+
+    def write_stream(self, tables: Iterable[pa.Table]) -> int:
+        """Write one or more tables as they come, and publish them. Raises `SparkRequiredError` if Arrow can't."""
+        tables = iter(tables)
+        no_rows = (first := next(tables)).schema.empty_table()
+        partitioning, numbers = self._partitioning(schema_of(first.schema)), itertools.count()
+        tables, first = itertools.chain([first], tables), no_rows
         with self.output.staging() as staged:
             # Each attempt's files have their own names, so that a swap never overwrites.
             suffix = f"{staged.split('/')[-2]}.{self.format}"
-            urls = {f"{staged}/{folder}part-{at:05}-{suffix}": data for at, (folder, data) in enumerate(files)}
-            requests_in_parallel(lambda url: self.output.storage.put(url, urls[url]), urls, staged)
-            return self._publish(staged, len(table), changed)
+
+            def write(table: pa.Table) -> tuple[int, int]:
+                if table.schema != no_rows.schema:
+                    raise SparkRequiredError("the types of the keys' columns depend on their values")
+                escaped, changed = escape_table(table, partitioning) if self.escapes_formulas else (table, 0)
+                files = self._serialize(escaped, WriteSpec(schema_of(escaped.schema), partitioning, [], _ROWS_PER_FILE))
+                urls = {f"{staged}/{folder}part-{next(numbers):05}-{suffix}": data for folder, data in files}
+                requests_in_parallel(lambda url: self.output.storage.put(url, urls[url]), urls, staged)
+                return len(table), changed
+
+            counts = [*one_behind(write, filter(len, tables))] or [write(no_rows)]
+            return self._publish(staged, *map(sum, zip(*counts, strict=True)))
 
     def write_frame(self, rows: "DataFrame", check: Callable[[bool], None] = lambda _: None) -> int:
         """Write and publish a DataFrame, and return its row count.
@@ -130,19 +148,17 @@ class Writer:
                 )
         return names
 
-    def _serialize(self, table: pa.Table, spec: WriteSpec) -> list[tuple[str, bytes]] | None:
-        """Serialize the table, and return each file's folder and bytes. Return None if Spark must write it."""
-        can_format = len(table) * table.num_columns <= _MAX_TEXT_CELLS and all(
-            kind(each.type) in _TEXT_TYPES for each in spec.schema.fields
-        )
-        if not spec.is_writable_by_arrow or not (self.format == "parquet" or can_format):
-            return None
+    def _serialize(self, table: pa.Table, spec: WriteSpec) -> list[tuple[str, bytes]]:
+        """Serialize the table, and return each file's folder and bytes."""
+        can_format = self.format == "parquet" or all(kind(each.type) in _TEXT_TYPES for each in spec.schema.fields)
+        if not (spec.is_writable_by_arrow and can_format):
+            raise SparkRequiredError("only Spark writes these types")
         empty = (_null_partition(spec.partitioning), table.drop_columns(spec.partitioning))
         encode = {"parquet": _to_parquet, "csv": _to_csv, "json": _to_json}[self.format]
         try:
             return [(folder, encode(rows)) for folder, rows in [*partitioned(table, spec)] or [empty]]
-        except (UnicodeError, OverflowError):  # Invalid UTF-8, or a year that Python lacks.
-            return None
+        except (UnicodeError, OverflowError):
+            raise SparkRequiredError("only Spark writes invalid UTF-8, or a year that Python lacks") from None
 
 
 def _null_partition(partitioning: Sequence[str]) -> str:
@@ -182,7 +198,8 @@ def _to_json(table: pa.Table) -> bytes:
 
 
 def _rows(table: pa.Table) -> Iterator[tuple[object, ...]]:
-    return zip(*(column.to_pylist() for column in table.columns), strict=True)
+    for batch in table.to_batches(_ROWS_FORMATTED_AT_ONCE):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def _format_value(value: object) -> str:

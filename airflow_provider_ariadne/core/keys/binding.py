@@ -122,9 +122,9 @@ class BoundKeys:
 
     def predicate(self, column_ref: Callable[[str], ColumnRef]) -> Expression:
         """Return the test that a row matches. A column whose keys Spark would have to cast is opaque."""
-        parts = []
+        parts: list[Expression] = []
         for table in (each.drop_null() for each in self.tables):
-            ordinals = {}
+            ordinals: dict[ColumnRef, pa.Array] = {}
             for name in table.column_names:
                 column, theirs = column_ref(name), to_spark(table[name].type)
                 if column in ordinals and shares_ordinals(column.type, theirs):

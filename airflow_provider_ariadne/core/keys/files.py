@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 # Parquet keys past this size are read by Spark, and their other columns never pass through the driver's memory.
 DRIVER_BYTES = 32 * 2**20
+_BATCH_ROWS = 64 * 1024
 
 _EXTENSIONS = {
     "parquet": (".parquet", ".parq", ".pq"),
@@ -59,16 +61,26 @@ def read_keys(
     root = canonical(path)
     reader = _Reader(storage, root, types, zone, {name.lower(): name for name in types})
     formats = {file: _format_of(file, format) for file in _list(storage, root)}
-    tables = []
-    for file, found in formats.items():
-        with _errors_naming(file.url):
-            tables.append(reader.read(file, found))
-    with _errors_naming(root):
-        table = pa.concat_tables(tables, promote_options="permissive")
+    table = reader.combined([part for file, found in formats.items() for part in reader.read(file, found)])
     for at, name in enumerate(table.column_names if set(formats.values()) == {"csv"} else ()):
         if name not in types:
             table = table.set_column(at, name, with_apparent_type(table[name], zone, ";" in reader.separators))
     return table
+
+
+def stream_keys(
+    storage: Storage, path: PathLike, types: Mapping[str, SparkType], zone: Zone, format: str | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of `read_keys`. Text files are read whole, since any value can decide a column's type."""
+    root = canonical(path)
+    reader, files = _Reader(storage, root, types, zone, {name.lower(): name for name in types}), _list(storage, root)
+    if any(_format_of(file, format) != "parquet" for file in files):
+        yield from read_keys(storage, path, types, zone, format).to_batches(_BATCH_ROWS)
+        return
+    no_rows = reader.combined([next(reader.read(file, "parquet")) for file in files])
+    for file in files:
+        for part in reader.read(file, "parquet"):
+            yield from reader.combined([no_rows, part]).to_batches()
 
 
 def read_in_spark(provider: SparkProvider, root: str, types: Mapping[str, SparkType]) -> "DataFrame":
@@ -142,21 +154,29 @@ class _Reader:
     spellings: dict[str, str]
     separators: set[str] = field(default_factory=set)
 
-    def read(self, file: DataFile, format: str) -> pa.Table:
+    def read(self, file: DataFile, format: str) -> Iterator[pa.Table]:
+        """Yield a file's rows in parts. A Parquet file's first part has its columns and no rows."""
         partition = partition_of(file.url, (SourcePath(self.root),))
         folders = {} if file.url == self.root else dict(partition.pairs)
         stored_keys = [name for name in self.types if name.lower() not in map(str.lower, folders)]
-        place: Callable[[int], str] = lambda row: f"record {row + 1}"  # noqa: E731
-        separator = ""
-        if format == "parquet":
-            table = _read_parquet(self.storage, file)
-        elif format == "json":
-            table = _read_json(self.storage, file, stored_keys)
-        else:
-            with open_text(self.storage, file) as text:
-                sheet = read_sheet(text.read(), stored_keys)
-            table, separator = sheet.table, sheet.separator
-            place = lambda row: f"line {sheet.lines[row]}"  # noqa: E731
+        with _errors_naming(file.url):
+            if format == "csv":
+                with open_text(self.storage, file) as text:
+                    sheet = read_sheet(text.read(), stored_keys)
+                yield self._typed(sheet.table, folders, lambda row: f"line {sheet.lines[row]}", sheet.separator)
+                return
+            is_json, done = format == "json", 0
+            for part in [_read_json(self.storage, file, stored_keys)] if is_json else _read_parquet(self.storage, file):
+                yield self._typed(part, folders, partial(_record, done), "")
+                done += len(part)
+
+    def combined(self, parts: list[pa.Table]) -> pa.Table:
+        with _errors_naming(self.root):
+            return pa.concat_tables(parts, promote_options="permissive")
+
+    def _typed(
+        self, table: pa.Table, folders: Mapping[str, str | None], place: Callable[[int], str], separator: str
+    ) -> pa.Table:
         self.separators.add(separator)
         columns = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
@@ -171,6 +191,10 @@ class _Reader:
                 raise ColumnNotFoundError(f"there is no column {name!r}. The columns are: {', '.join(columns)}")
             columns[name] = _as_key(name, columns[name], type_, self.zone, place, separator == ";")
         return pa.table(columns)
+
+
+def _record(before: int, row: int) -> str:
+    return f"record {before + row + 1}"
 
 
 def _as_key(
@@ -204,14 +228,20 @@ def _as_key(
     return keys
 
 
-def _read_parquet(storage: Storage, file: DataFile) -> pa.Table:
+def _read_parquet(storage: Storage, file: DataFile) -> Iterator[pa.Table]:
     with storage.open(file) as source:
-        parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
-        table = parquet.read(use_threads=False)
-    # Spark writes instants as INT96, which Arrow takes for times with no zone.
-    instants = {leaf.path for leaf in parquet.schema if leaf.physical_type == "INT96"}
-    fields = [each.with_type(pa.timestamp("us", "UTC")) if each.name in instants else each for each in table.schema]
-    return table.cast(pa.schema(fields))
+        parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False)
+        # Spark writes instants as INT96, which Arrow takes for times with no zone.
+        instants = {leaf.path for leaf in parquet.schema if leaf.physical_type == "INT96"}
+        schema = pa.schema(
+            each.with_type(pa.timestamp("us", "UTC")) if each.name in instants else each
+            for each in parquet.schema_arrow
+        )
+        yield pa.Table.from_batches([], schema)
+        # A batch of nested columns can't span two row groups.
+        for group in range(parquet.num_row_groups):
+            for batch in parquet.iter_batches(_BATCH_ROWS, [group], use_threads=False):
+                yield pa.table(batch).cast(schema)
 
 
 class _Fraction(float):

@@ -24,7 +24,7 @@ from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.selection import comparable
 
 DRIVER_KEYS = 1_000_000
-FEW_ROWS = 2000
+FEW_ROWS, _BYTES_OF_FEW_ROWS = 2000, 32 * 1024
 _HELD = "_held"
 # collect() would shift timestamps and mangle invalid UTF-8.
 _COLLECTED_INTACT: dict[SparkType, tuple[str, pa.DataType]] = {
@@ -133,6 +133,12 @@ class FrameKeys:
         """Collect the keys of a checkpointed frame in one job, and return whether they were few."""
         self._few = _few_rows(self.frame.coalesce(1), self.columns)
         return self._few is not None
+
+    def are_surely_few(self, columns: Sequence[JoinColumn]) -> bool:
+        """Return whether the keys are known to be few, without running a job."""
+        if self._few is not None or self.original.isLocal():
+            return (few := self.few(columns)) is not None and len(few) <= FEW_ROWS
+        return bool((estimate := self.estimate(columns)) and 0 < estimate.stored_bytes <= _BYTES_OF_FEW_ROWS)
 
     @property
     def are_few_and_local(self) -> bool:

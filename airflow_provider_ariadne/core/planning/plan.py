@@ -49,7 +49,8 @@ class Plan:
         notes: Whatever else decided the plan.
         unindexed: The files that are read only because no update has indexed them yet.
         route: How the rows are read: `pages` (by Arrow in this process), `polars` (a Polars scan in this process),
-            `executors` (by pages on Spark's executors) or `spark` (Spark's own scan).
+            `executors` (by pages on Spark's executors), `spark` (Spark's own scan) or `covering` (from the index's
+            included columns, so that `tasks` has only the files that it doesn't cover).
         route_reason: Why that route was chosen.
         is_handed_over: Whether Spark gets fetched rows in place of a scan of the files.
     """

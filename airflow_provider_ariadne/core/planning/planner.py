@@ -11,6 +11,7 @@ from airflow_provider_ariadne.core.expressions.tree import Expression, columns_n
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan, ReadTask
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 
@@ -18,7 +19,7 @@ from airflow_provider_ariadne.core.planning.ranges import RowRanges
 PATH, BLOCK, ROW_NUMBER = "__ariadne_path", "__ariadne_block", "__ariadne_row"
 # In a join with a time for each row, the column of both sides that holds it.
 AS_OF = "__ariadne_as_of"
-SPARK_SCAN = "spark"
+SPARK_SCAN, COVERING = "spark", "covering"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class ReadSpec:
     filter: Expression
     # Whether to add each row's position.
     with_position: bool = False
+    # Holds the rows of the files that it covers. The read's tasks are then only for the others.
+    cover: Cover | None = None
 
     @cached_property
     def filter_columns(self) -> tuple[str, ...]:
@@ -84,7 +87,7 @@ def choose_route(request: RouteRequest, routes: Sequence[Route]) -> Plan:
     """Return the plan of the cheapest route that can answer. Spark's scan always can."""
     offers: dict[str, Offer] = {}
     refusals = []
-    for route in routes:
+    for route in (each for each in routes if (each.name == COVERING) == bool(request.read.cover)):
         if route.name != request.preferred and any(each.cost <= route.least_cost for each in offers.values()):
             continue
         offer = request.failures.get(route.name) or route.offer(request)

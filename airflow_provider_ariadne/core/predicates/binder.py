@@ -295,7 +295,8 @@ class _Binder:
             return self._in_expression(node)
         if negated:
             return self.comparisons.bind_negated(key, operator, [pattern], character[1])
-        is_any = isinstance(pattern, exp.Any) and isinstance(pattern.this, exp.Tuple)
+        # In `NOT LIKE ANY`, the NOT applies to each pattern, so an outer one doesn't cancel it.
+        is_any = isinstance(pattern, exp.Any) and isinstance(pattern.this, exp.Tuple) and not node.args.get("negate")
         patterns = pattern.this.expressions if is_any else [pattern]
         return any_of(self.comparisons.bind(key, operator, [each], character[1]) for each in patterns)
 

@@ -37,7 +37,7 @@ def require_element_tested(filters: Sequence[exp.Expr], definition: Definition, 
 
 def require_no_or(tokens: Sequence[Token], definition: Definition, names: Iterable[str]) -> None:
     """Apply `require_element_tested` as far as tokens allow, for text that can't be parsed."""
-    clause, filtered, elsewhere = "where", set(), set()
+    clause, filtered, elsewhere = "where", set[str](), set[str]()
     for token in tokens:
         clause = token.keyword if token.keyword in ("select", "where", "on", "using", "by") else clause
         (filtered if clause == "where" else elsewhere).add(token.name.lower())

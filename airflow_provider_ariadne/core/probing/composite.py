@@ -33,9 +33,9 @@ def composite_columns(definition: Definition) -> tuple[ColumnRef, ...]:
     return tuple(definition.column_ref(quoted(path)) for each in extractions for path in each.parts)
 
 
-def composite_probe(conjuncts: Sequence[Expression], definition: Definition) -> CompositeProbe | None:
+def composite_probe(conjuncts: Sequence[Expression], parts: tuple[ColumnRef, ...]) -> CompositeProbe | None:
     """Return the whole keys to probe, or None unless the conjuncts list keys for every column of the composite key."""
-    if not (parts := composite_columns(definition)):
+    if len(parts) < 2:
         return None
     missing, tables, rest = set(parts), list[dict[ColumnRef, pa.Array]](), []
     for conjunct in conjuncts:

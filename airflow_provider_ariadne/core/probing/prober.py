@@ -17,7 +17,7 @@ from airflow_provider_ariadne.core.lake.files import Mask, is_addressed
 from airflow_provider_ariadne.core.planning.evidence import Abandoned, Evidence, Intersection, Matches, Union, combine
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.probing.columns import IndexedColumn, PartitionColumn, ProbedColumn
-from airflow_provider_ariadne.core.probing.composite import composite_probe
+from airflow_provider_ariadne.core.probing.composite import composite_columns, composite_probe
 from airflow_provider_ariadne.core.probing.same_row import admitted_pairs
 from airflow_provider_ariadne.core.probing.text import TextProbe
 from airflow_provider_ariadne.core.segments.addresses import WHOLE_FILE
@@ -45,7 +45,7 @@ class Prober:
     _partitions: dict[ColumnRef, PartitionColumn] = field(default_factory=dict, init=False)
 
     def probe(self, predicate: Expression) -> Evidence:
-        whole = composite_probe(conjuncts(predicate), self.dataset.definition)
+        whole = composite_probe(conjuncts(predicate), composite_columns(self.dataset.definition))
         if whole and not isinstance(key := self.column(whole.columns[0]), str):
             evidence = self._probe_selection(whole.columns[0], key, whole.keys)
             names = tuple(each.name for each in whole.columns)

@@ -63,6 +63,8 @@ class BoundScan:
     joins: "tuple[FrameKeys, ...]" = ()
     # A predicate that the caller applies itself, as a SQL statement does.
     pushed: Expression = TRUE
+    # `deleted`, for a process that can't parse SQL.
+    bound_deleted: Expression | None = None
 
     @property
     def definition(self) -> Definition:
@@ -135,7 +137,8 @@ class BoundScan:
     @cached_property
     def deleted(self) -> Expression | None:
         """The test that a latest version is a delete, if the dataset has one."""
-        return self._bind(self.latest.spec.deleted) if self.latest and self.latest.spec.deleted else None
+        sql = self.latest and self.latest.spec.deleted
+        return self.bound_deleted or (self._bind(sql) if sql else None)
 
     def _bind(self, sql: str) -> Expression:
         # sqlglot is slow to import, and a plain lookup doesn't need it.
@@ -169,7 +172,12 @@ class BoundScan:
                     if isinstance(leaf, Opaque) and leaf.columns
                 )
                 return f"only Spark evaluates the predicate ({next(causes, 'it is more than a plain comparison')})"
-        return why_not_arrow(self.definition, self.zone, self.stored_columns, []) or ""
+        # Included columns are read in Arrow whatever the files' format, so there the routes decide.
+        return (
+            ""
+            if self.definition.coverings
+            else why_not_arrow(self.definition, self.zone, self.stored_columns, []) or ""
+        )
 
     # Times
 

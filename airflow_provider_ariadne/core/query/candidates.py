@@ -8,6 +8,7 @@ import numpy as np
 from airflow_provider_ariadne.core.expressions.leaves import all_of
 from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, Opaque, is_stored, leaves_of, restrict
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
+from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.evidence import Candidates, Intersection, combine
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import ReadSpec, read_tasks
@@ -28,6 +29,8 @@ class Probed:
     predicate: Expression
     # What the read itself may filter by. Under an operator that needs other rows too, it is weaker than `predicate`.
     read_filter: Expression
+    # With one, the candidates are only among the files that it doesn't cover.
+    cover: Cover | None = None
 
 
 def probe(scan: BoundScan, prober: Prober) -> Probed:
@@ -43,10 +46,10 @@ def probe(scan: BoundScan, prober: Prober) -> Probed:
     return Probed(combine(Intersection(tuple(evidence)), scan.dataset.files.present), predicate, predicate)
 
 
-def read_spec(scan: BoundScan, filter_: Expression) -> ReadSpec:
+def read_spec(scan: BoundScan, filter_: Expression, cover: Cover | None = None) -> ReadSpec:
     with_position = bool(scan.latest or scan.source_columns)
     filter_ = restrict(all_of([filter_, scan.as_of or TRUE]), is_stored)
-    return ReadSpec(scan.definition, scan.zone, scan.stored_columns, filter_, with_position)
+    return ReadSpec(scan.definition, scan.zone, scan.stored_columns, filter_, with_position, cover)
 
 
 def draft_plan(scan: BoundScan, candidates: Candidates) -> Plan:

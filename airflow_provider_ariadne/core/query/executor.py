@@ -22,11 +22,13 @@ from airflow_provider_ariadne.core.errors import (
 from airflow_provider_ariadne.core.expressions.kernels import InexactError
 from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, is_stored, restrict
 from airflow_provider_ariadne.core.lake.changes import require_unchanged
+from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.planning.planner import SPARK_SCAN, RouteRequest, choose_route
+from airflow_provider_ariadne.core.planning.planner import COVERING, SPARK_SCAN, ReadSpec, RouteRequest, choose_route
 from airflow_provider_ariadne.core.query.arrow_rows import project, read_locally
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.candidates import Probed, draft_plan, probe, read_spec
+from airflow_provider_ariadne.core.query.covered import probe_covered
 from airflow_provider_ariadne.core.query.latest.pruning import key_columns, probe_latest
 from airflow_provider_ariadne.core.query.spec import ScanSpec
 from airflow_provider_ariadne.core.query.views import with_view
@@ -58,8 +60,8 @@ class SparkRequiredError(InvalidArgumentError):
 class Consumer(Generic[T]):
     """What a caller does with the rows that pass the scan's predicates, in either form that they may come in."""
 
-    # The scan's joins are left to it.
-    from_frame: Callable[[BoundScan, "DataFrame", Plan], T]
+    # The scan's joins are left to it. None if Spark may not start.
+    from_frame: Callable[[BoundScan, "DataFrame", Plan], T] | None
     # None if it needs a DataFrame.
     from_table: Callable[[BoundScan, pa.Table], T] | None = None
     budget: Budget = field(default_factory=Budget)
@@ -70,6 +72,8 @@ class Consumer(Generic[T]):
     # Why this caller needs Spark, even though it could take a table.
     why_spark: str = ""
     may_start_spark: bool = True
+    # Does the scan's one join on the executors, which look up their own rows. Returns None if it can't.
+    join_directly: Callable[[BoundScan, Cover, Plan], T | None] | None = None
 
 
 def run(
@@ -110,7 +114,9 @@ def execute(scan: BoundScan, consumer: Consumer[T], probed: Probed | None = None
     failures: dict[str, str] = {}
     request = None
     while True:
-        if request is None:
+        if request is None or (request.read.cover and COVERING in failures):
+            if COVERING in failures:
+                scan = scan.with_spec(included=None)
             if why_spark := _why_spark(scan, consumer):
                 if not consumer.may_start_spark:
                     raise SparkRequiredError(why_spark)
@@ -128,9 +134,7 @@ def execute(scan: BoundScan, consumer: Consumer[T], probed: Probed | None = None
         except RouteError as error:
             failures[plan.route] = str(error)
         except LimitExceededError:
-            if not isinstance(ROUTES[plan.route], LocalRoute) or not (
-                plan.is_handed_over or _can_spill(scan, consumer)
-            ):
+            if not _is_local(plan, request.read) or not (plan.is_handed_over or _can_spill(scan, consumer)):
                 raise
             local = (name for name, route in ROUTES.items() if isinstance(route, LocalRoute))
             failures |= dict.fromkeys(local, "the answer is too large for this process's memory")
@@ -165,6 +169,12 @@ def _can_spill(scan: BoundScan, consumer: Consumer[Any]) -> bool:
 
 
 def _probe(scan: BoundScan, consumer: Consumer[Any], is_executed: bool) -> Probed:
+    preferred, in_files = preferred_route.get(), partial(_probe_files, scan, consumer, is_executed)
+    may_cover = scan.spec.included and not scan.spec.needs_file_scan and preferred in (None, COVERING)
+    return probe_covered(scan, in_files, bool(preferred)) if scan.definition.coverings and may_cover else in_files()
+
+
+def _probe_files(scan: BoundScan, consumer: Consumer[Any], is_executed: bool) -> Probed:
     if not scan.latest:
         return probe(scan, scan.prober)
     is_in_arrow = not _why_spark(scan, consumer)
@@ -176,7 +186,7 @@ def _request(scan: BoundScan, consumer: Consumer[Any], probed: Probed) -> RouteR
     why_spark = _why_spark(scan, consumer)
     return RouteRequest(
         draft_plan(scan, probed.candidates),
-        read_spec(scan, probed.read_filter),
+        read_spec(scan, probed.read_filter, probed.cover),
         why_spark,
         scan.spec.needs_file_scan,
         has_cluster=is_cluster(scan.session) if scan.session else consumer.scales_out and scan.spec.spark.has_cluster(),
@@ -185,11 +195,19 @@ def _request(scan: BoundScan, consumer: Consumer[Any], probed: Probed) -> RouteR
     )
 
 
+def _is_local(plan: Plan, read: ReadSpec) -> bool:
+    return isinstance(ROUTES[plan.route], LocalRoute) and not (read.cover and read.cover.keys)
+
+
 def _run_route(
     scan: BoundScan, consumer: Consumer[T], probed: Probed, request: RouteRequest, plan: Plan
 ) -> tuple[T, Plan]:
-    route, table = ROUTES[plan.route], None
-    if isinstance(route, LocalRoute):
+    route, cover, table = ROUTES[plan.route], probed.cover, None
+    joined = consumer.join_directly(scan, cover, plan) if cover and cover.keys and consumer.join_directly else None
+    if joined is not None:
+        return joined, plan
+    if _is_local(plan, request.read):
+        assert isinstance(route, LocalRoute)
         budget, limit = (HANDED_OVER, None) if plan.is_handed_over else (consumer.budget, consumer.limit)
         # Our own requests to an object store are conditional on the file's token, so only local files can slip through.
         with _checking_files(scan, plan, is_local):
@@ -201,6 +219,7 @@ def _run_route(
     if table is None and scan.spec.max_age is not None:
         # Spark may read the files later, when an outdated listing can no longer be refreshed.
         require_unchanged(scan.dataset.storage, (task.file for task in plan.tasks))
+    assert consumer.from_frame
     rows = spark_rows.of_route(scan, plan, request.read) if table is None else spark_rows.of_table(scan, table)
     if consumer.from_table is None or table is not None:
         return consumer.from_frame(scan, rows, plan), plan

@@ -6,13 +6,17 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.spark.estimates import has_fixed_width, measured
+from airflow_provider_ariadne.core.engines.spark.reader import column
 from airflow_provider_ariadne.core.keys.frames import FrameKeys, join_columns
+from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import AS_OF, SPARK_SCAN
-from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.bound import FILE, ROW, BoundScan
+from airflow_provider_ariadne.core.query.direct_join import can_join_directly, directly_joined
 from airflow_provider_ariadne.core.query.executor import Consumer, execute
 from airflow_provider_ariadne.core.query.join_types import JoinType
-from airflow_provider_ariadne.core.query.spark_rows import limited, selected
+from airflow_provider_ariadne.core.query.spark_rows import limited, no_rows, selected
+from airflow_provider_ariadne.core.query.table_join import narrowed
 from airflow_provider_ariadne.core.routes import ROUTES
 from airflow_provider_ariadne.core.routes.base import LocalRoute
 from airflow_provider_ariadne.core.schema.model import lowered, quoted
@@ -23,7 +27,24 @@ _LEAST_BYTES_WORTH_A_BROADCAST = 4 * 2**20
 
 
 def join_frame(scan: BoundScan, keys: FrameKeys, join: JoinType) -> tuple[DataFrame, Plan]:
-    return execute(scan.with_join(keys), Consumer(partial(joined, join)))
+    consumer = Consumer(partial(joined, join), join_directly=partial(_joined_directly, join))
+    return execute(narrowed(scan.with_join(keys), join), consumer)
+
+
+def _joined_directly(join: JoinType, scan: BoundScan, cover: Cover, plan: Plan) -> DataFrame | None:
+    if not can_join_directly(scan, join, cover, plan):
+        return None
+    (keys,), definition = scan.joins, scan.definition
+    added = {FILE: F.lit(None).cast("string"), ROW: F.lit(None).cast("long")}
+    ours = no_rows(scan).withColumns({name: added[name] for name in scan.source_columns})
+    if scan.spec.as_of_column:
+        ours = ours.withColumn(AS_OF, column(scan.time_column.path))
+    # A right join has the same columns as an inner one, and its join columns are the other side's own.
+    are_alike = all(
+        (definition.path_of(it.name), definition.type_of(it.name)) == (it.path, it.type) for it in keys.columns
+    )
+    like = JoinType("right", "left") if join == JoinType("inner", "left") and are_alike else join
+    return limited(scan, directly_joined(scan, join, cover, joined(like, scan.with_spec(limit=None), ours, plan)))
 
 
 def joined(join: JoinType, scan: BoundScan, ours: DataFrame, plan: Plan) -> DataFrame:

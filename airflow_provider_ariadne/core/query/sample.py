@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.query.lookup import AS_FRAME
 def sample(scan: BoundScan, count: int) -> DataFrame:
     """Scan the largest files first, and more of them until they give enough rows."""
     count = min(count, count if scan.spec.limit is None else scan.spec.limit)
-    plan = replace(explain(scan, AS_FRAME), route=SPARK_SCAN)
+    plan = replace(explain(scan.with_spec(included=None), AS_FRAME), route=SPARK_SCAN)
     tasks, taken = sorted(plan.tasks, key=lambda task: -task.file.file.size), 1
     while True:
         some = replace(plan, tasks=tuple(tasks[:taken]))

@@ -93,7 +93,9 @@ def _session(scan: BoundScan, tasks: Sequence[ReadTask]) -> SparkSession:
 def _stored_rows(scan: BoundScan, name: str, tasks: Sequence[ReadTask], read: ReadSpec) -> DataFrame:
     route = ROUTES[name]
     assert isinstance(route, SparkRoute)
-    return route.frame(_session(scan, tasks if name == SPARK_SCAN else ()), scan.dataset.storage, tasks, read)
+    return route.frame(
+        _session(scan, tasks if name == SPARK_SCAN or read.cover else ()), scan.dataset.storage, tasks, read
+    )
 
 
 def _finished(scan: BoundScan, rows: DataFrame) -> DataFrame:

@@ -7,6 +7,7 @@ from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.keys.binding import GivenKeys
 from airflow_provider_ariadne.core.lake.recent import RecentDataset
 from airflow_provider_ariadne.core.log.snapshot import StoredIndex
+from airflow_provider_ariadne.core.planning.cover import Resources
 
 if TYPE_CHECKING:
     from pyspark.sql import Column
@@ -32,6 +33,8 @@ class ScanSpec:
     as_of: object = None
     as_of_column: str | None = None
     with_source: bool = False
+    # None if the rows must come from the files, and not from included columns.
+    included: Resources | None = field(default_factory=Resources)
     # The SQL statement that the scan is part of, if any.
     sql: str = ""
 

@@ -33,7 +33,7 @@ def join_table(scan: BoundScan, join: JoinType) -> tuple[pa.Table, Plan]:
     def collected(frame: "DataFrame") -> pa.Table:
         from airflow_provider_ariadne.core.engines.spark.rows import collect
 
-        return without_stand_ins(collect(frame, Budget()), _TableJoin(scan, join).theirs)
+        return without_stand_ins(collect(frame, Budget()), _TableJoin(scan, join, IN_MEMORY).theirs)
 
     return join_in_memory(scan, join, collected)
 
@@ -48,21 +48,37 @@ def join_in_memory(
 
         return use_frame(joined(join, scan, rows, plan))
 
-    if join.keeps_only_the_keys and scan.spec.columns == ("*",):
-        scan = scan.with_spec(columns=tuple(scan.key_names))
-    in_arrow = _TableJoin(scan, join)
-    why_spark = "the engine is spark" if engine == "spark" else in_arrow.why_spark()
+    scan, in_arrow = in_memory(scan, join, IN_MEMORY)
+    why_spark = "the engine is spark" if engine == "spark" else in_arrow.why_spark
     consumer = Consumer[pa.Table | T](
-        from_frame, in_arrow.run, IN_MEMORY, scales_out=True, why_spark=why_spark, may_start_spark=engine != "arrow"
+        from_frame,
+        in_arrow.from_table,
+        IN_MEMORY,
+        scales_out=True,
+        why_spark=why_spark,
+        may_start_spark=engine != "arrow",
     )
     return execute(scan, consumer)
 
 
+def in_memory(scan: BoundScan, join: JoinType, budget: Budget) -> tuple[BoundScan, Consumer[pa.Table]]:
+    """Return the scan that a join needs, and the consumer that joins its rows in Arrow or not at all."""
+    scan = narrowed(scan, join)
+    in_arrow = _TableJoin(scan, join, budget)
+    return scan, Consumer(None, in_arrow.run, budget, why_spark=in_arrow.why_spark(), may_start_spark=False)
+
+
+def narrowed(scan: BoundScan, join: JoinType) -> BoundScan:
+    """Leave out the index's columns if the join doesn't keep them."""
+    is_unused = join.keeps_only_the_keys and scan.spec.columns == ("*",)
+    return scan.with_spec(columns=tuple(scan.key_names)) if is_unused else scan
+
+
 class _TableJoin:
-    def __init__(self, scan: BoundScan, join: JoinType) -> None:
+    def __init__(self, scan: BoundScan, join: JoinType, budget: Budget) -> None:
         assert scan.keys and scan.keys.other_side is not None
         self.theirs, (self._keys,), self._join = scan.keys.other_side, scan.keys.tables, join
-        self._times = scan.keys.times
+        self._times, self._budget = scan.keys.times, budget
         self._output, self._paths = scan.output, [*map(scan.path_of, scan.keys.on)]
         self._their_paths = [path_in(self.theirs, name) for name in scan.keys.on.values()]
         # With equal names, Spark keeps the kept side's copy of each join column, and puts it first.
@@ -91,7 +107,9 @@ class _TableJoin:
             )
             sides.insert(len(sides) if join.side == "left" else 0, (columns, theirs_at))
         # One large row can match many keys, so the result is measured before it is built.
-        IN_MEMORY.check(0, sum(int(value_sizes(values)[at[at >= 0]].sum()) for side, at in sides for _, values in side))
+        self._budget.check(
+            0, sum(int(value_sizes(values)[at[at >= 0]].sum()) for side, at in sides for _, values in side)
+        )
         taken = [[(name, values.take(pa.array(at, mask=at < 0))) for name, values in side] for side, at in sides]
         shared_count = len(self._paths) if self._is_using and len(taken) == 2 else 0
         result = taken[join.how == "right"][:shared_count] + [each for side in taken for each in side[shared_count:]]
@@ -113,7 +131,7 @@ class _TableJoin:
         if self._join.is_semi_or_anti:
             return np.arange(0), np.flatnonzero((counts > 0) == (self._join.how == "left_semi"))
         repeats = counts if self._join.how == "inner" else np.maximum(counts, 1)
-        IN_MEMORY.check(total := int(repeats.sum()), 0)
+        self._budget.check(total := int(repeats.sum()), 0)
         theirs_at = np.repeat(np.arange(len(wanted)), repeats)
         places = np.arange(total) + (starts - (repeats.cumsum() - repeats))[theirs_at]
         return np.append(order, -1)[np.where(counts[theirs_at] > 0, places, -1)], theirs_at

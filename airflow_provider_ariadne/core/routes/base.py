@@ -67,7 +67,8 @@ def why_only_spark_reads(request: RouteRequest) -> str | None:
     """Return the reason that no route which decodes in Arrow can give Spark's rows, or None."""
     if request.needs_file_scan:
         return "the query may ask Spark for its rows' files"
-    read = request.read
+    if not (read := request.read).columns:
+        return "the query reads no column"
     return why_not_arrow(read.definition, read.zone, read.columns, (task.file for task in request.draft.tasks))
 
 

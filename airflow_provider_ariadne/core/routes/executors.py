@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -26,7 +26,7 @@ _MOST_SHARE_OF_THE_FILES = 0.25
 _BYTES_FOR_A_TASK = 128 * 2**20
 # Each Spark task is sent all the read tasks.
 _MOST_FILES = 4096
-_ROWS_IN_A_BATCH = 10_000
+ROWS_IN_A_BATCH = 10_000
 _POSITION = Schema.of([Field(ROW_NUMBER, "long"), Field(PATH, "string"), Field(BLOCK, "long")])
 
 
@@ -40,7 +40,7 @@ class ExecutorsRoute(SparkRoute):
             return why
         # Deleted rows need packages that executors may lack.
         has_deletes = any(task.file.mapping and task.file.mapping.deletes for task in tasks)
-        if not request.why_spark or not request.read.columns or not 0 < len(tasks) <= _MOST_FILES or has_deletes:
+        if not request.why_spark or not 0 < len(tasks) <= _MOST_FILES or has_deletes:
             return "the executors can't read these files by pages"
         scanned = sum(task.bytes for task in tasks if task.method == "scan")
         is_sparse = 2 * scanned <= size <= _MOST_SHARE_OF_THE_FILES * sum(task.file.file.size for task in tasks)
@@ -50,7 +50,6 @@ class ExecutorsRoute(SparkRoute):
     def frame(self, spark: "SparkSession", storage: Storage, tasks: Sequence[ReadTask], spec: ReadSpec) -> "DataFrame":
         """Return a lazy DataFrame whose executors read the pages. An action fails if a file has changed by then."""
         from airflow_provider_ariadne.core.engines.spark.executors import can_work, core_count, numbered
-        from airflow_provider_ariadne.core.engines.spark.reader import struct_type, with_all_columns
 
         if not can_work(spark, storage, [tasks[0].file.url]):
             raise RouteError("the executors can't run our code")
@@ -58,15 +57,30 @@ class ExecutorsRoute(SparkRoute):
         spec, size = replace(spec, filter=total_part(spec.filter)), sum(task.bytes for task in tasks)
         count = min(len(tasks), max(core_count(spark), math.ceil(size / _BYTES_FOR_A_TASK)))
         shares = [pickle.dumps(tasks[start::count]) for start in range(count)]
-        fetched, position = spec.definition.schema.only(spec.columns), _POSITION if spec.with_position else Schema()
-        rows = numbered(spark, count, size).mapInArrow(
-            partial(_read_share, storage, spec, shares), struct_type(fetched + position)
-        )
-        return with_all_columns(rows, fetched, spec.definition, position.names)
+        return fetched_by(partial(_read_share, storage, spec, shares), numbered(spark, count, size), spec)
+
+
+def fetched_by(
+    fetch: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]], work: "DataFrame", spec: ReadSpec
+) -> "DataFrame":
+    """Return a DataFrame like a scan's, of the rows that a function fetches for each partition of the work."""
+    from airflow_provider_ariadne.core.engines.spark.reader import struct_type, with_all_columns
+
+    fetched, position = spec.definition.schema.only(spec.columns), _POSITION if spec.with_position else Schema()
+    rows = work.mapInArrow(fetch, struct_type(fetched + position))
+    return with_all_columns(rows, fetched, spec.definition, position.names)
+
+
+def for_spark(rows: pa.Table, spec: ReadSpec) -> list[pa.RecordBatch]:
+    """Convert a local route's rows to what `fetched_by` expects."""
+    if spec.with_position:
+        rows = rows.set_column(rows.num_columns - 1, PATH, rows[PATH].cast(pa.string()))
+        rows = rows.append_column(BLOCK, pa.repeat(0, len(rows)))
+    return rows.to_batches(ROWS_IN_A_BATCH)
 
 
 def _read_share(
-    storage: Storage, spec: ReadSpec, shares: Sequence[bytes], batches: Iterator[pa.RecordBatch]
+    storage: Storage, spec: ReadSpec, shares: Sequence[bytes], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     from airflow_provider_ariadne.core.engines.spark.executors import number_in
 
@@ -75,10 +89,6 @@ def _read_share(
         try:
             with opened(storage, task, spec) as reader:
                 for batch in matching_rows(reader, spec, required_keys(spec.filter)):
-                    rows = to_table(batch, spec, task.file.url)
-                    if spec.with_position:
-                        rows = rows.set_column(rows.num_columns - 1, PATH, rows[PATH].cast(pa.string()))
-                        rows = rows.append_column(BLOCK, pa.repeat(0, len(rows)))
-                    yield from rows.to_batches(_ROWS_IN_A_BATCH)
+                    yield from for_spark(to_table(batch, spec, task.file.url), spec)
         finally:
             require_unchanged(storage, [task.file])

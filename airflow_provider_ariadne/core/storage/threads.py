@@ -41,6 +41,18 @@ def streamed(work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterat
         pool.shutdown(cancel_futures=True)
 
 
+def one_behind(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Map `work` over the items in another thread, while this one makes the next item."""
+    with ThreadPoolExecutor(1) as pool:
+        running = None
+        for item in items:
+            if running:
+                yield running.result()
+            running = pool.submit(work, item)
+        if running:
+            yield running.result()
+
+
 class Background(Generic[R]):
     """Work that starts in another thread. If no thread has taken it up, whoever needs its result does it.
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_provider_ariadne.core import IndexCatalog, Temporal, join
+from airflow_provider_ariadne.core import IndexCatalog, Regular, Temporal, join
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.lake import files as lake_files
 from airflow_provider_ariadne.core.routes import ROUTES
 from tests.support.lakes import bag, files_read, write
-from tests.support.routes import preferring
+from tests.support.routes import has_join, look_up_on_executors, preferring
 from tests.support.spark import needs_spark_4
 from tests.support.tables import Delta
 
@@ -112,7 +112,7 @@ def data(request, spark, tmp_path_factory):
     root = tmp_path_factory.mktemp("matrix")
     (root / "lake").mkdir()
     plain, keys = request.param(spark, root / "lake"), from_arrow(spark, KEYS)
-    column = Temporal("id", "version", deleted="gone") if request.param is temporal else "id"
+    column = Temporal("id", "version", "gone", "*") if request.param is temporal else Regular("id", include="*")
     source = next(root.rglob("_delta_log"), root / "lake/x").parent
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lake_files, "LEAST_ADDRESSED_BYTES", 0)
@@ -141,3 +141,14 @@ def test_every_call_gives_sparks_rows_and_types(spark, data, route):
         assert (plan.route == route) == (can_answer and route != "executors")
         assert contents(join(KEYS, index, "id", "left")) == contents(joined)
         assert contents(index.where("id IN (3, 4, 31, 59)").to_df()) == contents(matching)
+
+
+@pytest.mark.parametrize("is_direct", [True, False], ids=["direct", "by distinct keys"])
+def test_executors_look_up_sparks_rows_and_types(spark, data, is_direct, monkeypatch):
+    _, index, _, joined = data
+    look_up_on_executors(monkeypatch)
+    scan = index if is_direct else index.where("xxhash64(id) IS NOT NULL")
+    frame, plan = scan.run_join(from_arrow(spark, KEYS), "id", "left", "right")
+    assert contents(frame) == contents(joined)
+    assert (plan.route, plan.files, files_read(frame)) == ("covering", [], set())
+    assert has_join(frame) != is_direct

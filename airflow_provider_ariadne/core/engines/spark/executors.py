@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -42,6 +43,7 @@ class _ExecutorStatus:
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     has_python: bool | None = None
+    modules: dict[str, bool] = field(default_factory=dict)
     logged: set[str] = field(default_factory=set)
 
 
@@ -63,6 +65,18 @@ def can_work(spark: SparkSession, storage: Storage, urls: Iterable[str]) -> bool
             status.logged.add(problem)
             logger.warning("The driver does work that Spark's executors could share. %s", problem)
         return bool(status.has_python) and not problem
+
+
+def can_import(spark: SparkSession, module: str) -> bool:
+    """Return whether executors that `can_work` also have an optional module."""
+    modules = _sessions[spark].modules
+    if module not in modules:
+        (modules[module],) = map_tasks(spark, _is_installed, [module])
+    return modules[module]
+
+
+def _is_installed(module: str) -> bool:
+    return find_spec(module) is not None
 
 
 def _python_problem(spark: SparkSession) -> str:

@@ -170,3 +170,19 @@ class SparkProvider:
                 configure(spark, self._storage.options, bucket)
                 self._configured[spark].add(bucket)
             return spark
+
+
+class SettledSettings(SparkProvider):
+    """Stands in for the driver's session on an executor, with the settings that were read from it."""
+
+    def __init__(self, settings: Mapping[str, str], storage: Storage) -> None:
+        self._settings, self._storage, self._cluster = settings, storage, False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SettledSettings, (self._settings, self._storage)
+
+    def at_hand(self) -> None:
+        return None
+
+    def setting(self, name: str, given: "SparkSession | None" = None) -> str:
+        return self._settings[name]

@@ -1,0 +1,73 @@
+"""The part of a query that an index's included columns answer, so that its files needn't be opened."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from airflow_provider_ariadne.core.expressions.leaves import In, InRange, KeyRows, key_rows
+from airflow_provider_ariadne.core.expressions.tree import TRUE, And, ColumnRef, Expression, conjuncts
+from airflow_provider_ariadne.core.included.reader import Estimate, IncludedReader
+from airflow_provider_ariadne.core.lake.files import LakeFile
+from airflow_provider_ariadne.core.log.file_table import FileTable
+from airflow_provider_ariadne.core.probing.composite import composite_probe
+from airflow_provider_ariadne.core.schema.model import Path
+from airflow_provider_ariadne.core.segments.merging import LiveIds
+from airflow_provider_ariadne.core.segments.selection import Selection
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a read of included columns may use."""
+
+    # None is a thread for each core.
+    threads: int | None = None
+    # Whether segments stay mapped for the next read, which counts as this process's memory.
+    keeps_mapped: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Cover:
+    """A covering that holds every column of a query, and the entries to take from it."""
+
+    reader: IncludedReader
+    key: tuple[ColumnRef, ...]
+    paths: tuple[Path, ...]
+    files: FileTable
+    # The files whose entries count, and by id those of them that have deleted rows.
+    live: LiveIds
+    with_deletes: Mapping[int, LakeFile]
+    resources: Resources
+    selection: Selection | None = None
+    # What the selected entries have yet to pass.
+    rest: Expression = TRUE
+    # In place of `selection`: gives the executors keys to look up, for the first of the key's columns or for all.
+    keys: "Callable[[], DataFrame] | None" = None
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        assert self.selection is not None
+        return self.reader.estimate(self.selection, self.paths)
+
+    def selecting(self, filter_: Expression) -> "Cover | None":
+        """Select the entries that a filter's keys or range allow. Returns None if it doesn't narrow the key."""
+        parts = conjuncts(filter_)
+        if whole := composite_probe(parts, self.key):
+            return replace(self, selection=whole.keys, rest=And(tuple(each for each in whole.rest if each != TRUE)))
+        leaves = (leaf for part in parts for leaf in (part.by_column if isinstance(part, KeyRows) else [part]))
+        on_key = [leaf for leaf in leaves if isinstance(leaf, In | InRange) and leaf.column == self.key[0]]
+        if not on_key:
+            return None
+        leaf = min(on_key, key=lambda each: isinstance(each, InRange))
+        return replace(self, selection=leaf.selection, rest=And(tuple(each for each in parts if each is not leaf)))
+
+    def selecting_keys(self, ordinals: list[pa.Array], filter_: Expression) -> "Cover":
+        """Select the entries of some rows of `keys`."""
+        selected = self.selecting(key_rows(dict(zip(self.key, ordinals, strict=False))))
+        assert selected
+        return replace(selected, rest=filter_)

@@ -1,0 +1,195 @@
+"""Decides whether included columns answer a query, and finds the rows that they leave to the files."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
+from airflow_provider_ariadne.core.expressions.tree import TRUE, ColumnRef, Opaque, leaves_of, restrict
+from airflow_provider_ariadne.core.formats import format_named
+from airflow_provider_ariadne.core.included.model import Covering
+from airflow_provider_ariadne.core.included.reader import IncludedReader
+from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
+from airflow_provider_ariadne.core.planning.cover import Cover
+from airflow_provider_ariadne.core.planning.evidence import Candidates, combine
+from airflow_provider_ariadne.core.planning.plan import ColumnPlan
+from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.candidates import Probed, draft_plan, read_spec
+from airflow_provider_ariadne.core.schema.model import Path, quoted
+from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
+from airflow_provider_ariadne.core.segments.keys import shares_ordinals
+from airflow_provider_ariadne.core.segments.merging import LiveIds
+from airflow_provider_ariadne.core.segments.selection import Points
+
+if TYPE_CHECKING:
+    from airflow_provider_ariadne.core.keys.frames import FrameKeys, JoinColumn
+
+# What decoding an entry costs beyond its bytes, in the planner's unit.
+_COST_OF_A_ROW = 40
+# No probe and read of the files is cheaper than this, or than this many entries for each key that is probed.
+_LEAST_COST_OF_FILES, _ROWS_WORTH_A_PROBE = 4 * 2**20, 64
+# Spark broadcasts a smaller dataset, which is quicker than passing the other side through Python.
+LEAST_BYTES_FOR_EXECUTORS = 16 * 2**20
+
+
+def probe_covered(scan: BoundScan, probe_files: Callable[[], Probed], is_preferred: bool) -> Probed:
+    """Probe only the uncovered files, if included columns answer the query for less. Otherwise call `probe_files`."""
+    covers, refusals = _covers(scan)
+    if not scan.joins:
+        unprobed = _unprobed(scan)
+        cover = _selected(scan, covers, unprobed)
+        if cover and (is_preferred or _is_surely_cheapest(scan, cover)) and (found := _beside(scan, cover, unprobed)):
+            return found
+    elif (cover := _for_executors(scan, covers)) and (found := _beside(scan, cover, _unprobed(scan))):
+        return found
+    # This brings a DataFrame's keys to the driver, and finds the keys of the latest versions that might match.
+    probed = probe_files()
+    if (cover := _selected(scan, covers, probed)) and (
+        is_preferred
+        or _is_surely_cheapest(scan, cover)
+        or _cost(cover) < draft_plan(scan, probed.candidates).bytes_read
+    ):
+        return _beside(scan, cover, probed) or probed
+    notes = tuple(why for key, why in refusals.items() if key in probed.candidates.reasons)
+    return replace(probed, candidates=replace(probed.candidates, notes=probed.candidates.notes + notes))
+
+
+def _covers(scan: BoundScan) -> tuple[list[Cover], dict[str, str]]:
+    """Return the coverings that hold all that the query needs, and by their key's name what the others lack."""
+    definition, dataset, covers, refusals = scan.definition, scan.dataset, [], {}
+    needed = _needed_paths(scan)
+    for covering in definition.coverings:
+        index, is_covered = definition.key_of(covering), dataset.files.covered(covering.id)
+        key = tuple(definition.column_ref(quoted(each.path)) for each in covering.columns[: covering.key_count])
+        # Only the temporal key gives all the versions that compete.
+        is_of_use = isinstance(index, TemporalIndex) or not scan.latest
+        if not is_of_use or not scan.prober.barred.keys().isdisjoint([index.name, *(each.name for each in key)]):
+            continue
+        if why := _why_not_held(scan, covering, needed):
+            refusals[key[0].name] = f"The files are read, as the index on {index.name!r} {why}"
+        elif not is_covered.any():
+            refusals[key[0].name] = f"The index on {index.name!r} has yet to store its columns. update() would help"
+        else:
+            table, lossy = dataset.files.table, np.flatnonzero(is_covered & dataset.with_deletes)
+            reader = IncludedReader(dataset.snapshot.stored.folder, covering, tuple(dataset.snapshot.runs_of(covering)))
+            live = LiveIds.of(table.ids[is_covered[: len(table)]])
+            with_deletes = (
+                dict(zip(table.ids[lossy].tolist(), dataset.lake_files(lossy), strict=True)) if len(lossy) else {}
+            )
+            assert scan.spec.included
+            covers.append(Cover(reader, key, needed, table, live, with_deletes, scan.spec.included))
+    return covers, refusals
+
+
+def _needed_paths(scan: BoundScan) -> tuple[Path, ...]:
+    """Return the stored columns that the query reads. Of a struct, those may be only some fields."""
+    schema, paths = scan.definition.schema, [*scan.output, *map(scan.path_of, scan.key_names)]
+    whole = [name for each in (*scan.computed, *scan.exploded) for name in each.inputs(schema).names]
+    if scan.latest:
+        paths += [*scan.latest.key_paths(schema), *scan.latest.order_paths(schema)]
+    for leaf in (leaf for test in (scan.predicate, scan.deleted, scan.as_of) if test for leaf in leaves_of(test)):
+        if isinstance(leaf, Opaque):
+            whole += leaf.reads
+        else:
+            paths += (each.array or each.path for column in leaf.columns for each in _sources(column))
+    named = dict.fromkeys([*paths, *zip(schema.only(whole).names)])
+    stored = [path for path in named if path and path[0] in scan.stored_columns]
+    return tuple(path for path in stored if not any(path[:depth] in named for depth in range(1, len(path))))
+
+
+def _sources(column: ColumnRef) -> Iterator[ColumnRef]:
+    yield from [it for each in column.formula.columns for it in _sources(each)] if column.formula else [column]
+
+
+def _why_not_held(scan: BoundScan, covering: Covering, needed: tuple[Path, ...]) -> str:
+    held = {path: covering.column_at(path) for path in needed}
+    if missing := [".".join(path) for path, column in held.items() if column is None]:
+        names = [".".join(each.path) for each in covering.columns[covering.key_count :]]
+        return f"doesn't include {missing[0]!r}. include={[*names, *missing]} and update() would help"
+    local = scan.definition.schema.only(scan.dataset.table.local_time_columns).names if scan.dataset.table else ()
+    for column in filter(None, held.values()):
+        # A build takes a table's partition times that have no offset as UTC.
+        zone = "UTC" if column.path[0] in local else column.zone
+        if zone and zone.lower() != scan.setting(TIME_ZONE).lower():
+            return f"holds the times of {column.field.name!r} for a session with {TIME_ZONE}={zone}"
+    return ""
+
+
+def _unprobed(scan: BoundScan) -> Probed:
+    if not scan.latest:
+        return Probed(Candidates(), scan.predicate, scan.predicate)
+    key = [*map(scan.definition.column_ref, scan.latest.spec.key_columns)]
+    return Probed(Candidates(), scan.predicate, restrict(scan.predicate, key.__contains__))
+
+
+def _selected(scan: BoundScan, covers: list[Cover], probed: Probed) -> Cover | None:
+    filter_ = read_spec(scan, probed.read_filter).filter
+    selected = [each for cover in covers if (each := cover.selecting(filter_))]
+    return min(selected, key=_cost) if len(selected) > 1 else next(iter(selected), None)
+
+
+def _cost(cover: Cover) -> int:
+    return cover.estimate.bytes + _COST_OF_A_ROW * cover.estimate.rows
+
+
+def _is_surely_cheapest(scan: BoundScan, cover: Cover) -> bool:
+    if not format_named(scan.definition.format).is_read_by_arrow:
+        return True
+    if not isinstance(cover.selection, Points):
+        return _cost(cover) <= _LEAST_COST_OF_FILES
+    is_all_answer = cover.rest == TRUE and not scan.latest
+    return is_all_answer or cover.estimate.rows <= _ROWS_WORTH_A_PROBE * len(cover.selection.keys)
+
+
+def _for_executors(scan: BoundScan, covers: list[Cover]) -> Cover | None:
+    """Return a cover whose keys are those of a joined DataFrame, if the executors can and should look them up."""
+    from airflow_provider_ariadne.core.engines.spark.executors import can_import, can_work
+
+    files = scan.dataset.files
+    if files.sizes[files.present].sum() < LEAST_BYTES_FOR_EXECUTORS:
+        return None
+    for cover, keys in ((cover, keys) for cover in covers for keys in scan.joins):
+        covering, spark = cover.reader.covering, keys.original.sparkSession
+        is_covered = files.covered(covering.id)
+        # During a backfill, the key's own index still narrows the files that a scan would read whole.
+        is_behind = (files.covered(covering.column_id) & ~is_covered).any()
+        if is_behind or not (columns := _join_columns(scan, cover, keys)) or keys.are_surely_few(columns):
+            continue
+        if can_work(spark, scan.dataset.storage, [scan.dataset.snapshot.manifest_url]) and (
+            not cover.with_deletes or can_import(spark, "pyroaring")
+        ):
+            return replace(cover, keys=partial(keys.values, columns))
+    return None
+
+
+def _join_columns(scan: BoundScan, cover: Cover, keys: "FrameKeys") -> "list[JoinColumn]":
+    """Return the join's columns for the whole key, or else for the key's first column, or else none."""
+    theirs = {
+        ours: each
+        for each in keys.columns
+        if (ours := scan.definition.column_ref(each.name)) in cover.key
+        if shares_ordinals(ours.type, each.type) and not (ours.width or each.width)
+    }
+    return [theirs[each] for each in (cover.key if len(theirs) == len(cover.key) else cover.key[:1]) if each in theirs]
+
+
+def _beside(scan: BoundScan, cover: Cover, probed: Probed) -> Probed | None:
+    """Find the rows that might match in the files that aren't covered. Returns None if the route can't read those."""
+    dataset, files = scan.dataset, scan.dataset.files
+    is_covered = files.covered(cover.reader.covering.id)
+    others, rows, unindexed = files.present & ~is_covered, RowRanges.union([]), frozenset[int]()
+    reason = f"its index holds the rows of {is_covered.sum():,} of {files.present.sum():,} files"
+    if others.any():
+        uncovered = replace(dataset, files=replace(files, current=others[: len(files.table)]))
+        rows = combine(replace(scan.prober, dataset=uncovered).probe(probed.read_filter), others).rows_among(others)
+        needed = dataset.lake_files(rows.files)
+        if cover.keys is None and needed and why_not_arrow(scan.definition, scan.zone, scan.stored_columns, needed):
+            return None
+        unindexed = frozenset(rows.files.tolist())
+        reason += f"; {len(needed):,} others are not yet indexed, so update() would help" * bool(needed)
+    reasons = {cover.key[0].name: ColumnPlan(True, reason)}
+    return replace(probed, candidates=Candidates(rows, reasons, unindexed), cover=cover)
