@@ -153,6 +153,9 @@ _DEFINITION = (
     _repeated("--text", "COLUMN", "index the words of a string, for LIKE '%%...%%' and the like"),
     _repeated("--temporal", "KEY[,KEY]=TIMESTAMP[,TIE]", "keep only the latest row of each key", type=_pair),
     Argument("--deleted", "with --temporal: a key whose latest row passes this predicate has no row", metavar="SQL"),
+    _repeated(
+        "--include", "KEY=COLUMN[,COLUMN]", "store these columns, or '*', with an exact or temporal key", type=_pair
+    ),
     _repeated("--computed", "NAME=SQL", "index a Spark SQL expression", type=_pair),
     _repeated("--exploded", "NAME=ARRAY[:FIELD]", "index an array's elements, or a field of each", type=_pair),
     _repeated("--column", "YAML", "any column index, as in a file: '{kind: bloom, column: url, fpr: 0.001}'"),

@@ -93,6 +93,11 @@ def describe(backend: Backend, arguments: Namespace, terminal: Terminal) -> None
             [name, each.kind, f"{each.entries:,}", size(each.bytes), f"{each.files_covered:,}"]
             for name, each in stats.column_stats.items()
         ]
+        rows += [
+            [name, f"includes {', '.join(each.included)}", "", size(each.included_bytes), f"{each.included_files:,}"]
+            for name, each in stats.column_stats.items()
+            if each.included
+        ]
         terminal.report(None, "")
         terminal.table(["Column", "Kind", "Entries", "Size", "Files"], rows, numeric={"Entries", "Size", "Files"})
 
@@ -124,6 +129,9 @@ def advise(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         terminal.table(header, rows, numeric=header[3:])
     lake = f"{counted(advice.file_count, 'file')} ({size(advice.data_bytes)})"
     terminal.note(f"The shares are of {lake}, estimated from {size(advice.sampled_bytes)}.", "dim")
+    if advice.include:
+        sizes = ", ".join(f"{name} {size(count)}" for name, count in advice.include.column_bytes.items())
+        terminal.note(f"--include adds {size(advice.include.entry_bytes)}, and for each column: {sizes}.", "dim")
     terminal.report(asdict(advice), advice.command or "None of these columns is worth an index.")
 
 
@@ -180,7 +188,7 @@ def _column_specs(arguments: Namespace) -> list[specs.ColumnSpec]:
     if arguments.deleted is not None and not arguments.temporal:
         raise InvalidArgumentError("--deleted needs --temporal, which says which row of a key is the latest.")
     exploded = [(name, *path.partition(":")[::2]) for name, path in arguments.exploded]
-    return [
+    given = [
         *map(specs.Regular, arguments.index),
         *map(specs.Bloom, arguments.bloom),
         *map(specs.Range, arguments.range),
@@ -193,6 +201,13 @@ def _column_specs(arguments: Namespace) -> list[specs.ColumnSpec]:
         *(specs.Exploded(array, field or None, name) for name, array, field in exploded),
         *(column_spec(parse_yaml(text)) for text in arguments.column),
     ]
+    for key, names in arguments.include:
+        keyed = [each for each in given if isinstance(each, specs.Regular | specs.Temporal)]
+        found = next((each for each in keyed if each.name.lower() == _split_names(key)[0].lower()), None)
+        if found is None:
+            raise InvalidArgumentError(f"--include {key}=... needs --index {key}, or --temporal with that key.")
+        given[given.index(found)] = specs.with_include(found, (*found.include, *_split_names(names)))
+    return given
 
 
 def _split_names(text: str) -> tuple[str, ...]:

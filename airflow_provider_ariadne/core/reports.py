@@ -201,13 +201,22 @@ class IndexSummary:
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """One column's index: its kind, entries, bytes and sorted runs, and the files whose keys it holds."""
+    """One column's index: its kind, entries, bytes and sorted runs, and the files whose keys it holds.
+
+    Attributes:
+        included: The columns that are stored with its keys, other than those that make up the key.
+        included_bytes: Their size, on top of `bytes`.
+        included_files: The number of files whose values it holds.
+    """
 
     kind: str
     entries: int
     bytes: int
     runs: int
     files_covered: int
+    included: tuple[str, ...] = ()
+    included_bytes: int = 0
+    included_files: int = 0
 
 
 @dataclass(frozen=True)
@@ -245,6 +254,19 @@ class ColumnAdvice:
 
 
 @dataclass(frozen=True)
+class IncludeAdvice:
+    """Estimates of what `include` adds to an index: `entry_bytes`, and the `column_bytes` of each included column.
+
+    Attributes:
+        entry_bytes: The size of the rows' positions and of an integer key. A string key adds its own column's bytes.
+        column_bytes: The size of each top-level column's values.
+    """
+
+    entry_bytes: int
+    column_bytes: dict[str, int]
+
+
+@dataclass(frozen=True)
 class Advice:
     """What an index on a source would cost and save.
 
@@ -256,6 +278,7 @@ class Advice:
         sampled_bytes: The size of the sample behind the estimates.
         columns: Each column's estimates. The most selective column comes first.
         command: The `ariadne create` command for the columns that are worth an index. None if none is.
+        include: The size of including columns. None if no rows were sampled.
     """
 
     source: str
@@ -265,3 +288,4 @@ class Advice:
     sampled_bytes: int
     columns: list[ColumnAdvice]
     command: str | None
+    include: IncludeAdvice | None = None

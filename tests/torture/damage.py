@@ -5,6 +5,7 @@ import shutil
 from unittest import mock
 
 from airflow_provider_ariadne.core import CorruptIndexError
+from airflow_provider_ariadne.core.included import segment
 from airflow_provider_ariadne.core.segments import reader, writer
 from tests.torture.world import World, assert_answers
 
@@ -45,7 +46,8 @@ def damage(folder, oracle, trials, seed=0):
         target = rng.choice(targets)
         harm(target, rng)
         # Half the trials read segments in parts, as large ones are read.
-        with mock.patch.object(reader, "WHOLE_BYTES", rng.choice([0, 2**20])):
+        whole = rng.choice([0, 2**20])
+        with mock.patch.object(reader, "WHOLE_BYTES", whole), mock.patch.object(segment, "WHOLE_BYTES", whole):
             for column in ("id", "name", "rank", "tag"):
                 some = rng.sample(sorted(expected), rng.choice([1, 5, len(expected)]))
                 try:

@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core import Bloom, Exploded, IndexCatalog, Range, 
 from airflow_provider_ariadne.core.lake import files as lake_files
 from airflow_provider_ariadne.core.storage.storage import Storage
 
-COLUMNS = [Regular("id"), Bloom("name"), Range("rank"), Exploded("tags", None, "tag")]
+COLUMNS = [Regular("id", include="*"), Bloom("name"), Range("rank"), Exploded("tags", None, "tag")]
 SCHEMA = "id BIGINT, name STRING, rank BIGINT, tags ARRAY<BIGINT>"
 
 
@@ -65,7 +65,10 @@ class World:
         return set(self.storage.list(self.lake, lambda _, name: name.startswith(".")))
 
     def found(self, ids, column="id", scan=None):
-        return Counter((scan or self.index()).select("id").lookup(keys_for(column, ids))["id"].to_pylist())
+        found = (scan or self.index()).select("id", "name", "tags").lookup(keys_for(column, ids))
+        ids = found["id"].to_pylist()
+        assert found.to_pydict() == rows(ids).drop_columns("rank").to_pydict()
+        return Counter(ids)
 
 
 class Oracle:

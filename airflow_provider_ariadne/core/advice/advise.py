@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.advice.estimates import ColumnSample
+from airflow_provider_ariadne.core.advice.included import advise_include
 from airflow_provider_ariadne.core.advice.sample import SampledRows, choose_sample, read_sample
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError
@@ -83,6 +84,7 @@ def advise(snapshot: Snapshot, columns: Sequence[str], ddl: str | None, spark: S
         round(sum(piece.bytes for piece in pieces)),
         advice,
         _create_command(snapshot.stored.name, source, definition, ddl, chosen) if chosen else None,
+        advise_include(plan, len(listing.files), data_bytes - empty_bytes, spark) if pieces else None,
     )
 
 

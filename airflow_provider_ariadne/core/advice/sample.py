@@ -48,12 +48,12 @@ class FileSlice:
 
 @dataclass(frozen=True)
 class SampledRows:
-    """The keys that were read from one slice of a file: a piece of the sample."""
+    """The rows that were read from one slice of a file: a piece of the sample."""
 
     file_slice: FileSlice
     file: LakeFile
     file_rows: int
-    # Consecutive rows, with each column's keys as ordinals.
+    # Consecutive rows. `read_sample` gives each column's keys as ordinals.
     batches: list[Batch]
     is_addressed: bool
     page_map: PageMap | None = None
@@ -98,10 +98,10 @@ def choose_sample(snapshot: Snapshot, listing: Listing) -> SamplePlan:
     return SamplePlan(dataset, {file.url: file for file in files}, chosen)
 
 
-def read_sample(plan: SamplePlan, paths: Mapping[str, Path], spark: SparkProvider) -> list[SampledRows]:
-    """Read the keys at `paths` from each slice. The batches' columns are named by the keys of `paths`."""
+def read_values(plan: SamplePlan, names: tuple[str, ...], spark: SparkProvider) -> Iterator[SampledRows]:
+    """Yield these top-level columns of each slice."""
     dataset, definition, files = plan.dataset, plan.dataset.definition, plan.files
-    names, zone = tuple(dict.fromkeys(path[0] for path in paths.values())), definition.time_zone or ""
+    zone = definition.time_zone or ""
     needs_spark = why_not_arrow(definition, zone, names, files.values())
     slices = plan.slices
     if needs_spark:
@@ -121,15 +121,20 @@ def read_sample(plan: SamplePlan, paths: Mapping[str, Path], spark: SparkProvide
                 piece = _read_with_spark(spark, dataset, file_slice, files[file_slice.url], names)
             except (*SPARK_ERRORS, SparkUnavailableError):
                 raise UnreadableFileError.listing(dataset.name, {file_slice.url: str(error)}) from None
-        return replace(piece, batches=[Batch(rows, _keys(table, paths)) for rows, table in piece.batches])
+        return piece
 
+    return streamed(read, slices, CORES)
+
+
+def read_sample(plan: SamplePlan, paths: Mapping[str, Path], spark: SparkProvider) -> list[SampledRows]:
+    """Read the keys at `paths` from each slice. The batches' columns are named by the keys of `paths`."""
     pieces, values, seen = list[SampledRows](), 0, set[tuple[str, int]]()
-    for piece in streamed(read, slices, CORES):
+    for piece in read_values(plan, tuple(dict.fromkeys(path[0] for path in paths.values())), spark):
         # Neighbouring slices may share a batch.
         batches = [each for each in piece.batches if len(each.rows) and (piece.file.url, each.rows[0]) not in seen]
         seen.update((piece.file.url, each.rows[0]) for each in batches)
         if batches:
-            pieces.append(replace(piece, batches=batches))
+            pieces.append(replace(piece, batches=[Batch(rows, _keys(table, paths)) for rows, table in batches]))
             values += pieces[-1].rows * len(paths)
         if values > _MAX_VALUES and len(pieces) >= _MIN_PIECES:
             break

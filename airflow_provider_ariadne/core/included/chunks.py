@@ -10,9 +10,11 @@ import xxhash
 from airflow_provider_ariadne.core.segments.selection import spread
 from airflow_provider_ariadne.core.storage.base import IMMUTABLE, DataFile
 from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder
+from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
 _CHUNK_BITS = 13
 CHUNK_BYTES = 2**_CHUNK_BITS
+_CHUNKS_PER_REQUEST = 8 * 2**20 // CHUNK_BYTES
 
 
 class Ranges(NamedTuple):
@@ -75,6 +77,11 @@ class FetchedBytes(CheckedBytes):
         self.view = memoryview(sparse)
 
     def _load(self, chunks: np.ndarray) -> None:
+        # Several requests of moderate size are quicker than one long one.
+        parts = np.split(chunks, np.flatnonzero(np.diff(chunks // _CHUNKS_PER_REQUEST)) + 1)
+        requests_in_parallel(self._fetch, parts, self._folder.url)
+
+    def _fetch(self, chunks: np.ndarray) -> None:
         breaks = np.flatnonzero(np.diff(chunks) > 1)
         starts = (chunks[np.append(0, breaks + 1)] << _CHUNK_BITS).tolist()
         stops = ((chunks[np.append(breaks, -1)] + 1) << _CHUNK_BITS).tolist()

@@ -18,14 +18,14 @@ class Body:
 
     def __init__(self) -> None:
         self.parts: list[memoryview] = []
-        self._size = 0
+        self.size = 0
 
     def add(self, *parts: memoryview) -> int:
         """Append one region, aligned to a word, and return where it starts."""
-        start, size = self._size, sum(part.nbytes for part in parts)
+        start, size = self.size, sum(part.nbytes for part in parts)
         padding = WORD_BYTES + -size % WORD_BYTES
         self.parts += [*parts, memoryview(bytes(padding))]
-        self._size += size + padding
+        self.size += size + padding
         return start
 
 
@@ -35,11 +35,11 @@ class RecordWriter:
     def __init__(self, body: Body, count: int) -> None:
         self._body, self._count = body, count
         self._fields: list[tuple[Bits, np.ndarray]] = []
-        self._bits = 0
+        self.bits = 0
 
     @property
     def stride(self) -> int:
-        return -(-self._bits // 8)
+        return -(-self.bits // 8)
 
     def add_numbers(self, numbers: np.ndarray, may_use_dictionary: bool = True) -> Bits:
         """Store integers in as few bits as their range needs, or their dictionary if that is much smaller."""
@@ -60,11 +60,11 @@ class RecordWriter:
     def _add_field(self, numbers: np.ndarray, width: int, base: int, dictionary: bytes) -> Bits:
         if not width:
             return Bits(base=base, dictionary=dictionary)
-        if self._bits % 8 + width > 64:
-            self._bits = 8 * self.stride
-        field = Bits(self._bits, width, base, dictionary)
+        if self.bits % 8 + width > 64:
+            self.bits = 8 * self.stride
+        field = Bits(self.bits, width, base, dictionary)
         self._fields.append((field, numbers))
-        self._bits += width
+        self.bits += width
         return field
 
     def add_column(self, values: pa.Array) -> Column:
@@ -129,6 +129,15 @@ class RecordWriter:
             records[start : start + count] = np.ascontiguousarray(words.T).view(np.uint8)[:, :stride]
         self._fields.clear()
         return Records(self._body.add(records.reshape(-1).data), stride, self._count)
+
+
+def encoded_size(sample: pa.Array, growth: float) -> int:
+    """Estimate the stored bytes of a column that is `growth` times as long as a sample of it."""
+    body = Body()
+    records = RecordWriter(body, len(sample))
+    column = records.add_column(sample)
+    dictionaries = len(column.dictionary) + sum(len(each.dictionary) for each in column.numbers)
+    return round((records.bits * len(sample) / 8 + body.size) * growth) + dictionaries
 
 
 def text_parts(values: pa.Array) -> tuple[memoryview, memoryview]:

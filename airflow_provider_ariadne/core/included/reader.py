@@ -126,10 +126,10 @@ class IncludedReader:
             step = min(_BATCH_ROWS, _BATCH_BYTES // row_bytes + 1)
             for rows, ranks in _matching_rows(opened, records, probe, stored, step):
                 files = None
-                if with_positions or (live is not None and not _are_all_live(opened, probe.run, live)):
+                if with_positions or not _all_count(opened, probe.run, live):
                     files = records.numbers(opened.directory.file, rows) + probe.run.base
-                    if live is not None and not (is_live := live.contains(files)).all():
-                        rows, ranks, files = rows[is_live], ranks[is_live], files[is_live]
+                    if not (counts := _that_count(files, probe.run, live)).all():
+                        rows, ranks, files = rows[counts], ranks[counts], files[counts]
                 if len(rows):
                     columns = [*map(follow, self._values(opened, records, positions, rows), inner)]
                     numbers = records.numbers(opened.directory.row, rows) if with_positions else None
@@ -156,10 +156,13 @@ class IncludedReader:
                 # Mapped for each step, as a merge has many segments open at once.
                 records, rows = opened.records(self.folder, release=True), np.arange(first, min(first + step, stop))
                 records.require(Ranges(rows[:1], rows[-1:] + 1), [directory.key, *stored])
+                files = records.numbers(directory.file, rows) + run.base
+                if run.excluded:
+                    rows, files = (each[_that_count(files, run, None)] for each in (rows, files))
                 keys = opened.keys(records, rows)
                 entries = {
                     "key": keys if opened.has_integer_keys else keys.cast(pa.large_binary()),
-                    "file": (records.numbers(directory.file, rows) + run.base).astype(np.int32),
+                    "file": files.astype(np.int32),
                     "row": records.numbers(directory.row, rows),
                 }
                 values = self._values(opened, records, positions, rows)
@@ -286,9 +289,15 @@ def _matching_rows(
         yield rows[start : start + step], ranks[start : start + step]
 
 
-def _are_all_live(opened: OpenSegment, run: Run, live: LiveIds) -> bool:
+def _all_count(opened: OpenSegment, run: Run, live: LiveIds | None) -> bool:
+    """Return whether the directory alone shows that none of a segment's entries is to be dropped."""
     low, high = opened.directory.file_bounds
-    return live.contains_all(low + run.base, high + run.base)
+    return not run.excluded and (live is None or live.contains_all(low + run.base, high + run.base))
+
+
+def _that_count(files: np.ndarray, run: Run, live: LiveIds | None) -> np.ndarray:
+    counts = np.ones(len(files), bool) if live is None else live.contains(files)
+    return counts & ~np.isin(files, run.excluded) if run.excluded else counts
 
 
 def _row_bytes(opened: OpenSegment, positions: Iterable[int]) -> int:

@@ -1,9 +1,9 @@
 """Opens a segment with included columns, and finds the rows of keys in it."""
 
 import os
-import threading
-from collections import OrderedDict
+import time
 from typing import Literal
+from weakref import WeakValueDictionary
 
 import msgspec
 import numpy as np
@@ -17,12 +17,13 @@ from airflow_provider_ariadne.core.included.layout import Column, Directory
 from airflow_provider_ariadne.core.segments.model import Segment
 from airflow_provider_ariadne.core.segments.selection import comparable
 from airflow_provider_ariadne.core.storage.base import WHOLE_BYTES, Stat
+from airflow_provider_ariadne.core.storage.cache import SizedCache
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.storage.urls import is_local
 
 Side = Literal["left", "right"]
 
-_MAX_CACHED_BYTES, _MAX_CACHED_SEGMENTS = 128 * 2**20, 4096
+_MAX_CACHED_BYTES, _SECONDS_BETWEEN_SWEEPS = 192 * 2**20, 60
 # Up to this many comparisons, one pass over whole blocks is quicker than the steps of a binary search.
 _MAX_KEYS_COMPARED_AT_ONCE = 4096
 _DECODER = msgspec.msgpack.Decoder(Directory)
@@ -71,6 +72,9 @@ class OpenSegment:
         if not body.is_remote:
             self._mapped = None if release else body
         return RecordReader(body, self.directory.records)
+
+    def unmap(self) -> None:
+        self._mapped = None
 
     def _checked(self, buffer: pa.Buffer) -> CheckedBytes:
         return CheckedBytes(self._folder, self._blob, buffer[: self._body_size], self._checksums, self._is_checked)
@@ -145,31 +149,36 @@ def _local_stat(folder: IndexFolder, segment: Segment) -> Stat | None:
     return stat
 
 
-class _SegmentCache:
+class SegmentCache:
     """The process's open segments. It is shared by all readers, since each Spark task unpickles one of its own."""
 
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
-        self._segments: OrderedDict[tuple[str, str], OpenSegment] = OrderedDict()
-        self._lock = threading.Lock()
+        self._segments = SizedCache[OpenSegment](_MAX_CACHED_BYTES)
+        self._local = WeakValueDictionary[str, OpenSegment]()
+        self._swept_at = time.monotonic()
 
     def open(self, folder: IndexFolder, segment: Segment) -> OpenSegment:
-        key, stat = (folder.url, segment.blob.path), _local_stat(folder, segment)
-        with self._lock:
-            # A mapping shows later writes to its file, so a changed file is checked afresh.
-            if (found := self._segments.get(key)) and found.stat == stat:
-                self._segments.move_to_end(key)
-                return found
-        opened = OpenSegment(folder, segment, stat)
-        with self._lock:
-            self._segments[key] = opened
-            size = sum(each.cached_bytes for each in self._segments.values())
-            while size > _MAX_CACHED_BYTES or len(self._segments) > _MAX_CACHED_SEGMENTS:
-                size -= self._segments.popitem(last=False)[1].cached_bytes
-        return opened
+        def load(stats: list[Stat | None]) -> list[tuple[OpenSegment, int]]:
+            opened = OpenSegment(folder, segment, stats[0])
+            if opened.stat:
+                self._local[url] = opened
+            return [(opened, opened.cached_bytes)]
+
+        url = f"{folder.url}/{segment.blob.path}"
+        if time.monotonic() - self._swept_at > _SECONDS_BETWEEN_SWEEPS:
+            self._unmap_deleted()
+        # A mapping shows later writes to its file, so a file with another `stat` is checked afresh.
+        return self._segments.load(url, [_local_stat(folder, segment)], load)[0]
+
+    def _unmap_deleted(self) -> None:
+        """Unmap the files that a vacuum has deleted, whose disk space a mapping would keep in use."""
+        self._swept_at = time.monotonic()
+        for url, opened in self._local.copy().items():
+            if not os.path.exists(url):
+                opened.unmap()
 
 
-OPEN_SEGMENTS = _SegmentCache()
-os.register_at_fork(after_in_child=OPEN_SEGMENTS.clear)
+OPEN_SEGMENTS = SegmentCache()

@@ -25,11 +25,18 @@ class SchemaChange:
     parsed: frozenset[str] = frozenset()
 
 
+def has_covering(index: ColumnIndex[Any], schema: Schema) -> bool:
+    return bool(include_of(index.spec) and schema.fields and not index.extraction(schema).array)
+
+
 def require_includable(index: ColumnIndex[Any], schema: Schema) -> None:
     """Validate the names in a column index's `include`."""
     include = include_of(index.spec)
-    if include and not all(path and _is_storable(_column_at(schema, path)) for path in _key_paths(index, schema)):
-        raise InvalidArgumentError(f"The index on {index.name!r} can't include columns: it has many keys in a row.")
+    if include and not has_covering(index, schema):
+        raise InvalidArgumentError(
+            f"The index on {index.name!r} can't include columns, since an array or a map has many keys in one row. "
+            "Leave `include` out."
+        )
     for name in () if include == ALL_COLUMNS else include:
         path, type_ = schema.resolve(name)
         if not _is_storable(_column_at(schema, path)):

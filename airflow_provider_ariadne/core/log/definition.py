@@ -8,12 +8,12 @@ from typing import Any
 from airflow_provider_ariadne.core.expressions.tree import ColumnRef
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex, Extraction
-from airflow_provider_ariadne.core.kinds.coverings import SchemaChange, evolved, new_covering
+from airflow_provider_ariadne.core.kinds.coverings import SchemaChange, evolved, has_covering, new_covering
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
 from airflow_provider_ariadne.core.kinds.registry import column_from_json, column_to_json, new_column
 from airflow_provider_ariadne.core.kinds.sources.computed import ComputedIndex
 from airflow_provider_ariadne.core.kinds.sources.exploded import ExplodedIndex
-from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Text, include_of
+from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Text
 from airflow_provider_ariadne.core.log import version1
 from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.log.layout import Pairs
@@ -171,7 +171,7 @@ class Definition:
 
         `observed` has all the columns of the indexed files, if those are known.
         """
-        keys = [column for column in self.columns if include_of(column.spec) and self.schema.fields]
+        keys = [column for column in self.columns if has_covering(column, self.schema)]
         if not (keys or self.coverings):
             return self
         is_text = self.format in _TEXT_FORMATS

@@ -33,6 +33,9 @@ class Run:
     shift: int = 0
     # The index's count of retired file ids when this run last had no entries of removed files.
     clean_at: int = 0
+    # With included columns, an entry is a row and must count once. These files' entries in this run don't count:
+    # another writer indexed them first, or they failed, and may be indexed again under the same id.
+    excluded: tuple[int, ...] = ()
 
     @property
     def entries(self) -> int:

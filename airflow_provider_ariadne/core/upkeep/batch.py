@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from airflow_provider_ariadne.core.errors import CommitConflictError, LimitExceededError
+from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.lake.listing import belongs
 from airflow_provider_ariadne.core.log.commit import Change, Staged
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.log.source import SourcePath
+from airflow_provider_ariadne.core.segments.model import Run
 
 _MAX_FILE_IDS = 2**31 - 1
 
@@ -27,6 +29,8 @@ class IndexedBatch:
     removed_ids: Sequence[int] = ()
     # The number of ids to reserve. It includes skipped files, whose entries may be in the runs.
     ids_taken: int = 0
+    # The ids of all the files that a backfill read, likewise.
+    ids_read: Sequence[int] = ()
 
     @property
     def errors(self) -> dict[str, str]:
@@ -50,16 +54,17 @@ class IndexedBatch:
         ]
         columns = {column.id for column in definition.run_owners}.intersection(self.column_ids)
         runs = [replace(run, base=base) for run in self.staged.runs if run.column_id in columns and good]
+        after = table.without([*removed, *table.ids[replaced]]).with_rows(rows, columns)
+        ids = np.array([*range(base, base + ids_taken), *self.ids_read, *(row.id for row in rows)], np.int64)
+        runs = _counting_once(definition.coverings, state.runs, runs, np.unique(ids), table, after)
         unseen = (each for each in definition.sources if each.url not in state.sources_seen)
         state = replace(
             state,
-            runs=(*state.runs, *runs),
+            runs=tuple(runs),
             next_file_id=state.next_file_id + ids_taken,
             sources_seen=(*state.sources_seen, *(each.url for each in unseen if _holds_any(each, table, rows))),
         )
-        change = Change(
-            state, table.without([*removed, *table.ids[replaced]]).with_rows(rows, columns), removed=len(removed)
-        )
+        change = Change(state, after, removed=len(removed))
         if not self.is_new:
             return change
         changed = sum(url in table.position_of and not table.is_bad[table.position_of[url]] for url in good)
@@ -91,6 +96,26 @@ class IndexedBatch:
         if self.is_new or not self.column_ids:
             return True
         return not all(table.covered(each)[table.position_of[url]] for each in self.column_ids)
+
+
+def _counting_once(
+    coverings: Sequence[Covering],
+    old: Sequence[Run],
+    new: Sequence[Run],
+    ids: np.ndarray,
+    before: FileTable,
+    after: FileTable,
+) -> list[Run]:
+    """Return all the runs, such that a file's included rows count only in the run whose commit made it covered."""
+    ids, lost, surplus = ids[after.positions(ids) >= 0], {}, {}
+    for covering in coverings:
+        was, now = (np.append(each.covered(covering.id), False)[each.positions(ids)] for each in (before, after))
+        lost[covering.id], surplus[covering.id] = ids[was & ~now].tolist(), ids[was | ~now].tolist()
+    return [
+        replace(run, excluded=(*run.excluded, *excluded[run.column_id])) if excluded.get(run.column_id) else run
+        for runs, excluded in ((old, lost), (new, surplus))
+        for run in runs
+    ]
 
 
 def _id_of(table: FileTable, url: str) -> int | None:

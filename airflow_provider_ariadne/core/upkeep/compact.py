@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain, islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.engines.workers import Workers
 from airflow_provider_ariadne.core.errors import CommitConflictError, CorruptIndexError
@@ -53,18 +54,19 @@ def runs_to_compact(snapshot: Snapshot) -> list[Run]:
 
 def _all_if_untidy(snapshot: Snapshot, runs: list[Run]) -> list[Run]:
     """Return a group's runs if there are several, or if they may hold entries of files that are gone."""
-    return runs if len(runs) > 1 or any(run.clean_at < snapshot.retired_ids for run in runs) else []
+    return runs if len(runs) > 1 or any(run.excluded or run.clean_at < snapshot.retired_ids for run in runs) else []
 
 
 def merge_small_runs(snapshot: Snapshot, workers: Workers) -> Snapshot:
     """Merge each column's smallest runs if it has too many, which bounds a probe's cost with few rewrites."""
 
     def choose(at: Snapshot, runs: list[Run]) -> list[Run]:
-        is_included = runs and any(each.owns(runs[0]) for each in at.definition.coverings)
-        return similar_runs(runs) if is_included else _smallest_runs(runs)
+        if not any(each.owns(run) for each in at.definition.coverings for run in runs[:1]):
+            return _smallest_runs(runs)
+        return runs if _are_mostly_dead(at, runs) else similar_runs(runs)
 
     for group, runs in _run_groups(snapshot).items():
-        if choose(snapshot, runs):
+        if len(runs) > MAX_RUNS or any(each.owns(runs[0]) for each in snapshot.definition.coverings):
             # Another writer has merged them first.
             with suppress(CommitConflictError):
                 snapshot = snapshot.stored.reading(partial(_merge_group, workers, group, choose))
@@ -77,6 +79,12 @@ def _smallest_runs(runs: list[Run]) -> list[Run]:
     while kept < MAX_RUNS - 1 < len(runs) and sizes[kept] > _SIZE_RATIO * sum(sizes[kept + 1 :]):
         kept += 1
     return runs[kept:] if len(runs) > MAX_RUNS else []
+
+
+def _are_mostly_dead(snapshot: Snapshot, runs: list[Run]) -> bool:
+    """Return whether most included rows are of files that are gone, so that a rewrite is worth its cost."""
+    counts = snapshot.files.rows["rows"].filter(snapshot.files.covered(runs[0].column_id))
+    return not counts.null_count and sum(run.entries for run in runs) > 2 * pc.sum(counts, min_count=0).as_py()
 
 
 def similar_runs(runs: list[Run]) -> list[Run]:

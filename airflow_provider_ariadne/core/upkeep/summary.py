@@ -1,5 +1,6 @@
 """Describes an index without looking at its data."""
 
+from dataclasses import replace
 from datetime import datetime
 
 import pyarrow.compute as pc
@@ -47,9 +48,17 @@ def stats(snapshot: Snapshot) -> IndexStats:
         columns[column.spec.label] = ColumnStats(
             kind=column.spec.kind,
             entries=sum(run.entries for run in runs),
-            bytes=sum(segment.blob.size for run in runs for segment in run.segments),
+            bytes=sum(run.size for run in runs),
             runs=len(runs),
             files_covered=int(snapshot.files.covered(column.id).sum()),
+        )
+    for covering in snapshot.definition.coverings:
+        label = snapshot.definition.key_of(covering).spec.label
+        columns[label] = replace(
+            columns[label],
+            included=tuple(".".join(column.path) for column in covering.columns[covering.key_count :]),
+            included_bytes=sum(run.size for run in snapshot.runs_of(covering)),
+            included_files=int(snapshot.files.covered(covering.id).sum()),
         )
     return IndexStats(
         **vars(summarise(snapshot)),

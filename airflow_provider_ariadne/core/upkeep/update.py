@@ -120,7 +120,9 @@ class IndexUpdate:
             columns = [column for column in start.definition.run_owners if column.id in column_ids]
             for batch in self.builder.batches(lacking):
                 rows, staged = self.builder.build(start, batch, columns)
-                at = self._commit(IndexedBatch(start, rows, False, staged, column_ids))
+                at = self._commit(
+                    IndexedBatch(start, rows, False, staged, column_ids, ids_read=[row.id for row in batch])
+                )
         if self._table_commit and at.state.table_version == self._table_commit_before:
             at = commit(self.stored, "update", lambda newest: self._with_table_commit(newest, None))[0]
         if at is origin:

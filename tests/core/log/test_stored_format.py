@@ -50,7 +50,9 @@ def write_fixture():
         )
         for name, columns in (("kinds", kinds), ("latest", [Temporal("id", "day")])):
             catalog.create(name, sources=[f"{LAKE}/lake"], columns=columns).update()
-        catalog.create("included", sources=[f"{LAKE}/lake"], columns=[Regular("id", include="*")]).update()
+        catalog.create(
+            "included", sources=[f"{LAKE}/lake"], columns=[Regular("id", include="*"), Text("name")]
+        ).update()
     with mock.patch.object(files, "LEAST_ADDRESSED_BYTES", 0):
         rows = pa.table({"id": range(30_000), "tag": [f"t{n // 7}" for n in range(30_000)]})
         write(f"{LAKE}/large/0.pq", rows)
@@ -97,9 +99,10 @@ def test_stored_addresses_and_page_maps_open(tmp_path):
     )
 
 
-def test_stored_included_columns_open(tmp_path):
+def test_stored_included_columns_and_words_open(tmp_path):
     index = IndexCatalog(shutil.copytree(FIXTURES / "v3", tmp_path / "moved")).get("included")
     assert included_rows(index, [2]).to_pylist() == [{"id": 2, "name": "n2", "day": date(2024, 1, 3), "tags": [1.0]}]
+    assert index.indexed_only().where("name LIKE '%n2%'").locate_files({"id": 9}) == {f"{LAKE}/lake/2.pq"}
 
 
 def test_stored_words_and_map_entries_open(tmp_path):

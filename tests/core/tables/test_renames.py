@@ -4,8 +4,9 @@ import pyarrow as pa
 import pytest
 from pyiceberg.types import LongType, StringType
 
-from airflow_provider_ariadne.core import Computed, Exploded, Temporal, Text
+from airflow_provider_ariadne.core import Computed, Exploded, Regular, Temporal, Text
 from airflow_provider_ariadne.core.errors import IndexNotFoundInNewSchemaError
+from tests.support.included import included_rows
 from tests.support.lakes import assert_same, ids
 
 
@@ -31,6 +32,22 @@ def test_indexes_follow_their_columns_and_keep_their_entries(iceberg, change, in
         assert_same(index.lookup({"a": [10, 11, 12]}), iceberg.rows())
         assert index.update().engine == "none"
     assert sorted(index.indexes) == ["b", "nest.`y z`", "sku", "small"]
+    assert index.verify().ok
+
+
+def test_included_columns_follow_renames_and_are_built_again_for_a_new_column(iceberg, change, indexes):
+    spec = Regular("a", include=["b", "small", "nest.x"])
+    index = indexes.create("t", sources=[iceberg.path], read_options=iceberg.read_options, columns=[spec])
+    index.update()
+    change().rename_column("b", "spare").rename_column("nest.x", "y").update_column("small", LongType()).commit()
+    change().rename_column("small", "b").commit()
+    assert index.update().engine == "none"
+    stored = included_rows(index, [1])
+    assert (stored.to_pylist(), stored["b"].type) == ([{"a": 1, "spare": 11, "b": 1, "nest.y": 1}], pa.int64())
+    change().delete_column("b").commit()
+    change().add_column("b", LongType()).commit()
+    assert index.update().engine == "arrow"
+    assert included_rows(index, [1]).to_pylist() == [{"a": 1, "spare": 11, "b": None, "nest.y": 1}]
     assert index.verify().ok
 
 
