@@ -12,6 +12,7 @@ from airflow_provider_ariadne.core.lake.partitions import Partition
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.log.layout import Layout
+from airflow_provider_ariadne.core.memo import memoized
 from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.folder import BlobPart
@@ -81,7 +82,6 @@ class Files:
     unlisted: np.ndarray | None = None
     # Those of `fresh` that replace a row of the table, by its position.
     changed: Mapping[int, DataFile] = field(default_factory=dict)
-    _covered: dict[int, Mask] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def as_indexed(cls, table: FileTable) -> "Files":
@@ -130,13 +130,12 @@ class Files:
     def total_bytes(self) -> int:
         return int(self.sizes[self.present].sum())
 
+    @memoized
     def covered(self, column_id: int) -> Mask:
-        """Return the unchanged files whose keys are in a column's index. The mask is shared, so don't change it."""
-        if column_id not in self._covered:
-            mask = np.append(self.current & self.table.covered(column_id), np.zeros(len(self.fresh), bool))
-            mask.flags.writeable = False
-            self._covered[column_id] = mask
-        return self._covered[column_id]
+        """Return the unchanged files whose keys are in a column's index."""
+        mask = np.append(self.current & self.table.covered(column_id), np.zeros(len(self.fresh), bool))
+        mask.flags.writeable = False
+        return mask
 
     def at(self, positions: np.ndarray) -> list[FileRow]:
         """Return the file rows at these ascending positions."""

@@ -18,6 +18,7 @@ from airflow_provider_ariadne.core.log import version1
 from airflow_provider_ariadne.core.log.codec import decode_fields, encode_fields
 from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.log.source import SourcePath
+from airflow_provider_ariadne.core.memo import memoized
 from airflow_provider_ariadne.core.schema.columns import TableSchema
 from airflow_provider_ariadne.core.schema.merging import left_out
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, find_path, quoted
@@ -58,15 +59,15 @@ class Definition:
     def is_table(self) -> bool:
         return self.format in TABLE_FORMATS
 
-    @property
+    @cached_property
     def temporal(self) -> TemporalIndex | None:
         return next((column for column in self.columns if isinstance(column, TemporalIndex)), None)
 
-    @property
+    @cached_property
     def computed(self) -> list[ComputedIndex]:
         return [column for column in self.columns if isinstance(column, ComputedIndex)]
 
-    @property
+    @cached_property
     def exploded(self) -> list[ExplodedIndex]:
         return [column for column in self.columns if isinstance(column, ExplodedIndex)]
 
@@ -112,12 +113,14 @@ class Definition:
     def extractions(self) -> dict[int, Extraction]:
         return {column.id: column.extraction(self.schema) for column in self.columns}
 
+    @memoized
     def path_of(self, name: str) -> Path:
         """Resolve a name to a stored, computed or exploded column's path. Return () if there is none."""
         if found := find_path(self.schema, name):
             return found[0]
         return (column.name,) if (column := self.column_named(name)) else ()
 
+    @memoized
     def column_ref(self, name: str) -> ColumnRef:
         """Resolve a stored, computed or exploded column. Every spelling of its name gives an equal result."""
         column = next(iter(self.indexes_named(name)), None)

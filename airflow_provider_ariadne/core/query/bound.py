@@ -84,7 +84,7 @@ class BoundScan:
 
     def with_keys(self, given: GivenKeys) -> "BoundScan":
         keys = given.bind(self.key_types)
-        scan = replace(self.assuming(keys.schema), keys=keys)
+        scan = replace(self if self.definition.schema.fields else self.assuming(keys.schema), keys=keys)
         if scan.spec.as_of_column and keys.other_side is not None:
             times = column_at(keys.other_side, path_in(keys.other_side, scan.spec.as_of_column))
             scan = replace(scan, keys=replace(keys, times=scan._times(times)))
@@ -119,8 +119,8 @@ class BoundScan:
     @cached_property
     def zone(self) -> str:
         """The time zone of partition values that have no offset."""
-        partitions = self.definition.schema.only(self.definition.partition_columns)
-        has_local_times = any(each.type == "timestamp" for each in partitions.fields)
+        partitions = map(self.definition.schema.find, self.definition.partition_columns)
+        has_local_times = any(each and each.type == "timestamp" for each in partitions)
         return self.definition.time_zone or (self.setting(TIME_ZONE) if has_local_times else "")
 
     # The predicate

@@ -1,6 +1,7 @@
 """Encodes keys as ordinals: int64 or bytes that are equal and ordered exactly as Spark compares the values."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeGuard
 
 import numpy as np
@@ -35,6 +36,7 @@ def is_key_type(type_: SparkType) -> TypeGuard[ScalarType]:
     return kind(type_) in KEY_KINDS
 
 
+@lru_cache(256)
 def shares_ordinals(first: SparkType, second: SparkType) -> bool:
     """Return whether Spark compares the two types without a cast that could make unequal values equal."""
     return is_key_type(first) and is_key_type(second) and stored_type(first) == stored_type(second)
