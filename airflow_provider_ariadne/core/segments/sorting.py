@@ -34,7 +34,20 @@ def sort_entries(entries: pa.Table) -> pa.Table:
         if sum(widths) <= 63:
             return pa.table(_sort_packed(parts, least, widths), entries.column_names)
     entries = entries.combine_chunks()
-    return entries.take(flat(entries["key"]).to_numpy().argsort())
+    return entries.take(_argsort_integers(flat(entries["key"]).to_numpy()))
+
+
+def _argsort_integers(keys: np.ndarray) -> np.ndarray:
+    """Argsort by sorting each key together with its position, which is faster, if they fit in one int64."""
+    least, bits = int(keys.min()) if len(keys) else 0, len(keys).bit_length()
+    if (int(keys.max(initial=least)) - least).bit_length() + bits > 63:
+        return keys.argsort()
+    packed = np.subtract(keys, least, out=_allocate(len(keys), np.int64))
+    packed <<= bits
+    packed += np.arange(len(keys), dtype=np.uint32)
+    packed.sort()
+    packed &= 2**bits - 1
+    return packed
 
 
 def _sort_packed(parts: list[list[np.ndarray]], least: list[int], widths: list[int]) -> list[np.ndarray]:
