@@ -3,6 +3,7 @@
 import sys
 
 if __name__ == "__main__":
+    from benchmarks import included
     from benchmarks.advice import advice
     from benchmarks.cluster import cluster, million_files
     from benchmarks.latency import appended, s3, serving
@@ -13,7 +14,20 @@ if __name__ == "__main__":
 
     by_name = {
         suite.__name__: suite
-        for suite in (*SUITES, s3, serving, appended, advice, tables, text, large_text, cluster, million_files, plot)
+        for suite in (
+            *SUITES,
+            *included.SUITES,
+            s3,
+            serving,
+            appended,
+            advice,
+            tables,
+            text,
+            large_text,
+            cluster,
+            million_files,
+            plot,
+        )
     }
     if unknown := set(sys.argv[1:]) - set(by_name):
         sys.exit(f"Unknown suite {min(unknown)!r}. Choose from: {', '.join(by_name)}.")
