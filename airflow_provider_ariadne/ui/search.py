@@ -11,14 +11,17 @@ from airflow_provider_ariadne.core.keys.convert import typed_keys, uuid_typo
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Text
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.scan import in_files, spec_of
+from airflow_provider_ariadne.core.planning.planner import COVERING
+from airflow_provider_ariadne.core.scan import Scan, in_files, spec_of
 from airflow_provider_ariadne.core.schema.model import Array, Map, SparkType, describe, quoted
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
 
 @dataclass(frozen=True)
 class Search:
+    # The query's own plan, and one that names the key's files even where included columns spare the query from them.
     plan: Plan
+    in_files: Plan
     # The test as it was understood, which for `7,420` in an integer column is `id = 7420`.
     shown: str
     # Why the text may be mistyped, though the column could hold it.
@@ -44,10 +47,14 @@ def search(index: Index, label: str, text: str) -> Search:
         raise InvalidArgumentError(f"Index {index.name!r} no longer indexes {label}. Reload the page.")
     name, type_ = spec.name, _type_of(definition, spec)
 
+    def planned(query: Scan, keys: dict[str, list[str]] | None, shown: str, doubt: str) -> Search:
+        plan = query.explain(keys)
+        return Search(plan, in_files(query).explain(keys) if plan.route == COVERING else plan, shown, doubt)
+
     def where(before: str, after: str, doubt: str = "") -> Search:
         """Plan a predicate, given its SQL before and after the column's name."""
         column = quoted(definition.path_of(name))
-        return Search(in_files(index).where(f"{before}{column}{after}").explain(), f"{before}{name}{after}", doubt)
+        return planned(index.where(f"{before}{column}{after}"), None, f"{before}{name}{after}", doubt)
 
     def literal(text: str, type_: SparkType) -> str:
         return _literal(_value(name, text, type_, zone), type_)
@@ -67,7 +74,7 @@ def search(index: Index, label: str, text: str) -> Search:
     # Whether a binary column holds text shows only in its files, so the query itself converts such a key.
     is_text = type_ in ("string", "binary", "void")
     shown = _literal(text, "string") if is_text else plain(_value(name, text, type_, zone))
-    return Search(in_files(index).explain({name: [text]}), f"{name} = {shown}", _doubt(text, type_))
+    return planned(index, {name: [text]}, f"{name} = {shown}", _doubt(text, type_))
 
 
 def _type_of(definition: Definition, spec: ColumnSpec) -> SparkType:

@@ -102,9 +102,9 @@ def located(index: Index, column: str, value: str) -> str:
     """Render the files that a query for one key or piece of text would read."""
     sought = search(index, column, value)
     plan = sought.plan
-    unindexed = set(plan.unindexed)
+    unindexed = set(sought.in_files.unindexed)
     # Indexed files come first, so that a backlog of new files can't hide them.
-    files = sorted((task.file.file for task in plan.tasks), key=lambda file: file.url in unindexed)
+    files = sorted((task.file.file for task in sought.in_files.tasks), key=lambda file: file.url in unindexed)
     # Rounded down, so that 100% means all.
     skipped = 1000 * (plan.bytes_total - plan.bytes_read) // max(plan.bytes_total, 1) / 10
     return _render("located", sought=sought, plan=plan, files=files, unindexed=unindexed, skipped=skipped)

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import uuid
 from datetime import date
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -19,7 +20,8 @@ from airflow_provider_ariadne.core.log.manifest import Commit
 from airflow_provider_ariadne.ui import views
 from airflow_provider_ariadne.ui.chart import chart
 from airflow_provider_ariadne.wording import as_commands
-from tests.support.lakes import write
+from tests.support.lakes import numbered, write
+from tests.support.routes import preferring
 from tests.support.tables import Delta
 
 
@@ -198,3 +200,12 @@ def test_words_elements_and_entries_can_be_sought(index, lake, label, text, show
     assert str(escape(shown)) in html and "1 of 2 files" in html
     assert ("b.parquet" in html) == (text == "other")
     assert f'<option value="{label}"' in views.index_page("c", index)
+
+
+def test_a_key_that_included_columns_answer_still_has_its_file(index, lake):
+    numbered(lake)
+    IndexCatalog(Path(index.url).parent).create("t", columns=[Regular("id", include="*")]).update()
+    with preferring("covering"):
+        html = views.located(index, "id", "17")
+    assert "1 of 5 files" in html and "f1.parquet" in html and '"tag route">covering<' in html
+    assert "100%</strong>" in html and "id includes name" in views.index_page("c", index)

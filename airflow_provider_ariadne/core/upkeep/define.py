@@ -242,7 +242,7 @@ def _refuse_missing_replacement(snapshot: Snapshot, sources: Sequence[SourcePath
     missing = [source for source in sources if dropped and not open_source(snapshot, source).exists()]
     if missing and (len(missing) == len(sources) or any(source in new for source in missing)):
         raise SourceNotFoundError(
-            f"sync=True would drop {', '.join(dropped)} and its keys from index {snapshot.stored.name!r}, but the "
+            f"These sources would drop {', '.join(dropped)} and its keys from index {snapshot.stored.name!r}, but the "
             f"source {', '.join(source.url for source in missing)} doesn't exist. Correct the path, or call "
             "remove_source() first."
         )
