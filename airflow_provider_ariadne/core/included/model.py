@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from airflow_provider_ariadne.core.memo import memoized
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.model import Field, Path, Schema
 from airflow_provider_ariadne.core.segments.keys import composite_ordinals, to_ordinals
@@ -57,6 +58,7 @@ class Covering:
         position = self.position_of(path)
         return None if position is None else self.columns[position]
 
+    @memoized
     def position_of(self, path: Path) -> int | None:
         found = (self._positions.get(path[:depth]) for depth in range(len(path), 0, -1))
         return next((position for position in found if position is not None), None)

@@ -140,7 +140,8 @@ def to_array(given: object, type_: SparkType = "void", zone: Callable[[], tzinfo
     if any(issubclass(each, UUID | datetime) for each in types):
         listed = [*map(plain, listed)]
     try:
-        return pa.array(listed)
+        # Inferring a type takes longer than converting a few keys.
+        return pa.array(listed, pa.int64() if types == {int} else None)
     except OverflowError:
         return pa.array([None if value is None else Decimal(value) for value in listed])
 

@@ -137,6 +137,10 @@ class Files:
         mask.flags.writeable = False
         return mask
 
+    @memoized
+    def count_covered(self, column_id: int) -> int:
+        return int(np.count_nonzero(self.covered(column_id)))
+
     def at(self, positions: np.ndarray) -> list[FileRow]:
         """Return the file rows at these ascending positions."""
         if not self.fresh:

@@ -35,7 +35,7 @@ class RowRanges:
     def union(cls, parts: Iterable["RowRanges"]) -> "RowRanges":
         parts = [each for each in parts if len(each.starts)]
         if len(parts) < 2:
-            return parts[0] if parts else cls.whole(np.zeros(0, bool))
+            return parts[0] if parts else NO_ROWS
         return cls.merged(
             np.concatenate([each.starts for each in parts]), np.concatenate([each.stops for each in parts])
         )
@@ -81,3 +81,6 @@ class RowRanges:
         pages = RowRanges.merged((files << _ROW_BITS) + first, (files << _ROW_BITS) + above)
         touched = np.bincount(pages.starts >> _ROW_BITS, (pages.stops - pages.starts) * page_rows, len(row_counts))
         return np.minimum(touched, np.maximum(row_counts, 1))
+
+
+NO_ROWS = RowRanges.whole(np.zeros(0, bool))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.included.reader import IncludedReader
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
+from airflow_provider_ariadne.core.lake.dataset import Dataset
+from airflow_provider_ariadne.core.lake.files import LakeFile
+from airflow_provider_ariadne.core.memo import memoized
 from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.evidence import Candidates, combine
 from airflow_provider_ariadne.core.planning.plan import ColumnPlan
-from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.planning.ranges import NO_ROWS
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.candidates import Probed, draft_plan, read_spec
 from airflow_provider_ariadne.core.schema.model import Path, quoted
@@ -63,7 +66,7 @@ def _covers(scan: BoundScan) -> tuple[list[Cover], dict[str, str]]:
     definition, dataset, covers, refusals = scan.definition, scan.dataset, [], {}
     needed = _needed_paths(scan)
     for covering in definition.coverings:
-        index, is_covered = definition.key_of(covering), dataset.files.covered(covering.id)
+        index = definition.key_of(covering)
         key = tuple(definition.column_ref(quoted(each.path)) for each in covering.columns[: covering.key_count])
         # Only the temporal key gives all the versions that compete.
         is_of_use = isinstance(index, TemporalIndex) or not scan.latest
@@ -71,18 +74,32 @@ def _covers(scan: BoundScan) -> tuple[list[Cover], dict[str, str]]:
             continue
         if why := _why_not_held(scan, covering, needed):
             refusals[key[0].name] = f"The files are read, as the index on {index.name!r} {why}"
-        elif not is_covered.any():
+        elif not dataset.files.count_covered(covering.id):
             refusals[key[0].name] = f"The index on {index.name!r} has yet to store its columns. update() would help"
         else:
-            table, lossy = dataset.files.table, np.flatnonzero(is_covered & dataset.with_deletes)
-            reader = IncludedReader(dataset.snapshot.stored.folder, covering, tuple(dataset.snapshot.runs_of(covering)))
-            live = LiveIds.of(table.ids[is_covered[: len(table)]])
-            with_deletes = (
-                dict(zip(table.ids[lossy].tolist(), dataset.lake_files(lossy), strict=True)) if len(lossy) else {}
-            )
             assert scan.spec.included
-            covers.append(Cover(reader, key, needed, table, live, with_deletes, scan.spec.included))
+            reader, live, with_deletes = _entries(dataset, covering.id)
+            covers.append(Cover(reader, key, needed, dataset.files.table, live, with_deletes, scan.spec.included))
     return covers, refusals
+
+
+class _Entries(NamedTuple):
+    reader: IncludedReader
+    live: LiveIds
+    with_deletes: dict[int, LakeFile]
+
+
+@memoized
+def _entries(dataset: Dataset, covering_id: int) -> _Entries:
+    """Return a covering's reader, and the files whose entries count. That takes time in proportion to the lake."""
+    (covering,) = (each for each in dataset.definition.coverings if each.id == covering_id)
+    table, is_covered = dataset.files.table, dataset.files.covered(covering_id)
+    lossy = np.flatnonzero(is_covered & dataset.with_deletes)
+    return _Entries(
+        IncludedReader(dataset.snapshot.stored.folder, covering, tuple(dataset.snapshot.runs_of(covering))),
+        LiveIds.of(table.ids[is_covered[: len(table)]]),
+        dict(zip(table.ids[lossy].tolist(), dataset.lake_files(lossy), strict=True)),
+    )
 
 
 def _needed_paths(scan: BoundScan) -> tuple[Path, ...]:
@@ -96,9 +113,9 @@ def _needed_paths(scan: BoundScan) -> tuple[Path, ...]:
             whole += leaf.reads
         else:
             paths += (each.array or each.path for column in leaf.columns for each in _sources(column))
-    named = dict.fromkeys([*paths, *zip(schema.only(whole).names)])
+    named = dict.fromkeys([*paths, *zip(schema.only(whole).names if whole else ())])
     stored = [path for path in named if path and path[0] in scan.stored_columns]
-    return tuple(path for path in stored if not any(path[:depth] in named for depth in range(1, len(path))))
+    return tuple(it for it in stored if len(it) == 1 or not any(it[:depth] in named for depth in range(1, len(it))))
 
 
 def _sources(column: ColumnRef) -> Iterator[ColumnRef]:
@@ -150,7 +167,7 @@ def _for_executors(scan: BoundScan, covers: list[Cover]) -> Cover | None:
     from airflow_provider_ariadne.core.engines.spark.executors import can_import, can_work
 
     files = scan.dataset.files
-    if files.sizes[files.present].sum() < LEAST_BYTES_FOR_EXECUTORS:
+    if files.total_bytes < LEAST_BYTES_FOR_EXECUTORS:
         return None
     for cover, keys in ((cover, keys) for cover in covers for keys in scan.joins):
         covering, spark = cover.reader.covering, keys.original.sparkSession
@@ -180,10 +197,10 @@ def _join_columns(scan: BoundScan, cover: Cover, keys: "FrameKeys") -> "list[Joi
 def _beside(scan: BoundScan, cover: Cover, probed: Probed) -> Probed | None:
     """Find the rows that might match in the files that aren't covered. Returns None if the route can't read those."""
     dataset, files = scan.dataset, scan.dataset.files
-    is_covered = files.covered(cover.reader.covering.id)
-    others, rows, unindexed = files.present & ~is_covered, RowRanges.union([]), frozenset[int]()
-    reason = f"its index holds the rows of {is_covered.sum():,} of {files.present.sum():,} files"
-    if others.any():
+    covered, rows, unindexed = files.count_covered(cover.reader.covering.id), NO_ROWS, frozenset[int]()
+    reason = f"its index holds the rows of {covered:,} of {files.count:,} files"
+    if covered < files.count:
+        others = files.present & ~files.covered(cover.reader.covering.id)
         uncovered = replace(dataset, files=replace(files, current=others[: len(files.table)]))
         rows = combine(replace(scan.prober, dataset=uncovered).probe(probed.read_filter), others).rows_among(others)
         needed = dataset.lake_files(rows.files)

@@ -70,11 +70,16 @@ def _probes(spec: ScanSpec, snapshot: Snapshot) -> list[tuple[list[Run], Selecti
     if any(isinstance(each, Sized) and len(each) > _MOST_KEYS for table in keys.tables for each in table.values()):
         return []
     without_files = Dataset(snapshot, definition, Files.as_indexed(FileTable.empty()))
-    predicate = keys.bind(BoundScan(spec, without_files).key_types).predicate(definition.column_ref)
+    scan = BoundScan(spec, without_files)
+    predicate = keys.bind(scan.key_types).predicate(definition.column_ref)
+    # Included columns have entries of their own.
+    covering = {
+        each.column_id for each in definition.coverings if spec.included and all(map(each.column_at, scan.output))
+    }
     probes: list[tuple[list[Run], Selection]] = []
     for leaf in key_lists(predicate):
         for index in definition.indexes_on(leaf.column):
-            if isinstance(claim := index.claim(leaf), Points):
+            if index.id not in covering and isinstance(claim := index.claim(leaf), Points):
                 list(_Recorder(without_files, index, probes=probes).hits(claim))
                 break
     return probes

@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_provider_ariadne.core import Bloom, CorruptIndexError, IndexCatalog, IndexNotFoundError, Regular
+from airflow_provider_ariadne.core.included import segment
+from airflow_provider_ariadne.core.lake import files as lake_files
 from airflow_provider_ariadne.core.segments import reader, writer
 from airflow_provider_ariadne.core.storage.cache import SizedCache
 from tests.support.aws import aws, no_cloud_environment  # noqa: F401
@@ -71,8 +73,10 @@ class Lake:
 
 
 @pytest.fixture
-def s3_lake(request, aws, monkeypatch, small_blocks):  # noqa: F811
-    # Segments are read in parts, as large ones are.
+def s3_lake(request, aws, monkeypatch):  # noqa: F811
+    # Data files and segments are read in parts, as large ones are.
+    monkeypatch.setattr(lake_files, "LEAST_ADDRESSED_BYTES", 0)
+    monkeypatch.setattr(segment, "WHOLE_BYTES", 0)
     monkeypatch.setattr(reader, "WHOLE_BYTES", 0)
     monkeypatch.setattr(writer, "GROUP_ENTRIES", 64)
     return Lake(aws, getattr(request, "param", Regular("id")))
@@ -85,6 +89,15 @@ def test_rounds_for_ten_keys(s3_lake):
     s3_lake.assert_rounds(5, lambda: s3_lake.catalog().get("t"))
     s3_lake.assert_rounds(2, lambda: index)
     s3_lake.assert_rounds(2, lambda: index.cached(600))
+
+
+@pytest.mark.parametrize("s3_lake", [Regular("id", include="*")], indirect=True)
+def test_rounds_for_ten_covered_keys(s3_lake):
+    index = s3_lake.catalog().get("t")
+    assert index.cached(600).run_lookup({"id": 0})[1].route == "covering"
+    s3_lake.assert_rounds(5, lambda: segment.OPEN_SEGMENTS.clear() or s3_lake.catalog().get("t"))
+    s3_lake.assert_rounds(2, lambda: index)
+    s3_lake.assert_rounds(1, lambda: index.cached(600))
 
 
 def test_the_version_last_seen_never_answers_for_a_newer_one(s3_lake):
