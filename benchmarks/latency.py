@@ -17,6 +17,7 @@ from benchmarks.measure import race, record
 from benchmarks.suites import INDEXES, built, catalog, keys
 
 HOUR = 3600
+EVERY_COLUMN = Regular("id", include="*")
 
 
 @contextmanager
@@ -35,16 +36,18 @@ def _on_s3(files):
 
 
 def _s3_contenders(bucket, options):
-    def opened():
-        return IndexCatalog(f"{bucket}/indexes", storage_options=options).get("t")
+    def opened(name="t"):
+        return IndexCatalog(f"{bucket}/indexes", storage_options=options).get(name)
 
-    index = opened()
+    index, covered = opened(), opened("covered").cached(HOUR)
     # A process that has been at work has the directories of all segments.
     index.cached(HOUR).explain({"id": keys(200)()})
+    covered.lookup({"id": keys(200)()})
     return {
         "Ariadne": lambda wanted: index.lookup({"id": wanted}),
         "Ariadne, cached": lambda wanted: index.cached(HOUR).lookup({"id": wanted}),
         "Ariadne in a new catalog": lambda wanted: opened().lookup({"id": wanted}),
+        "Ariadne, cached and covered": lambda wanted: covered.lookup({"id": wanted}),
     }
 
 
@@ -55,6 +58,8 @@ def s3():
 
 
 def measure_s3(server, bucket, lake_bytes):
+    direct = IndexCatalog(f"{bucket}/indexes", storage_options=server.storage_options)
+    direct.create("covered", sources=[f"{bucket}/lake"], columns=[EVERY_COLUMN]).update()
     port = int(server.endpoint.rpartition(":")[2])
     with counting_proxy(port, delay=0.02) as (endpoint, counts):
         options = server.storage_options | {"endpoint": endpoint}
@@ -87,10 +92,10 @@ def _keys_a_second(scan, among=range(lakes.ROWS)):
 
 def serving():
     """One thread looks up one random key after another."""
-    for lake in (lakes.by_spark(), lakes.by_pyarrow()):
-        index = built(lake.name, lake)
+    main, other = lakes.by_spark(), lakes.by_pyarrow()
+    for index in (built(main.name, main), built(other.name, other), built("covered", main, EVERY_COLUMN)):
         figures = {"listing": _keys_a_second(index), "cached": _keys_a_second(index.cached(HOUR))}
-        record(f"{lake.name}: single keys a second", figures)
+        record(f"{index.name}: single keys a second", figures)
 
 
 def appended():
