@@ -7,6 +7,7 @@ if __name__ == "__main__":
     from benchmarks.advice import advice
     from benchmarks.cluster import cluster, million_files
     from benchmarks.latency import appended, s3, serving
+    from benchmarks.no_jvm import engines, streaming, unpruned
     from benchmarks.plot import plot
     from benchmarks.suites import SUITES
     from benchmarks.tables import tables
@@ -24,6 +25,9 @@ if __name__ == "__main__":
             tables,
             text,
             large_text,
+            engines,
+            unpruned,
+            streaming,
             cluster,
             million_files,
             plot,

@@ -218,10 +218,11 @@ COMMANDS = (
     Command("locate", "List the files that can hold some keys", _KEYS, "orders customer_id=7"),
     Command(
         "lookup",
-        "Print the rows of some keys",
+        "Print the rows of some keys, or of a filter",
         (*_KEYS, *_COLUMNS, *_ROWS, *_OUTPUT),
         "orders customer_id=7 customer_id=42",
     ),
+    Command("count", "Count all rows, or those of some keys or a filter", _KEYS, "orders --where 'total > 100'"),
     Command(
         "join",
         "Join some keys with the data, into a folder",

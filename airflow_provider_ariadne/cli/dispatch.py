@@ -29,6 +29,7 @@ _HANDLERS: dict[str, Callable[[Backend, Namespace, Terminal], None]] = {
     "verify": upkeep.verify,
     "locate": queries.locate,
     "lookup": queries.lookup,
+    "count": queries.count,
     "join": queries.join,
     "explain": queries.explain,
     "sql": queries.sql,

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from rich.filesize import decimal as size
@@ -27,8 +27,9 @@ from airflow_provider_ariadne.core.jobs.keys import lookup_keys
 from airflow_provider_ariadne.core.jobs.queries import find, scan_of
 from airflow_provider_ariadne.core.jobs.results import QueryResult, ReadStats
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.query.executor import require_unchanged_after_spark
-from airflow_provider_ariadne.core.scan import Scan, in_files
+from airflow_provider_ariadne.core.query import counting
+from airflow_provider_ariadne.core.query.executor import require_unchanged_after_spark, run
+from airflow_provider_ariadne.core.scan import Scan, in_files, spec_of
 from airflow_provider_ariadne.wording import as_commands, counted
 
 _MAX_LISTED_KEYS = 10
@@ -44,7 +45,8 @@ def locate(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
 
 
 def lookup(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
-    keys = _required_keys(arguments)
+    if (keys := _keys(arguments)) is None and not arguments.where and arguments.limit is None:
+        raise InvalidArgumentError(f"Give --where, --limit or some keys: {_KEY_OPTIONS}.")
     if output := _destination(arguments):
         with terminal.progress("Looking up"):
             job = LookupJob(
@@ -61,13 +63,23 @@ def lookup(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         _note_missing(result.keys_not_found, result.missing_keys, terminal)
         return
     with terminal.progress("Looking up"):
-        scan = _scan(backend, arguments)
-        found = find(
-            backend.catalog, scan if arguments.limit is None else scan.limit(arguments.limit), keys, arguments.select
-        )
+        scan, limit = _scan(backend, arguments), arguments.limit
+        if limit is None and keys is None and (shown := row_limit(arguments)) is not None:
+            # A filter may match the whole lake. One more row tells that the table is cut short.
+            limit = shown + 1
+        found = find(backend.catalog, scan if limit is None else scan.limit(limit), keys, arguments.select)
     print_rows(found.rows, arguments, terminal)
     _note_missing(found.missing_count, found.first_missing(_MAX_LISTED_KEYS), terminal)
-    terminal.note(f"{counted(len(found.rows), 'row')} from {_format_stats(ReadStats.of(found.plans[-1:]))}.", "dim")
+    if arguments.limit is not None or len(found.rows) != limit:
+        terminal.note(f"{counted(len(found.rows), 'row')} from {_format_stats(ReadStats.of(found.plans[-1:]))}.", "dim")
+
+
+def count(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
+    with terminal.progress("Counting"):
+        spec, keys = spec_of(_scan(backend, arguments)), _keys(arguments)
+        rows, plan = run(replace(spec, keys=lookup_keys(backend.catalog, keys)[0] if keys else None), counting.count)
+    terminal.report(rows, str(rows))
+    terminal.note(f"Read {_format_stats(ReadStats.of([plan]))}.", "dim")
 
 
 def join(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:

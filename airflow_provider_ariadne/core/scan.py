@@ -13,13 +13,17 @@ from airflow_provider_ariadne.core.keys.binding import GivenKeys
 from airflow_provider_ariadne.core.keys.given import Keys
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.counting import count
 from airflow_provider_ariadne.core.query.executor import execute, explain, run
 from airflow_provider_ariadne.core.query.join_types import Side, join_type
 from airflow_provider_ariadne.core.query.lookup import AS_FRAME, as_table, lookup
 from airflow_provider_ariadne.core.query.spec import ScanSpec
+from airflow_provider_ariadne.core.query.streaming import stream
 from airflow_provider_ariadne.core.query.table_join import join_table
 
 if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+    from polars import LazyFrame
     from pyspark.sql import Column, DataFrame
     from pyspark.sql.streaming.readwriter import DataStreamWriter
 
@@ -83,7 +87,7 @@ class Scan:
         return self._with(predicates=(*self._spec.predicates, sql))
 
     def limit(self, rows: int) -> "Scan":
-        """Cut the result of `lookup`, `to_df` or `join` short, reading no more than it needs.
+        """Cut the result short, reading no more than it needs.
 
         Args:
             rows: The most rows to give. Which ones isn't defined.
@@ -179,7 +183,7 @@ class Scan:
         """Join a DataFrame or a table in memory, with the index on the left. `df` is evaluated once.
 
         Args:
-            df: The other side: a Spark DataFrame, records, or a table of pyarrow, pandas, Polars or DuckDB.
+            df: The other side: a Spark DataFrame, records, a scan, or a table of pyarrow, pandas, Polars or DuckDB.
             on: A name, a list of names, or `{index_column: df_column}`.
             how: `inner`, `right` or `left_semi`, or any of Spark's aliases for those.
             as_of: A column of `df`. Each of its rows joins its key's version at that time, and a NULL joins none.
@@ -244,6 +248,61 @@ class Scan:
             Its rows. The DataFrame is valid while its files stay unchanged.
         """
         return run(self._spec, lambda scan: execute(scan, AS_FRAME)[0], self._spec.spark.session())
+
+    def to_arrow(self) -> pa.Table:
+        """Read the scan into memory, with no JVM wherever Arrow gives Spark's values.
+
+        Returns:
+            Its rows.
+
+        Raises:
+            LimitExceededError: There are too many rows or bytes. `to_batches` has no limit.
+        """
+        return run(self._spec, lookup)[0]
+
+    def to_batches(self) -> pa.RecordBatchReader:
+        """Stream the scan in bounded memory, with no JVM wherever Arrow gives Spark's values.
+
+        Returns:
+            A reader of its rows, in no defined order. It raises if a file changes after the first batch.
+        """
+        return stream(self._spec)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Let pandas, Polars, DuckDB or pyarrow read `to_batches`. This protocol carries no filter."""
+        return self.to_batches().__arrow_c_stream__(requested_schema)
+
+    def count(self) -> int:
+        """Count the rows, reading only the columns of the filter.
+
+        Returns:
+            How many rows `to_batches` would give.
+        """
+        return run(self._spec, count)[0]
+
+    def to_polars(self) -> "LazyFrame":
+        """Query the scan with Polars, whose filters, columns and limits reach the index.
+
+        Returns:
+            A `LazyFrame` with today's columns. Each `collect()` sees the files as they are then.
+        """
+        from airflow_provider_ariadne.core.frontends.polars_source import lazy_frame
+
+        return lazy_frame(self._spec)
+
+    def to_duckdb(self, name: str, connection: "DuckDBPyConnection | None" = None) -> "DuckDBPyConnection":
+        """Query the scan with DuckDB, whose filters and columns reach the index.
+
+        Args:
+            name: The name of the temporary view to create.
+            connection: Where to create it. By default, a new database in memory.
+
+        Returns:
+            The connection.
+        """
+        from airflow_provider_ariadne.core.frontends.polars_source import duckdb_view
+
+        return duckdb_view(self._spec, name, connection)
 
     def sample(self, rows: int) -> "DataFrame":
         """Take some rows from as few files as possible. They are not random.

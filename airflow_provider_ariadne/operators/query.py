@@ -20,6 +20,8 @@ Parameters = Mapping[str, Any] | Sequence[Any] | None
 class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
     """The base of the join and lookup operators. Give exactly one of `keys`, `keys_path` and `keys_sql`.
 
+    A lookup that has a `where` needs none.
+
     :param keys: Records such as `[{"id": 7}]`, or a table of pyarrow, pandas, Polars or DuckDB. Or a mapping such as
         `{"id": [7, 42]}`, which for a lookup may have several columns.
     :param keys_path: A file or a folder of Parquet, CSV or JSON.
@@ -47,6 +49,7 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         *("keys", "keys_path", "keys_sql", "parameters", "where", "as_of", "output_path"),
     )
     template_fields_renderers = {"keys_sql": "sql"}  # noqa: RUF012
+    may_be_keyless = False
 
     def __init__(
         self,
@@ -69,8 +72,12 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if sum(each is not None for each in (keys, keys_path, keys_sql)) != 1 or (keys_path is not None and not on):
-            raise InvalidArgumentError(f"Task {self.task_id!r} needs either keys, or keys_path with on, or keys_sql.")
+        given = sum(each is not None for each in (keys, keys_path, keys_sql))
+        # Decided before rendering, so that keys which render as None fail, and don't select every row.
+        self._is_keyless = self.may_be_keyless and not given and where is not None and not on
+        if (given != 1 and not self._is_keyless) or (keys_path is not None and not on):
+            ways = "keys, or keys_path with on, or keys_sql" + ", or only where" * self.may_be_keyless
+            raise InvalidArgumentError(f"Task {self.task_id!r} needs either {ways}.")
         self.keys = keys
         self.keys_path = keys_path
         self.keys_format = keys_format
@@ -94,7 +101,11 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
         }
         return as_given | {"keys": self._key_source(), "select": as_list(self.select)}
 
-    def _key_source(self) -> jobs.KeySource:
+    def _key_source(self) -> jobs.KeySource | None:
+        if self._is_keyless:
+            if not self.where:
+                raise InvalidArgumentError(f"Task {self.task_id!r} has no keys, and its where is empty.")
+            return None
         on = dict(self.on) if isinstance(self.on, Mapping) else {name: name for name in as_list(self.on)}
         if self.keys_path is not None:
             return jobs.KeyFile(self.keys_path, on, self.keys_format)
@@ -140,12 +151,14 @@ class AriadneJoinOperator(AriadneKeysOperator[results.JoinResult]):
 
 
 class AriadneLookupOperator(AriadneKeysOperator[results.LookupResult]):
-    """Fetches the rows of some keys, on Parquet with no JVM. `AriadneKeysOperator` has the other arguments.
+    """Fetches the rows of some keys or a filter, on Parquet with no JVM. See `AriadneKeysOperator` for the rest.
 
     :param max_rows: The most `records` to return where there is no `output_path`, and the most `missing_keys`.
     :return: `keys_not_found`, `missing_keys`, perhaps `records`, and the fields that `AriadneKeysOperator` lists.
     :raises LimitExceededError: If there are too many rows to return.
     """
+
+    may_be_keyless = True
 
     def __init__(self, *, max_rows: int = 100, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -50,7 +50,7 @@ def test_each_command_has_help(ariadne, command):
         ("remove ordres", 3, "no index 'ordres'"),
         ("remove orders", 2, "Add --yes"),
         ("lookup orders 7", 2, "not of the form NAME=VALUE"),
-        ("lookup orders", 2, "Give some keys"),
+        ("lookup orders", 2, "or some keys"),
         ("lookup orders id=seven", 2, "long (such as 42)"),
         ("lookup orders di=7", 2, "no column 'di'"),
         ("lookup orders id=7 --on id", 2, "either COLUMN=VALUE"),

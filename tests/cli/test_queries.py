@@ -33,6 +33,16 @@ def test_values_of_a_column_are_alternatives_and_columns_must_all_match(ariadne,
     assert ariadne("lookup", "orders", "id=7", "--select", "name").out == "name\nn7\n"
 
 
+def test_lookup_and_count_need_no_keys(ariadne, files):
+    assert ids(ariadne("lookup", "orders", "--where", "name ILIKE 'N4_'", "--json")) == [*range(40, 50)]
+    assert len(ariadne("lookup", "orders", "--limit", "3", "--json").json) == 3
+    assert "Give --where, --limit or some keys" in ariadne("lookup", "orders").err
+    everything = ariadne("count", "orders")
+    assert everything.out == "50\n" and "0 of 5 files" in everything.err
+    assert ariadne("count", "orders", "--where", "id >= 35", "--json").json == 15
+    assert ariadne("count", "orders", "id=7", "id=999").out == "1\n"
+
+
 def test_locate_and_explain(ariadne, files):
     assert ariadne("locate", "orders", "id=7", "id=42").out.splitlines() == [files[0], files[4]]
     plan = ariadne("explain", "orders", "--where", "id >= 35", "--json").json

@@ -45,6 +45,18 @@ def lookup(orders, no_spark):
     return lambda **arguments: execute(AriadneLookupOperator, **{"index_name": "orders"} | arguments)
 
 
+def test_a_lookup_with_a_filter_needs_no_keys(lookup):
+    assert (
+        lookup(where="customer = 3", select="id")["records"]
+        == lookup(keys={"customer": [3]}, select="id")["records"]
+        != []
+    )
+    with pytest.raises(InvalidArgumentError, match="or only where"):
+        lookup()
+    with pytest.raises((InvalidArgumentError, AirflowFailException), match="where is empty"):
+        lookup(where="")
+
+
 @pytest.mark.parametrize("how", ["inner", "left", "left_semi", "left_anti"])
 @pytest.mark.parametrize("engine", ["arrow", "spark"])
 def test_a_join_gives_plain_sparks_rows(join, spark, lake, keys, out, how, engine):

@@ -17,5 +17,5 @@ class Budget:
         if rows > self.rows or size > self.bytes:
             raise LimitExceededError(
                 f"This lookup returns at most {self.rows:,} rows and {self.bytes:,} bytes. "
-                "Use select() or limit(), or join() for more."
+                "Use select() or limit(), or to_batches() or join() for more."
             )

@@ -178,18 +178,19 @@ def is_stored(column: ColumnRef) -> bool:
 
 def restrict(expression: Expression, keep: Callable[[ColumnRef], bool]) -> Expression:
     """Return what the expression implies about the kept columns, with no opaque leaves. `TRUE` if nothing."""
-    return _weakened(expression, lambda leaf: leaf.restricted(keep))
+    return weakened(expression, lambda leaf: leaf.restricted(keep))
 
 
 def total_part(expression: Expression) -> Expression:
     """Return what the expression implies without the leaves that may raise `InexactError`."""
-    return _weakened(expression, lambda leaf: leaf if leaf.is_total else TRUE)
+    return weakened(expression, lambda leaf: leaf if leaf.is_total else TRUE)
 
 
-def _weakened(expression: Expression, weaken: Callable[[Leaf], Expression]) -> Expression:
+def weakened(expression: Expression, weaken: Callable[[Leaf], Expression]) -> Expression:
+    """Replace each leaf by something that it implies, and drop the opaque ones."""
     if not isinstance(expression, And | Or):
         return TRUE if isinstance(expression, Opaque) else weaken(expression)
-    parts = [_weakened(part, weaken) for part in expression.parts]
+    parts = [weakened(part, weaken) for part in expression.parts]
     if isinstance(expression, Or):
         return TRUE if TRUE in parts else Or(tuple(parts))
     return And(tuple(each for part in parts for each in conjuncts(part)))

@@ -209,9 +209,9 @@ class JoinJob(IndexJob[results.JoinResult], frozen=True):
 
 
 class LookupJob(IndexJob[results.LookupResult], frozen=True):
-    """Fetches the rows of some keys. They are written to `output`, or else returned in the result."""
+    """Fetches the rows of some keys, or all that pass `where`. They are written to `output`, or else returned."""
 
-    keys: KeySource
+    keys: KeySource | None
     output: Destination | None = None
     select: Sequence[str] = ()
     where: str | None = None

@@ -156,8 +156,11 @@ def lookup(catalog: IndexCatalog, job: jobs.LookupJob) -> LookupResult:
     )
 
 
-def find(catalog: IndexCatalog, scan: Scan, source: KeySource, select: Sequence[str]) -> LookupRows:
+def find(catalog: IndexCatalog, scan: Scan, source: KeySource | None, select: Sequence[str]) -> LookupRows:
     """Look the keys up. Their own columns are read even if they aren't selected, to tell which were found."""
+    if source is None:
+        rows, plan = run(spec_of(scan.select(*select) if select else scan), lookups.lookup)
+        return LookupRows(rows, [plan], [])
     keys, plans = lookup_keys(catalog, source)
     require_unchanged_after_spark(catalog.storage, plans)
 

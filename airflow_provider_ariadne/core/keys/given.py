@@ -40,6 +40,9 @@ def key_tables(keys: Keys) -> KeyTables:
 
 def as_table(keys: object) -> pa.Table | None:
     """Convert a pyarrow, pandas, Polars or DuckDB table. Returns None for anything else."""
+    if hasattr(keys, "run_lookup"):
+        # Another scan. Unlike its stream, this has a memory budget and raises our own errors.
+        return keys.to_arrow()  # type: ignore[attr-defined]
     # A Series streams too, but not rows.
     if not hasattr(keys, "__arrow_c_stream__") or hasattr(keys, "dtype") or isinstance(keys, pa.ChunkedArray):
         return None

@@ -91,7 +91,7 @@ def _reason(name: str, matches: Matches, total: int) -> ColumnPlan:
     if not total:
         return ColumnPlan(False, "there are no files to skip")
     if kept == total > 1 and not (unindexed or is_partial):
-        return ColumnPlan(False, _SPREAD.format("all", name))
+        return ColumnPlan(False, _SPREAD.format("all", name) if total > 1 else f"{kept} of {total} files might match")
     reason = f"{kept:,} of {total:,} files might match"
     if is_partial:
         reason += f", in {len(matches.rows.starts):,} range(s) of rows"

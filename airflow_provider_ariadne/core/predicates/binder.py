@@ -33,7 +33,7 @@ from airflow_provider_ariadne.core.predicates.literals import Constant, Setting,
 from airflow_provider_ariadne.core.predicates.operands import DayOperand, Operand, Operands
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in, operands
 from airflow_provider_ariadne.core.predicates.terms import is_narrow_number
-from airflow_provider_ariadne.core.schema.model import INTEGERS
+from airflow_provider_ariadne.core.schema.model import INTEGERS, Schema
 
 # Returns Spark's values of constant expressions, with None for each that it can't give.
 Evaluate = Callable[[Sequence[str]], Sequence[Constant | None]]
@@ -79,13 +79,13 @@ def bind_predicate(predicate: str, definition: Definition, setting: Setting, eva
 def computed_column(definition: Definition, setting: Setting, name: str) -> ColumnRef:
     """Resolve a column. If it is a computed one that Arrow can compute under these settings, it gets its formula."""
     column = definition.column_ref(name)
-    formula = bind_formula(column.expression, definition, setting) if column.expression else None
+    formula = bind_formula(column.expression, definition.schema, setting) if column.expression else None
     return replace(column, formula=formula) if formula and formula.type == column.type else column
 
 
-def bind_formula(sql: str, definition: Definition, setting: Setting) -> Formula | None:
+def bind_formula(sql: str, schema: Schema, setting: Setting) -> Formula | None:
     """Bind an expression of the stored columns. Returns None if only Spark can evaluate it."""
-    parsed, stored = _parsed(sql), replace(definition, columns=())
+    parsed, stored = _parsed(sql), Definition("parquet", schema=schema)
     if parsed.tree is None or parsed.unsupported or ("user" in names_in(sql) and is_on(setting, _RESERVED_KEYWORDS)):
         return None
     keys = Operands(parsed, stored, lambda _, names: names, setting=setting)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import empty_table
 from airflow_provider_ariadne.core.engines.budget import Budget
-from airflow_provider_ariadne.core.expressions.tree import Expression, evaluate, is_stored, restrict
+from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression, evaluate, is_stored, restrict
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import PATH, ROW_NUMBER, ReadSpec
@@ -29,7 +30,7 @@ def read_locally(
     read: ReadSpec,
     predicate: Expression,
     budget: Budget,
-    limit: int | None,
+    collector: Collector,
 ) -> tuple[pa.Table, Plan]:
     """Return the query's rows, and the plan with the bytes that were really fetched.
 
@@ -47,11 +48,15 @@ def read_locally(
     def add_source(_: int, rows: pa.Table) -> pa.Table:
         return rows.append_column(FILE, rows[PATH].cast(pa.string())).append_column(ROW, rows[ROW_NUMBER])
 
-    collector = Collector(budget, limit)
+    def add_computed(_: int, rows: pa.Table) -> pa.Table:
+        return reduce(lambda table, each: table.append_column(each.name, each.values(rows)), computed, rows)
+
+    computed = _computed_results(scan) if is_final else []
+    last: Sink = Transform(add_computed, collector) if computed else collector
     # A plain scan's route has applied the whole predicate already.
     # Only Spark has the times of a DataFrame's rows, so for those it gets every version.
     latest = LatestVersions(scan, budget) if scan.latest and (is_final or not scan.spec.as_of_column) else None
-    output: Sink = Transform(finish, collector) if latest or (is_final and scan.exploded) else collector
+    output: Sink = Transform(finish, last) if latest or (is_final and scan.exploded) else last
     sink = Transform(add_source, latest or output) if scan.source_columns else latest or output
     # An empty batch gives the result its columns even if nothing matches.
     sink.add(0, to_table(Batch(np.arange(0), empty_table(scan.definition.schema, read.columns)), read, ""))
@@ -60,15 +65,13 @@ def read_locally(
         output.add(0, latest.result())
     if fetched:
         plan = replace(plan, tasks=tuple(replace(it, bytes=fetched.get(it.file.url, it.bytes)) for it in plan.tasks))
-    return (with_computed(scan, collector.table()) if is_final else collector.table()), plan
+    return collector.table(), plan
 
 
-def with_computed(scan: BoundScan, rows: pa.Table) -> pa.Table:
-    """Add the computed columns that the query returns or joins on."""
+def _computed_results(scan: BoundScan) -> list[ColumnRef]:
+    """Return the computed columns that the query returns or joins on."""
     wanted = {path[0] for path in (*scan.output, *map(scan.path_of, scan.key_names))}
-    for column in (each for each in scan.computed if each.name in wanted):
-        rows = rows.append_column(column.name, scan.column_ref(column.name).values(rows))
-    return rows
+    return [scan.column_ref(each.name) for each in scan.computed if each.name in wanted]
 
 
 def project(rows: pa.Table, paths: Sequence[Path]) -> pa.Table:

@@ -30,6 +30,7 @@ from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.candidates import Probed, draft_plan, probe, read_spec
 from airflow_provider_ariadne.core.query.covered import probe_covered
 from airflow_provider_ariadne.core.query.latest.pruning import key_columns, probe_latest
+from airflow_provider_ariadne.core.query.sinks import Collector
 from airflow_provider_ariadne.core.query.spec import ScanSpec
 from airflow_provider_ariadne.core.query.views import with_view
 from airflow_provider_ariadne.core.retry import retrying
@@ -74,6 +75,10 @@ class Consumer(Generic[T]):
     may_start_spark: bool = True
     # Does the scan's one join on the executors, which look up their own rows. Returns None if it can't.
     join_directly: Callable[[BoundScan, Cover, Plan], T | None] | None = None
+    # Makes what takes a local route's batches and gives `from_table` its table, if that isn't simply all of them.
+    collector: Callable[[BoundScan, Plan], Collector] | None = None
+    # Whether those batches need each row's position.
+    with_position: bool = False
 
 
 def run(
@@ -183,10 +188,10 @@ def _probe_files(scan: BoundScan, consumer: Consumer[Any], is_executed: bool) ->
 
 
 def _request(scan: BoundScan, consumer: Consumer[Any], probed: Probed) -> RouteRequest:
-    why_spark = _why_spark(scan, consumer)
+    why_spark, read = _why_spark(scan, consumer), read_spec(scan, probed.read_filter, probed.cover)
     return RouteRequest(
         draft_plan(scan, probed.candidates),
-        read_spec(scan, probed.read_filter, probed.cover),
+        replace(read, with_position=True) if consumer.with_position and not why_spark else read,
         why_spark,
         scan.spec.needs_file_scan,
         has_cluster=is_cluster(scan.session) if scan.session else consumer.scales_out and scan.spec.spark.has_cluster(),
@@ -209,9 +214,11 @@ def _run_route(
     if _is_local(plan, request.read):
         assert isinstance(route, LocalRoute)
         budget, limit = (HANDED_OVER, None) if plan.is_handed_over else (consumer.budget, consumer.limit)
+        makes_own = None if plan.is_handed_over else consumer.collector
+        collector = makes_own(scan, plan) if makes_own else Collector(budget, limit)
         # Our own requests to an object store are conditional on the file's token, so only local files can slip through.
         with _checking_files(scan, plan, is_local):
-            table, plan = read_locally(scan, route, plan, request.read, probed.predicate, budget, limit)
+            table, plan = read_locally(scan, route, plan, request.read, probed.predicate, budget, collector)
         if consumer.from_table and not plan.is_handed_over:
             return consumer.from_table(scan, table), plan
     from airflow_provider_ariadne.core.query import spark_rows

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import AriadneError
-from airflow_provider_ariadne.core.expressions.leaves import key_lists
+from airflow_provider_ariadne.core.expressions.leaves import all_of, key_lists
+from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression
 from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.lake.files import Files
 from airflow_provider_ariadne.core.log.file_table import FileTable
@@ -26,7 +27,7 @@ from airflow_provider_ariadne.core.segments.selection import Points, Selection
 from airflow_provider_ariadne.core.storage.threads import Background
 
 # The keys are converted twice, which must cost far less than a request.
-_MOST_KEYS = 256
+_MOST_KEYS, _MOST_CHARACTERS = 256, 4096
 # All of an index's page maps come with the first probe if they are this few, and not in a round after it.
 _MOST_PAGE_MAPS, _MOST_PAGE_MAP_BYTES = 256, 2**20
 
@@ -62,20 +63,37 @@ class _Recorder(IndexedColumn):
         return iter(())
 
 
+def _early_predicate(spec: ScanSpec, without_files: Dataset) -> Expression:
+    """Return what a few keys or a short filter test, as far as the manifest alone can tell."""
+    keys, definition = spec.keys, without_files.definition
+    if keys is None:
+        if not 0 < sum(map(len, spec.predicates)) <= _MOST_CHARACTERS:
+            return TRUE
+        from airflow_provider_ariadne.core.predicates.binder import bind_predicate
+
+        bound = (
+            bind_predicate(sql, definition, spec.spark.setting, lambda it: [None] * len(it)) for sql in spec.predicates
+        )
+        return all_of(bound)
+    if callable(keys.tables) or any(
+        isinstance(each, Sized) and len(each) > _MOST_KEYS for table in keys.tables for each in table.values()
+    ):
+        return TRUE
+    return keys.bind(BoundScan(spec, without_files).key_types).predicate(definition.column_ref)
+
+
 def _probes(spec: ScanSpec, snapshot: Snapshot) -> list[tuple[list[Run], Selection]]:
-    """Return what the query's keys will probe, as far as the manifest alone can tell."""
-    keys, definition = spec.keys, snapshot.definition
-    if keys is None or callable(keys.tables) or spec.using is not None or not definition.schema.fields:
-        return []
-    if any(isinstance(each, Sized) and len(each) > _MOST_KEYS for table in keys.tables for each in table.values()):
+    """Return what the query will probe first."""
+    definition = snapshot.definition
+    if spec.using is not None or not definition.schema.fields:
         return []
     without_files = Dataset(snapshot, definition, Files.as_indexed(FileTable.empty()))
     scan = BoundScan(spec, without_files)
-    predicate = keys.bind(scan.key_types).predicate(definition.column_ref)
     # Included columns have entries of their own.
     covering = {
         each.column_id for each in definition.coverings if spec.included and all(map(each.column_at, scan.output))
     }
+    predicate = _early_predicate(spec, without_files)
     probes: list[tuple[list[Run], Selection]] = []
     for leaf in key_lists(predicate):
         for index in definition.indexes_on(leaf.column):

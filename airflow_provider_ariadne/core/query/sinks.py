@@ -43,14 +43,32 @@ class Collector:
     def add(self, task: int, rows: pa.Table) -> None:
         with self._lock:
             rows = rows if len(rows) <= self.rows_wanted else rows[: self.rows_wanted]
-            self._batches[task].append(rows)
-            self._rows, self._bytes = self._rows + len(rows), self._bytes + _size_of(rows)
+            self._rows += len(rows)
+            self.keep(task, rows)
+
+    def keep(self, task: int, rows: pa.Table) -> None:
+        """Take a batch that is within the limit. Only one thread calls this at a time."""
+        self._batches[task].append(rows)
+        self._bytes += _size_of(rows)
         self._budget.check(self._rows, self._bytes)
 
     def table(self) -> pa.Table:
         batches = [rows for task in sorted(self._batches) for rows in self._batches[task]]
         batches = [rows for rows in batches if len(rows)] or batches[:1]
         return (batches[0] if len(batches) == 1 else pa.concat_tables(batches)).combine_chunks()
+
+
+class RowCounter(Collector):
+    """Keeps only the number of rows, which it gives as a table of NULLs."""
+
+    def __init__(self, limit: int | None) -> None:
+        super().__init__(Budget(), limit)
+
+    def keep(self, task: int, rows: pa.Table) -> None:
+        pass
+
+    def table(self) -> pa.Table:
+        return pa.table({"": pa.nulls(self._rows)})
 
 
 def _size_of(rows: pa.Table) -> int:

@@ -42,6 +42,8 @@ class Sink(Protocol):
 class LocalRoute(ABC):
     name: str
     least_cost: float = 0
+    # Whether, given `with_position`, each batch is of one file, and each file's rows come in order.
+    keeps_row_order = False
 
     @abstractmethod
     def offer(self, request: RouteRequest) -> Offer | str: ...
@@ -67,8 +69,8 @@ def why_only_spark_reads(request: RouteRequest) -> str | None:
     """Return the reason that no route which decodes in Arrow can give Spark's rows, or None."""
     if request.needs_file_scan:
         return "the query may ask Spark for its rows' files"
-    if not (read := request.read).columns:
-        return "the query reads no column"
+    if not (read := request.read).columns and request.why_spark:
+        return "rows with no columns can't be handed to Spark"
     return why_not_arrow(read.definition, read.zone, read.columns, (task.file for task in request.draft.tasks))
 
 

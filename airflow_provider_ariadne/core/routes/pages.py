@@ -30,6 +30,7 @@ _SMALL_READ_BYTES, _SMALL_TASK_BYTES = 64 * 2**20, 2 * 2**20
 
 class PagesRoute(LocalRoute):
     name = "pages"
+    keeps_row_order = True
 
     def offer(self, request: RouteRequest) -> Offer | str:
         draft = request.draft

@@ -8,14 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema
-from airflow_provider_ariadne.core.expressions.patterns import Like
-from airflow_provider_ariadne.core.expressions.tree import conjuncts, evaluate
+from airflow_provider_ariadne.core.expressions.tree import TRUE, Leaf, evaluate, leaves_of
 from airflow_provider_ariadne.core.forks import polars_is_usable
 from airflow_provider_ariadne.core.formats.parquet.batches import BATCH_BYTES, MOST_BATCH_ROWS, expanded
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
@@ -25,17 +23,14 @@ from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.planning.planner import Offer, ReadSpec, RouteRequest
 from airflow_provider_ariadne.core.routes.base import LocalRoute, RouteError, Sink, why_only_spark_reads
 from airflow_provider_ariadne.core.routes.pages import opened, required_keys, to_table, with_other_columns
+from airflow_provider_ariadne.core.routes.polars_narrowing import WITH_STATISTICS, narrowing, to_polars
 from airflow_provider_ariadne.core.schema.merging import settled
 from airflow_provider_ariadne.core.schema.model import Schema, quoted
 from airflow_provider_ariadne.core.schema.scalars import ScalarType
-from airflow_provider_ariadne.core.segments.keys import from_ordinals
-from airflow_provider_ariadne.core.segments.selection import Points, comparable
+from airflow_provider_ariadne.core.segments.selection import comparable
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
-
-if TYPE_CHECKING:
-    import polars
 
 # What importing Polars costs, and what it costs for each byte.
 STARTUP_COST, BYTE_COST = 32 * 2**20, 0.4
@@ -50,13 +45,14 @@ _ROW = "__ariadne_row"
 class PolarsRoute(LocalRoute):
     name = "polars"
     least_cost = STARTUP_COST
+    keeps_row_order = True
 
     def offer(self, request: RouteRequest) -> Offer | str:
         tasks, spec, keys = request.draft.tasks, request.read, required_keys(request.read.filter)
         if why := why_only_spark_reads(request):
             return why
         if not (
-            (keys or _required_texts(spec))
+            narrowing(spec.filter) != TRUE
             and tasks
             and polars_is_usable()
             and not request.has_limit
@@ -84,11 +80,12 @@ class PolarsRoute(LocalRoute):
 
         def take(batch: Batch | None) -> None:
             nonlocal held_bytes
-            if batch and batch.table.num_columns == len(spec.columns) and not spec.with_position:
+            is_complete = batch is not None and batch.table.num_columns == len(spec.columns)
+            if batch and is_complete and not spec.with_position:
                 return sink.add(0, batch.table)
             held.extend([batch] if batch else [])
             held_bytes += batch.table.nbytes if batch else 0
-            if held and (batch is None or held_bytes > _HELD_BYTES):
+            if held and (batch is None or is_complete or held_bytes > _HELD_BYTES):
                 found = Batch(np.concatenate([each.rows for each in held]), pa.concat_tables(it.table for it in held))
                 held.clear()
                 held_bytes = 0
@@ -103,9 +100,8 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
     """Pass on the plain columns of the rows that pass the filter, numbered through all the files."""
     import polars
 
-    plain = _plain_columns(tasks, spec)
-    required: Mapping[str, Points | str] = required_keys(spec.filter) or _required_texts(spec)
-    key, sought = next(iter(required.items()))
+    plain, test = _plain_columns(tasks, spec), narrowing(spec.filter)
+    tested = [column for leaf in leaves_of(test) if isinstance(leaf, Leaf) for column in leaf.columns]
     wanted = arrow_schema(spec.definition.schema, tuple(name for name in spec.columns if name in plain))
     errors: list[Exception] = []
 
@@ -131,8 +127,7 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
             glob=False,
             hive_partitioning=False,
             extra_columns="ignore",
-            # Old writers ordered strings by signed bytes.
-            use_statistics=wanted.field(key).type != pa.string(),
+            use_statistics=all(column.type in WITH_STATISTICS for column in tested),
         )
         # This leaves out INT96, which Polars reads as nanoseconds that can overflow.
         expected, given = polars.DataFrame(wanted.empty_table()).schema, rows.collect_schema()
@@ -141,11 +136,7 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
             raise RouteError("Polars reads the filter's columns as other types")
         # A name may look like a pattern, so columns are given by position.
         places = {name: place for place, name in enumerate(given)}
-        if isinstance(sought, str):
-            rows = rows.filter(polars.nth(places[key]).str.contains(sought, literal=True))
-        else:
-            keys = _as_series(sought, wanted.field(key).type).cast(given[key], strict=False).drop_nulls()
-            rows = rows.filter(polars.nth(places[key]).is_in(keys.implode()))
+        rows = rows.filter(to_polars(test, lambda name: polars.nth(places[name])))
         rows.select(polars.nth([places[name] for name in (_ROW, *schema.names)])).sink_batches(
             receive, chunk_size=_BATCH_ROWS, engine="streaming"
         )
@@ -155,30 +146,12 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
         raise errors[0]
 
 
-def _required_texts(spec: ReadSpec) -> dict[str, str]:
-    """Return the top-level columns that must match a pattern, each with the pattern's longest literal text."""
-    return {
-        leaf.column.path[0]: max(texts, key=len)
-        for leaf in conjuncts(spec.filter)
-        if isinstance(leaf, Like) and len(leaf.column.path) == 1 and leaf.column.is_plain
-        if (texts := [part for part in leaf.pattern if isinstance(part, str)])
-    }
-
-
 def _by_file(found: Batch, tasks: Sequence[ReadTask]) -> Iterator[tuple[int, Batch]]:
     """Split rows that are numbered through all the files. Yields each task's number with its own rows."""
     firsts = np.cumsum([0, *(task.file.rows or 0 for task in tasks)])
     for number, (start, stop) in enumerate(pairwise(found.rows.searchsorted(firsts).tolist())):
         if start < stop:
             yield number, Batch(found.rows[start:stop] - firsts[number], found.table[start:stop])
-
-
-def _as_series(points: Points, type_: pa.DataType) -> "polars.Series":
-    import polars
-
-    if type_ == pa.string():
-        return polars.Series(points.keys.cast(pa.large_string()))
-    return polars.Series(points.keys if pa.types.is_integer(type_) else from_ordinals(points.keys, type_))
 
 
 def _statistics_prune_as_well(tasks: Sequence[ReadTask], spec: ReadSpec, key: str) -> bool:

@@ -159,7 +159,8 @@ class Builder:
                 for task, result in zip(running, outcomes, strict=True):
                     if isinstance(result, _ArrowFailure):
                         tasks.append(_marked_for_spark(task, result.causes))
-                        causes |= result.causes
+                        causes |= result.causes | result.inexact
+                        self._require_spark_for(stored.name, result.inexact)
                     else:
                         results.append(result)
                         self._advance(stored.name, len(task.rows) if pool.is_remote else 0)
@@ -168,6 +169,13 @@ class Builder:
                     extractor.failures.update({file: BadFileError(f"{causes[file]}. {obstacle}") for file in for_spark})
                     for_spark = {}
         return results
+
+    def _require_spark_for(self, index: str, inexact: dict[DataFile, str]) -> None:
+        """Raise if Spark can't compute these files' keys. They mustn't be recorded as bad files."""
+        if inexact and (obstacle := self._why_no_fallback()):
+            file, cause = min(inexact.items())
+            error = InvalidArgumentError if self.workers.engine == "arrow" else SparkUnavailableError
+            raise error(f"Arrow can't compute the keys of index {index!r} in {file.url}: {cause}. {obstacle}.")
 
     def _why_no_fallback(self) -> str | None:
         """Return the reason why Spark can't try the files on which Arrow failed, or None if it can."""
@@ -202,13 +210,14 @@ class _ArrowFailure:
     """The result of a task in which Arrow failed on these files."""
 
     causes: dict[DataFile, str]
+    inexact: dict[DataFile, str]
 
 
 def _run(
     extractor: Extractor, then: Callable[[ExtractedKeys], T], on_file: Callable[[], None] | None, task: ExtractionTask
 ) -> T | _ArrowFailure:
     read = extractor.read(task, on_file)
-    return _ArrowFailure(read.undecodable) if read.undecodable else then(read)
+    return _ArrowFailure(read.undecodable, read.inexact) if read.undecodable or read.inexact else then(read)
 
 
 def _shift(owner: RunOwner, written: Sequence[WrittenRuns]) -> int:

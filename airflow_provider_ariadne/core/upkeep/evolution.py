@@ -23,7 +23,7 @@ from airflow_provider_ariadne.core.lake.partitions import partition_of
 from airflow_provider_ariadne.core.log.commit import Change
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
-from airflow_provider_ariadne.core.schema.model import Schema, leaves
+from airflow_provider_ariadne.core.schema.model import Schema, describe, leaves
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.tables.renames import follow_table
 
@@ -104,9 +104,7 @@ def with_spark_analysis(definition: Definition, spark: SparkProvider) -> Definit
     local = _local_times(definition)
     for place, column in enumerate(definition.columns):
         if column.extraction(definition.schema).type == "void":
-            from airflow_provider_ariadne.core.engines.spark.computed import analysed_column
-
-            column = analysed_column(spark.session(), definition, column)
+            column = _analysed(column, definition, spark)
         if TIME_ZONE not in column.settings and not local.isdisjoint(column.inputs(definition.schema).names):
             zone = definition.build_settings.get(TIME_ZONE) or spark.time_zone()
             column = replace(column, settings=column.settings | {TIME_ZONE: zone})
@@ -127,6 +125,24 @@ def _with_included_zones(definition: Definition, local: set[str], spark: SparkPr
 
     coverings = tuple(replace(each, columns=tuple(map(zoned, each.columns))) for each in definition.coverings)
     return replace(definition, coverings=coverings)
+
+
+def _analysed(column: ColumnIndex[Any], definition: Definition, spark: SparkProvider) -> ColumnIndex[Any]:
+    """Return a computed column with its type. Spark starts only for an expression that Arrow can't evaluate."""
+    from airflow_provider_ariadne.core.predicates.binder import bind_formula
+
+    settings: dict[str, str] = {}
+
+    def setting(name: str) -> str:
+        if name == TIME_ZONE:
+            return settings.setdefault(name, definition.build_settings.get(name) or spark.time_zone())
+        return spark.setting(name)
+
+    if formula := bind_formula(column.spec.sql_expression, definition.schema, setting):
+        return replace(column, computed_type=describe(formula.type), settings=settings)
+    from airflow_provider_ariadne.core.engines.spark.computed import analysed_column
+
+    return analysed_column(spark.session(), definition, column)
 
 
 def _local_times(definition: Definition) -> set[str]:

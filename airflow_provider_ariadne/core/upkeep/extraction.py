@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow import build as arrow
 from airflow_provider_ariadne.core.engines.sink import KeySink
+from airflow_provider_ariadne.core.expressions.kernels import InexactError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.page_map import map_pages
 from airflow_provider_ariadne.core.included.writer import write_included
@@ -52,6 +53,8 @@ class ExtractedKeys:
     page_maps: dict[str, bytes] = field(default_factory=dict)
     # Files on which Arrow failed, with the cause. The sink may hold some of their keys, so the task must run again.
     undecodable: dict[DataFile, str] = field(default_factory=dict)
+    # Likewise, files with a value from which only Spark can compute a key. Arrow can still read them for queries.
+    inexact: dict[DataFile, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,9 @@ class Extractor:
             has_pages = format_named(self.definition.format).is_read_by_arrow and not readable.layout.needs_spark
             if file.url in self.addressed and has_pages:
                 read.page_maps[file.url] = map_pages(storage, file).encode()
+        except InexactError as error:
+            read.inexact[file] = str(error)
+            return row
         except FILE_FAULTS as error:
             failed = Finding.of_failure(storage, file, error)
             if failed.row.error and file not in self.failures:

@@ -15,7 +15,6 @@ import pytest
 from airflow_provider_ariadne.core.engines.spark.session import setting_of
 from airflow_provider_ariadne.core.expressions import kernels
 from airflow_provider_ariadne.core.expressions.kernels import InexactError
-from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.predicates.binder import bind_formula
 from airflow_provider_ariadne.core.schema.arrow import schema_of, to_arrow
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
@@ -139,9 +138,9 @@ def test_every_value_is_sparks(spark, tmp_path, set_conf, ansi, zone, seed):
     pq.write_table(rows, tmp_path / "rows.parquet")
     selected = (f"{each} AS c{place}" for place, each in enumerate(texts))
     sparks = spark.read.parquet(str(tmp_path / "rows.parquet")).selectExpr(*selected).toArrow()
-    definition, usual = Definition("parquet", schema=schema_of(rows.schema)), ROWS - len(ODD)
+    schema, usual = schema_of(rows.schema), ROWS - len(ODD)
     for sql, expected in zip(texts, sparks.columns, strict=True):
-        formula = bind_formula(sql, definition, partial(setting_of, spark))
+        formula = bind_formula(sql, schema, partial(setting_of, spark))
         assert formula, sql
         assert to_arrow(formula.type) == formula.values(rows[:0]).type, sql
         assert formula.values(rows[:0]).type == expected.type or pa.types.is_timestamp(expected.type), sql
@@ -180,6 +179,6 @@ def test_the_case_of_every_character_that_arrow_maps(spark, set_conf, icu):
 def test_values_that_are_left_to_spark(sql, value):
     rows = pa.table({"s": [value]})
     settings = {"spark.sql.session.timeZone": "Europe/Paris"}
-    formula = bind_formula(sql, Definition("parquet", schema=schema_of(rows.schema)), lambda it: settings.get(it, ""))
+    formula = bind_formula(sql, schema_of(rows.schema), lambda it: settings.get(it, ""))
     with pytest.raises(InexactError):
         formula.values(rows)

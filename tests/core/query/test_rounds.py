@@ -61,12 +61,12 @@ class Lake:
             self.server.answer = lambda request: None
             rounds.pop()
 
-    def assert_rounds(self, expected, scan):
+    def assert_rounds(self, expected, scan, read=lambda scan, keys: scan.lookup({"id": keys})):
         """A pause of the client can split a round, and nothing can join two. So a higher count is tried again."""
         keys = [*range(3, FILES * ROWS, 7919)][:10]
         for _ in range(5):
             with mock.patch.object(reader, "_groups", SizedCache(2**20)), self.rounds() as rounds:
-                assert ids(scan().lookup({"id": keys})) == keys
+                assert ids(read(scan(), keys)) == keys
             if len(rounds) <= expected:
                 break
         assert len(rounds) == expected, rounds
@@ -88,6 +88,7 @@ def test_rounds_for_ten_keys(s3_lake):
     index.cached(600).lookup({"id": [0, 1, 2, 3]})
     s3_lake.assert_rounds(5, lambda: s3_lake.catalog().get("t"))
     s3_lake.assert_rounds(2, lambda: index)
+    s3_lake.assert_rounds(2, lambda: index, lambda scan, keys: scan.where(f"id IN {(*keys,)}").to_arrow())
     s3_lake.assert_rounds(2, lambda: index.cached(600))
 
 

@@ -74,6 +74,23 @@ def test_flat_columns_come_from_polars(spark, catalog, lake, scanned, monkeypatc
     assert scanned == [set(everything.column_names)] * 7
 
 
+def test_polars_narrows_by_any_simple_filter(catalog, lake, scanned):
+    table = pa.table(flat(range(300)) | {"real": pa.array([-0.0, float("nan"), 1.5, None, 0.1] * 60, pa.float32())})
+    pq.write_table(table, lake / "0.pq", row_group_size=4)
+    index = indexed(catalog, lake, "id").using()
+    filters = [
+        *("id BETWEEN 5 AND 20", "small > 1000 OR id = 7", "small < 1000", "id IS NULL", "day >= '2001-01-01'"),
+        *("real > 2", "real >= 0", "real <= 0", "real < 0.1D OR id < 0", "at = '1610-01-01'", "at > '2100-01-01'"),
+        *("`^te.t$` > 'é2'", "`^te.t$` LIKE 'é1%'", "`^te.t$` ILIKE '%É2_'", "(id, day) IN ((1L, DATE '1698-12-09'))"),
+    ]
+    for text in filters:
+        with preferring("pages"):
+            expected = index.where(text).to_arrow()
+        assert_same(index.where(text).to_arrow(), expected)
+        assert len(expected), text
+    assert scanned == [set(table.column_names)] * len(filters)
+
+
 @pytest.mark.parametrize(("store_schema", "differences"), [(True, set()), (False, {"at", "coded"})])
 def test_other_columns_come_from_pyarrow(spark, catalog, lake, scanned, store_schema, differences):
     for number in range(4):

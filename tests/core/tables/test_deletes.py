@@ -21,6 +21,7 @@ def test_deleting_and_restoring_rows_indexes_nothing(delta, indexes, storage):
     for deleted in ([2, 3, 9], range(10), []):
         delta.set_deleted(0, deleted, storage)
         assert ids(index.lookup({"id": range(10)})) == ids(delta.rows()) == sorted({*range(10)} - {*deleted})
+        assert index.count() == index.to_batches().read_all().num_rows == 10 - len(deleted)
         assert run(indexes, jobs.KeysPresentJob("t", {"id": [3]})).done == (not deleted)
         assert index.update().engine == "none"
 

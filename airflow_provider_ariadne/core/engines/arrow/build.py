@@ -1,24 +1,27 @@
 """Reads one Parquet file's keys with Arrow, to build an index."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from airflow_provider_ariadne.core.engines.arrow.reader import FileReader, why_not_arrow
 from airflow_provider_ariadne.core.engines.sink import KeySink
+from airflow_provider_ariadne.core.expressions.tree import Formula
 from airflow_provider_ariadne.core.formats.parquet.decoding import faults
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.included.model import Covering
-from airflow_provider_ariadne.core.kinds.base import ColumnIndex
+from airflow_provider_ariadne.core.kinds.sources.computed import ComputedIndex
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.log.definition import Definition, RunOwner
 from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.schema.arrays import column_at, elements_of, follow, key_at
-from airflow_provider_ariadne.core.schema.model import Path
+from airflow_provider_ariadne.core.schema.model import Path, Schema
 from airflow_provider_ariadne.core.storage.storage import Storage
 
 
 def why_not_built(definition: Definition, zone: str, columns: Sequence[RunOwner], file: LakeFile) -> str | None:
-    if any(definition.extractions[column.id].expression for column in columns if isinstance(column, ColumnIndex)):
-        return "only Spark evaluates computed columns"
+    for column in (each for each in columns if isinstance(each, ComputedIndex)):
+        if not _formula(definition, column):
+            return f"only Spark evaluates the computed column {column.name!r}"
     return why_not_arrow(definition, zone, _stored_columns(definition, columns), [file])
 
 
@@ -26,21 +29,38 @@ def _stored_columns(definition: Definition, columns: Sequence[RunOwner]) -> tupl
     return tuple({path[0]: None for column in columns for path in _paths(definition, column)})
 
 
+def _formula(definition: Definition, column: ComputedIndex) -> Formula | None:
+    """Return how Arrow computes a column under the settings that the index is built with, if it can."""
+    formula = _bound(column.spec.sql_expression, definition.schema, tuple(definition.build_settings.items()))
+    return formula if formula and formula.type == definition.extractions[column.id].type else None
+
+
+@lru_cache(64)
+def _bound(sql: str, schema: Schema, settings: tuple[tuple[str, str], ...]) -> Formula | None:
+    from airflow_provider_ariadne.core.predicates.binder import bind_formula
+
+    return bind_formula(sql, schema, lambda name: dict(settings).get(name, ""))
+
+
 def _paths(definition: Definition, owner: RunOwner) -> list[Path]:
+    if isinstance(owner, ComputedIndex):
+        return [*zip(owner.inputs(definition.schema).names)]
     return (
         [each.path for each in owner.columns] if isinstance(owner, Covering) else definition.extractions[owner.id].paths
     )
 
 
 def read_keys(storage: Storage, definition: Definition, zone: str, file: LakeFile, sink: KeySink) -> None:
-    """Add a file's keys to the sink. Raise `BadFileError` if Arrow can't decode or cast them."""
+    """Add a file's keys to the sink. Raise `BadFileError` or `InexactError` if Arrow can't give them."""
     names = _stored_columns(definition, sink.owners)
     for rows, table in _scan(storage, definition, zone, file, names):
         for covering in sink.coverings:
             sink.add_rows(covering, file.url, rows, [column_at(table, each.path) for each in covering.columns])
         for column in sink.columns:
             where = definition.extractions[column.id]
-            if where.array:
+            if isinstance(column, ComputedIndex) and (formula := _formula(definition, column)):
+                sink.add(column, file.url, rows, formula.values(table), None)
+            elif where.array:
                 parents, elements = elements_of(column_at(table, where.array))
                 sink.add(column, file.url, rows[parents], follow(elements, where.path), None)
             else:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.formats import format_named
+from airflow_provider_ariadne.core.formats.parquet.batches import MOST_BATCH_ROWS
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch, ParquetReader
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.lake.partitions import partition_value
@@ -62,8 +63,8 @@ class FileReader:
     """Reads one Parquet file in the dataset's types. It is not thread-safe, and takes the schema's column names."""
 
     def __init__(self, storage: Storage, task: ReadTask, schema: Schema, zone: str) -> None:
-        self._reader = ParquetReader(storage, task.file.file, task.page_map)
-        self._ranges, self._schema = task.ranges, schema
+        self._task, self._ranges, self._schema = task, task.ranges, schema
+        self._opened: ParquetReader | None = None
         self._constants = _partition_values(task.file, schema, zone)
         self._storage, self._file, self._mapping = storage, task.file.file, task.file.mapping
 
@@ -71,16 +72,22 @@ class FileReader:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._reader.__exit__()
+        if self._opened:
+            self._opened.__exit__()
+
+    @property
+    def _reader(self) -> ParquetReader:
+        self._opened = self._opened or ParquetReader(self._storage, self._file, self._task.page_map)
+        return self._opened
 
     @property
     def bytes_read(self) -> int | None:
-        return self._reader.bytes_read
+        return self._opened.bytes_read if self._opened else 0
 
     def scan(self, names: tuple[str, ...], keys: Mapping[str, Points] | None = None) -> Iterator[Batch]:
         """Yield the task's rows. Row groups may be skipped whose statistics rule out the `keys` of some column."""
         stored = {each: points for name, points in (keys or {}).items() for each in self._stored((name,))}
-        for rows, table in self._reader.scan(self._stored(names), self._ranges, stored):
+        for rows, table in self._batches(self._stored(names), stored):
             table = self._conformed(table, names)
             if self._mapping and self._mapping.deletes:
                 is_live = ~are_deleted(self._storage, self._file, self._mapping.deletes, rows)
@@ -90,6 +97,14 @@ class FileReader:
     def take(self, names: tuple[str, ...], rows: np.ndarray) -> Iterator[pa.Table]:
         """Yield the rows with these ascending row numbers, in batches of bounded size."""
         return (self._conformed(table, names) for table in self._reader.take(self._stored(names), rows))
+
+    def _batches(self, names: Sequence[str], keys: Mapping[str, Points]) -> Iterator[Batch]:
+        """Yield the stored columns. With none, as for a count by partition, the file isn't opened."""
+        count = self._task.file.rows
+        if names or count is None or self._ranges is not None:
+            return self._reader.scan(names, self._ranges, keys)
+        parts = (np.arange(start, min(start + MOST_BATCH_ROWS, count)) for start in range(0, count, MOST_BATCH_ROWS))
+        return (Batch(rows, pa.table({"": pa.nulls(len(rows))}).select([])) for rows in parts)
 
     def _stored(self, names: tuple[str, ...]) -> Sequence[str]:
         if self._mapping:

@@ -1,6 +1,6 @@
 """Adds a dataset's derived columns to a DataFrame of stored rows, and collects DataFrames within a budget."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +36,23 @@ def with_derived(
         fields = [field_of(F.col(_ELEMENT), definition.extractions[each.id].path).alias(each.name) for each in columns]
         rows = rows.select("*", F.explode(column(array)).alias(_ELEMENT)).select("*", *fields).drop(_ELEMENT)
     return rows
+
+
+def streamed(rows: DataFrame) -> Iterator[pa.Table]:
+    """Yield an empty table, and then all the rows. The driver holds one partition at a time, compressed."""
+
+    # Nested, so that it is pickled whole and the executors need only pyarrow.
+    def serialized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            buffer = pa.BufferOutputStream()
+            with pa.ipc.new_stream(buffer, batch.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+                writer.write_batch(batch)
+            yield pa.record_batch({"batch": [buffer.getvalue().to_pybytes()]})
+
+    yield (empty := to_table(rows.limit(0)))
+    distinct_names = rows.toDF(*(f"c{place}" for place in range(empty.num_columns)))
+    for (data,) in distinct_names.mapInArrow(serialized, "batch binary").toLocalIterator():
+        yield pa.ipc.open_stream(data).read_all().rename_columns(empty.column_names).cast(empty.schema)
 
 
 def collect(rows: DataFrame, budget: Budget) -> pa.Table:

@@ -126,6 +126,11 @@ class SparkProvider:
         # Spark Connect pickles a stream's function, which then gets its session from each batch.
         return SparkProvider, (None, self._storage)
 
+    def pinned(self) -> "SparkProvider":
+        """Return a provider that gives this thread's active session, if there is one, to other threads too."""
+        session = None if self._given else active_session()
+        return SparkProvider(session, self._storage, self._cluster) if session else self
+
     def at_hand(self) -> "SparkSession | None":
         """Return the session if it is already running, without starting one."""
         session = None if callable(self._given) else self._given or active_session()

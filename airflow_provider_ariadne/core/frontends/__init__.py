@@ -1,0 +1,1 @@
+"""Lets other engines query an index: Polars, and DuckDB through it."""

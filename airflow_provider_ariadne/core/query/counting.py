@@ -1,0 +1,64 @@
+"""Counts a scan's rows, reading only the columns that decide which there are."""
+
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from airflow_provider_ariadne.core.engines.budget import Budget
+from airflow_provider_ariadne.core.expressions.tree import TRUE
+from airflow_provider_ariadne.core.planning.evidence import Candidates
+from airflow_provider_ariadne.core.planning.plan import Plan
+from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.candidates import Probed
+from airflow_provider_ariadne.core.query.executor import Consumer, execute
+from airflow_provider_ariadne.core.query.sinks import RowCounter
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def count(scan: BoundScan) -> tuple[int, Plan]:
+    """Return how many rows the scan has, and the plan of what had to be read for that."""
+    # An exploded column changes the number of rows, so it stays selected.
+    exploded = (name for name in scan.spec.columns if name != "*" and _is_exploded(scan, name))
+    scan, limit = scan.with_spec(columns=tuple(exploded), with_source=False), scan.spec.limit
+    consumer = Consumer(
+        _counted,
+        lambda _, rows: len(rows),
+        Budget(rows=sys.maxsize),
+        limit,
+        scales_out=True,
+        collector=lambda *_: RowCounter(limit),
+    )
+    if scan.latest or scan.as_of or scan.exploded or scan.predicate != TRUE:
+        return execute(scan, consumer)
+    recorded, others = _recorded_rows(scan)
+    if not others.any() or (limit is not None and recorded >= limit):
+        files, reason = scan.dataset.files, "the index has each file's number of rows"
+        total = int(files.present.sum()), int(files.sizes[files.present].sum())
+        found, plan = 0, replace(Plan(scan.dataset.name, (), *total, {}), route="pages", route_reason=reason)
+    else:
+        found, plan = execute(scan, consumer, Probed(Candidates(RowRanges.whole(others)), TRUE, TRUE))
+    return min(recorded + found, sys.maxsize if limit is None else limit), plan
+
+
+def _is_exploded(scan: BoundScan, name: str) -> bool:
+    return scan.path_of(name) in [(each.name,) for each in scan.exploded]
+
+
+def _recorded_rows(scan: BoundScan) -> tuple[int, np.ndarray]:
+    """Return the rows of the files whose count the file table has, and a mask of the other files."""
+    dataset, files, table = scan.dataset, scan.dataset.files, scan.dataset.files.table
+    is_known = files.current & table.is_inspected & ~table.is_bad & table.rows["rows"].is_valid().to_numpy()
+    # A file whose types conflict with the others' fails every query that reads it.
+    is_known &= ~dataset.with_deletes[: len(table)] & (not dataset.conflicts)
+    return int(table.row_counts[is_known].sum()), files.present & ~np.append(is_known, np.zeros(len(files.fresh), bool))
+
+
+def _counted(scan: BoundScan, rows: "DataFrame", _: Plan) -> int:
+    from airflow_provider_ariadne.core.query.spark_rows import result
+
+    return result(scan, rows).count()
