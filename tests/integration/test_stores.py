@@ -9,9 +9,12 @@ import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from airflow_provider_ariadne.core import CorruptIndexError, IndexCatalog, Regular
+from airflow_provider_ariadne.core.included.segment import OPEN_SEGMENTS
 from tests.integration.servers.azurite import azurite_server
 from tests.integration.servers.process import REPOSITORY, wait_for
 from tests.support.tables import check_tables_in_a_store
@@ -97,3 +100,28 @@ def test_a_heartbeat_on_a_store_lasts_as_long_as_its_task(s3, monkeypatch):
 def test_delta_and_iceberg_tables(store, tmp_path):
     server, url = store
     check_tables_in_a_store(tmp_path, url, server.storage_options)
+
+
+@pytest.mark.parametrize("store", ["s3", "az"], indirect=True)
+def test_included_columns_are_fetched_by_ranges_and_checked(store):
+    server, url = store
+    catalog = IndexCatalog(f"{url}/_indexes", storage_options=server.storage_options)
+    numbers = range(200_000)
+    rows = pa.table({"id": numbers, "name": [f"name {n}" for n in numbers], "tags": [[n] for n in numbers]})
+    pq.write_table(rows, buffer := io.BytesIO())
+    catalog.storage.put(f"{url}/lake/0.parquet", buffer.getvalue())
+    index = catalog.create("t", sources=[f"{url}/lake"], columns=[Regular("id", include="*")])
+    index.update()
+    some = [*numbers[::1999]]
+    assert index.explain({"id": some}).route == "covering"
+    assert index.lookup({"id": some}).to_pylist() == rows.take(some).to_pylist() and index.verify().ok
+    (segment,) = (each for each in catalog.storage.list(index.url) if each.endswith(".rows"))
+    intact = catalog.storage.read(segment)
+    for damaged in (bytes(50) + intact[50:], intact[: len(intact) // 2], intact[:10], None):
+        catalog.storage.put(segment, damaged) if damaged else catalog.storage.delete(segment)
+        for _ in ("with its directory cached", "afresh"):
+            with pytest.raises(CorruptIndexError):
+                index.lookup({"id": [0, 199_999]})
+            OPEN_SEGMENTS.clear()
+        catalog.storage.put(segment, intact)
+        assert len(index.lookup({"id": [0, 199_999]})) == 2

@@ -15,6 +15,8 @@ from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.sorting import Sorter
 
 _SORT_BYTES = 48 * 2**20
+# Rows with values are copied twice as they are sorted, so their pieces are smaller.
+_INCLUDED_SORT_BYTES = 32 * 2**20
 _MIN_SORT_BYTES = 16 * 2**20
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
@@ -30,7 +32,8 @@ class KeySink:
         share = max(_SORT_BYTES // max(len(columns), 1), _MIN_SORT_BYTES)
         self._sorters = {column.id: Sorter(share) for column in columns}
         self._sorters |= {
-            each.id: Sorter(max(_SORT_BYTES // len(self.coverings), _MIN_SORT_BYTES)) for each in self.coverings
+            each.id: Sorter(max(_INCLUDED_SORT_BYTES // len(self.coverings), _MIN_SORT_BYTES))
+            for each in self.coverings
         }
         self.counts: dict[int, Counter[str]] = {column.id: Counter() for column in columns}
         self._lock = threading.Lock()

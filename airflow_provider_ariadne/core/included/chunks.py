@@ -1,14 +1,17 @@
 """Gives a segment's bytes as one buffer, whose chunks are checked against their checksums before they are used."""
 
 import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from airflow_provider_ariadne.core.errors import StorageError
 from airflow_provider_ariadne.core.segments.selection import spread
-from airflow_provider_ariadne.core.storage.base import IMMUTABLE, DataFile
+from airflow_provider_ariadne.core.storage.base import IMMUTABLE, DataFile, Stat
 from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
@@ -29,6 +32,24 @@ def chunk_checksums(body: memoryview, chunks: np.ndarray | None = None) -> np.nd
     starts = range(0, len(body), CHUNK_BYTES) if chunks is None else (chunks << _CHUNK_BITS).tolist()
     digest = xxhash.xxh3_64_intdigest
     return np.array([digest(body[start : start + CHUNK_BYTES]) for start in starts], np.uint64)
+
+
+def require_whole(folder: IndexFolder, blob: Blob) -> Stat:
+    """Return a segment's `stat`. Raise `CorruptIndexError` if it is missing or has the wrong size."""
+    stat = folder.storage.stat(f"{folder.url}/{blob.path}")
+    if stat is None or stat.size != blob.size:
+        raise folder.damaged(blob.path, "fails its checksum" if stat else "is missing") from None
+    return stat
+
+
+@contextmanager
+def blaming_damage(folder: IndexFolder, blob: Blob) -> Iterator[None]:
+    """Report a failed read as damage if the segment is missing or cut short. Stores have many errors for that."""
+    try:
+        yield
+    except (OSError, StorageError, ValueError):
+        require_whole(folder, blob)
+        raise
 
 
 class CheckedBytes:
@@ -86,10 +107,6 @@ class FetchedBytes(CheckedBytes):
         starts = (chunks[np.append(0, breaks + 1)] << _CHUNK_BITS).tolist()
         stops = ((chunks[np.append(breaks, -1)] + 1) << _CHUNK_BITS).tolist()
         file = DataFile(f"{self._folder.url}/{self._blob.path}", self._blob.size, IMMUTABLE)
-        try:
-            buffers = [self.view[start:stop] for start, stop in zip(starts, stops, strict=True)]
+        buffers = [self.view[start:stop] for start, stop in zip(starts, stops, strict=True)]
+        with blaming_damage(self._folder, self._blob):
             self._folder.storage.read_ranges(file, starts, buffers)
-        except FileNotFoundError:
-            raise self._folder.damaged(self._blob.path, "is missing") from None
-        except ValueError:
-            raise self._folder.damaged(self._blob.path, "is cut short") from None

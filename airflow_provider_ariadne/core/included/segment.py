@@ -11,7 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.errors import StorageError
-from airflow_provider_ariadne.core.included.chunks import CheckedBytes, FetchedBytes, Ranges
+from airflow_provider_ariadne.core.included.chunks import (
+    CheckedBytes,
+    FetchedBytes,
+    Ranges,
+    blaming_damage,
+    require_whole,
+)
 from airflow_provider_ariadne.core.included.decoding import RecordReader, int64_array, text_array
 from airflow_provider_ariadne.core.included.layout import Column, Directory
 from airflow_provider_ariadne.core.segments.model import Segment
@@ -36,7 +42,10 @@ class OpenSegment:
         self._folder, self._blob, self.stat = folder, segment.blob, stat
         self._body_size = segment.blob.size - segment.tail_size
         whole = folder.read(segment.blob) if segment.blob.size <= WHOLE_BYTES else b""
-        tail = whole[self._body_size :] or folder.read_unchecked(self._blob.path, self._body_size, segment.tail_size)
+        with blaming_damage(folder, self._blob):
+            tail = whole[self._body_size :] or folder.read_unchecked(
+                self._blob.path, self._body_size, segment.tail_size
+            )
         folder.check(self._blob.path, tail, segment.tail_checksum)
         self.directory = directory = _DECODER.decode(tail)
         self.cached_bytes = len(whole) + len(tail)
@@ -141,12 +150,7 @@ class OpenSegment:
 
 def _local_stat(folder: IndexFolder, segment: Segment) -> Stat | None:
     """Return a local segment's `stat`, or None for one in an object store. Reading past a mapped file's end crashes."""
-    if not is_local(folder.url):
-        return None
-    stat = folder.storage.stat(f"{folder.url}/{segment.blob.path}")
-    if stat is None or stat.size != segment.blob.size:
-        raise folder.damaged(segment.blob.path, "fails its checksum" if stat else "is missing")
-    return stat
+    return require_whole(folder, segment.blob) if is_local(folder.url) else None
 
 
 class SegmentCache:

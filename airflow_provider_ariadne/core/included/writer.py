@@ -85,6 +85,7 @@ def encode_segment(columns: dict[str, pa.ChunkedArray]) -> tuple[bytearray, byte
         key, fences = records.add_plain_text(keys), b"".join(text_parts(firsts))
     region = records.finish()
     data = bytearray().join(body.parts)
+    body.parts.clear()
     with memoryview(data) as view:
         checksums = chunk_checksums(view).tobytes()
     directory = Directory(

@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.schema.arrays import flat
 
 MERGE_ROWS = 64 * 1024
 # Entries with included columns can be of any width, so a merge's step and a spill's batches are bounded in bytes too.
-_MERGE_BYTES, _SPILL_BATCH_BYTES = 48 * 2**20, 512 * 1024
+_MERGE_BYTES, _SPILL_BATCH_BYTES = 32 * 2**20, 512 * 1024
 # A batch of this many entries fits in the CPU cache.
 _CACHED_ROWS = 32 * 1024
 

@@ -219,7 +219,7 @@ def test_executors_build_and_merge_the_same_rows(catalog, lake, monkeypatch):
 
 
 def test_wide_rows_and_one_hot_key_are_sorted_in_bounded_steps(catalog, lake, monkeypatch):
-    for module, name in ((sink, "_SORT_BYTES"), (sink, "_MIN_SORT_BYTES"), (sorting, "_MERGE_BYTES")):
+    for module, name in ((sink, "_INCLUDED_SORT_BYTES"), (sink, "_MIN_SORT_BYTES"), (sorting, "_MERGE_BYTES")):
         monkeypatch.setattr(module, name, 100_000)
     monkeypatch.setattr(sorting, "_SPILL_BATCH_BYTES", 5000)
     monkeypatch.setattr(writer, "SEGMENT_BYTES", 200_000)
