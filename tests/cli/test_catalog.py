@@ -114,3 +114,12 @@ def test_a_schema_is_pinned_and_let_go(ariadne, lake):
     assert not ariadne("create", "t", "--schema", "infer", "--json").json["is_schema_pinned"]
     write(lake / "1.parquet", id=[2], more=[3])
     assert "more" in ariadne("update", "t").out.partition("Schema: ")[2]
+
+
+def test_a_text_index_is_created_used_and_dropped(ariadne, files):
+    assert (
+        ariadne("create", "orders", "--text", "name", "--index", "name").code == ariadne("update", "orders").code == 0
+    )
+    assert "reads 1 of 5 files" in ariadne("explain", "orders", "--where", "name ILIKE '%N42%'").out
+    assert "no longer has a text index on name" in ariadne("drop-column", "orders", "name", "--kind", "text").out
+    assert "`ariadne create --text 'name'`" in ariadne("explain", "orders", "--where", "name LIKE '%42%'").out

@@ -118,13 +118,17 @@ class _LongerWords(Span):
 def _holding(keys: pa.Array, text: bytes) -> np.ndarray:
     """Return the positions of the keys in which a match of the text starts. Rarely, one runs on into the next key.
 
-    Searching the keys' bytes as one buffer is five times as fast as Arrow's search of each key.
+    Searching the keys' bytes as one buffer is several times as fast as Arrow's search of each key.
     """
     offsets = np.frombuffer(keys.buffers()[1], np.int64, len(keys) + 1, 8 * keys.offset)
     data = np.frombuffer(keys.buffers()[2], np.uint8, offsets[-1] - offsets[0], offsets[0])
-    lasts = data[len(text) - 1 :]
-    starts = np.flatnonzero((data[: len(lasts)] == text[0]) & (lasts == text[-1]))
-    for place, byte in enumerate(text[1:-1], 1):
+    # A match of 2n - 1 bytes covers an aligned integer of n bytes, which holds one of n parts of the text.
+    width = max(each for each in (1, 2, 4) if 2 * each - 1 <= len(text))
+    integers = data[: len(data) // width * width].view(f"u{width}")
+    parts = (np.frombuffer(text, integers.dtype, 1, place) for place in range(width))
+    starts = np.concatenate([np.flatnonzero(integers == part) * width - place for place, part in enumerate(parts)])
+    starts = starts[(starts >= 0) & (starts + len(text) <= len(data))]
+    for place, byte in enumerate(text):
         starts = starts[data[starts + place] == byte]
     return offsets.searchsorted(starts + offsets[0], "right") - 1
 

@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_provider_ariadne.core import ColumnNotFoundError, IndexCatalog, InvalidArgumentError, Regular, Text
+from airflow_provider_ariadne.core import (
+    ColumnNotFoundError,
+    IndexCatalog,
+    InvalidArgumentError,
+    Regular,
+    Temporal,
+    Text,
+)
 from airflow_provider_ariadne.core.engines import workers
 from airflow_provider_ariadne.core.kinds.sources import text as text_index
 from airflow_provider_ariadne.core.probing import text as text_probe
@@ -173,6 +180,18 @@ def test_a_column_has_a_text_index_beside_an_exact_one(tmp_path, lake, logs):
     index.add_bloom_index("message")
     index.drop_column_index("message")
     assert not index.indexes
+
+
+def test_a_change_log_is_searched_in_its_latest_rows(catalog, lake):
+    write(lake / "1.parquet", id=["a-1", "b-2"], at=[1, 1], message=["needle", "hay"])
+    write(lake / "2.parquet", id=["a-1"], at=[2], message=["straw"])
+    write(lake / "3.parquet", id=["b-2"], at=[2], message=["a needle"])
+    index = catalog.create("t", sources=[lake], columns=[Text("message"), Text("id"), Temporal("id", "at")])
+    index.update()
+    every = {"at": [1, 2]}
+    assert ids(index.where("message ILIKE '%NEEDLE%'").lookup(every)) == ["b-2"]
+    assert ids(index.where("id LIKE '%-1' AND message LIKE '%e%'").lookup(every)) == []
+    assert ids(index.where("id LIKE '%-1'").lookup(every), "message") == ["straw"]
 
 
 def test_a_megabyte_word_is_found_but_not_stored(tmp_path, lake, logs):

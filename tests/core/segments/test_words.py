@@ -7,8 +7,8 @@ import xxhash
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.expressions.regex import RegexOutlines
-from airflow_provider_ariadne.core.segments.terms import GAP
-from airflow_provider_ariadne.core.segments.words import LATER_CHARACTER, fold, keys_in
+from airflow_provider_ariadne.core.segments.terms import GAP, TextSearch
+from airflow_provider_ariadne.core.segments.words import LATER_CHARACTER, fold, keys_in, word_key
 
 # Every script with case lies in the first two planes.
 CHARACTERS = [chr(code) for code in range(0x20000) if not 0xD800 <= code < 0xE000]
@@ -25,6 +25,18 @@ def test_the_keys_of_a_line():
     assert sorted(keys) == sorted(
         [*(bytes([len(word)]) + word.encode() for word in words), b"\0.b.c.d", b"\0@eel.nna", b"\0long"]
     )
+
+
+@pytest.mark.parametrize("length", range(1, 10))
+def test_text_is_found_at_every_place_in_longer_words(length):
+    text = b"abcdefghi"[:length]
+    words = [b"x" * before + text + b"y" * after for before in range(9) for after in range(3) if before + after]
+    (term,), keys = TextSearch.of([text]).alternatives[0], [*map(word_key, [b"z", *words, text[:-1] + b"zz"])]
+    for count in range(2, len(keys) + 1):
+        entries = pa.table({"key": pa.array(keys[:count], pa.large_binary())})[1:]
+        assert sorted(term.selections[1].pick(entries)["key"].to_pylist()) == sorted(
+            keys[1 : min(count, len(keys) - 1)]
+        )
 
 
 def test_folding_is_frozen():
