@@ -2,6 +2,7 @@
 
 import gzip
 import random
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -141,9 +142,13 @@ def _indexed(lake):
     return index
 
 
+def _search(index, text):
+    return index.where(f"message LIKE '%{text}%'").to_arrow()
+
+
 def race_searches(lake, searches, rounds=5):
     index = _indexed(lake)
-    contenders = {"Ariadne": lambda text: index.where(f"message LIKE '%{text}%'").to_arrow()} | _scans(lake)
+    contenders = {"Ariadne": partial(_search, index)} | _scans(lake)
     for name, needle in searches.items():
         race(f"{name} in {lake.name}", contenders, needle if callable(needle) else _needles(lake, needle), rounds)
 
@@ -172,4 +177,9 @@ def text():
 
 
 def large_text():
-    race_searches(logs(160), IDS, rounds=3)
+    """A scan takes long, and as long for any text, so the peers run for only one kind of id."""
+    lake = logs(160)
+    race_searches(lake, {"A trace id": IDS["A trace id"]}, rounds=1)
+    index = catalog.get(lake.name)
+    for name, pattern in IDS.items():
+        race(f"{name} in {lake.name}, alone", {"Ariadne": partial(_search, index)}, _needles(lake, pattern))
