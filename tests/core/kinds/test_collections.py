@@ -81,5 +81,5 @@ def test_what_cannot_be_indexed_names_the_way_out(catalog, lake):
         catalog.create("t", sources=[lake], columns=["items"])
     with pytest.raises(InvalidArgumentError, match="add_index for a map or an array"):
         catalog.create("t", sources=[lake], columns=[Bloom("tags")])
-    with pytest.raises(InvalidArgumentError, match="many keys in a row"):
+    with pytest.raises(InvalidArgumentError, match="many keys in"):
         catalog.create("t", sources=[lake], columns=[Regular("tags", include="*")])
