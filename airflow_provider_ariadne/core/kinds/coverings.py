@@ -46,6 +46,12 @@ def require_includable(index: ColumnIndex[Any], schema: Schema) -> None:
             )
 
 
+def missing_names(index: ColumnIndex[Any], schema: Schema) -> list[str]:
+    """Return the names in a column index's `include` that no file has."""
+    include = include_of(index.spec)
+    return [] if include == ALL_COLUMNS else [name for name in include if not find_path(schema, name)]
+
+
 def new_covering(id_: int, index: ColumnIndex[Any], schema: Schema) -> Covering:
     """Return the covering of a column index. It leaves out the names that the schema lacks or Arrow can't hold."""
     keys, include = _key_paths(index, schema), include_of(index.spec)

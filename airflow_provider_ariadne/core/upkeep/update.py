@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, CommitConflictError, UnreadableFileError
+from airflow_provider_ariadne.core.kinds.coverings import missing_names
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
 from airflow_provider_ariadne.core.lake.drift import follow_files, schema_changes
 from airflow_provider_ariadne.core.lake.listing import list_files, warn_of_missing
@@ -72,6 +73,11 @@ class IndexUpdate:
             )
         if report.records_dropped:
             logger.warning("Index %r leaves out %d malformed record(s) of these files.", name, report.records_dropped)
+        for key in map(definition.key_of, definition.coverings if self._counts["commits"] else ()):
+            if missing := missing_names(key, definition.schema):
+                logger.warning(
+                    "Index %r includes columns that no file has with %r: %s.", name, key.name, ", ".join(missing)
+                )
         warn_of_missing(name, report.missing_sources)
         if self._errors:
             raise UnreadableFileError.listing(name, self._errors)

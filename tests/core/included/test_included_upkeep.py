@@ -129,6 +129,17 @@ def test_purge_erases_the_values_of_removed_files(catalog, lake):
     assert (stored_secrets(), ids(included_rows(index))) == ([0, 2], [0, 2])
 
 
+def test_a_name_that_no_file_has_is_reported_and_included_once_one_does(catalog, lake, caplog):
+    lake.mkdir(exist_ok=True)
+    index = catalog.create("t", sources=[lake], columns=[Regular("id", include=["late"])])
+    write(lake / "0.parquet", id=[0])
+    index.update()
+    assert "no file has with 'id': late" in caplog.text
+    write(lake / "1.parquet", id=[1], late=["x"])
+    index.update()
+    assert included_rows(index).to_pydict() == {"id": [0, 1], "late": [None, "x"]}
+
+
 def test_an_array_key_includes_nothing(catalog, lake):
     write(lake / "0.parquet", tags=[[1, 2]], name=["a"])
     with pytest.raises(InvalidArgumentError, match="many keys in one row"):
