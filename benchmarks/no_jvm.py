@@ -54,19 +54,21 @@ def unpruned():
     column = polars.col
     filters = {
         "amount > 0.99999": column("amount") > 0.99999,
-        "account = 42": column("account") == 42,
+        f"account = {2**61}": column("account") == 2**61,
         "status = 'paid' AND fee < 0.01": (column("status") == "paid") & (column("fee") < 0.01),
         "status LIKE '%urn%' AND fee < 0.01": column("status").str.contains("urn", literal=True)
         & (column("fee") < 0.01),
         "amount < fee AND fee < 0.01": (column("amount") < column("fee")) & (column("fee") < 0.01),
         "upper(status) = 'LOST'": column("status").str.to_uppercase() == "LOST",
+        "length(status) = 3": column("status").str.len_chars() == 3,
     }
     for text, expression in filters.items():
         contenders = {
             "Polars": lambda _, test=expression: polars.scan_parquet(files).filter(test).collect().to_arrow(),
             "to_arrow": lambda _, text=text: index.where(text).to_arrow(),
+            "to_polars": lambda _, test=expression: index.to_polars().filter(test).collect().to_arrow(),
         }
-        race(f"Nothing pruned: {text}", contenders, lambda: None, 3)
+        race(f"Nothing pruned: {text}", contenders, lambda: None, 2)
 
 
 def streaming():

@@ -58,6 +58,7 @@ class RouteRequest:
     # Whether a cluster could take over the work.
     has_cluster: bool = False
     has_limit: bool = False
+    is_stream: bool = False
     # A route to take whenever it can answer, whatever it costs.
     preferred: str | None = None
     # The routes that have already failed on this query, each with its error.

@@ -77,8 +77,8 @@ class Consumer(Generic[T]):
     join_directly: Callable[[BoundScan, Cover, Plan], T | None] | None = None
     # Makes what takes a local route's batches and gives `from_table` its table, if that isn't simply all of them.
     collector: Callable[[BoundScan, Plan], Collector] | None = None
-    # Whether those batches need each row's position.
-    with_position: bool = False
+    # Whether those batches go straight to a reader. They then come with each row's position.
+    is_stream: bool = False
 
 
 def run(
@@ -191,11 +191,12 @@ def _request(scan: BoundScan, consumer: Consumer[Any], probed: Probed) -> RouteR
     why_spark, read = _why_spark(scan, consumer), read_spec(scan, probed.read_filter, probed.cover)
     return RouteRequest(
         draft_plan(scan, probed.candidates),
-        replace(read, with_position=True) if consumer.with_position and not why_spark else read,
+        replace(read, with_position=True) if consumer.is_stream and not why_spark else read,
         why_spark,
         scan.spec.needs_file_scan,
         has_cluster=is_cluster(scan.session) if scan.session else consumer.scales_out and scan.spec.spark.has_cluster(),
         has_limit=consumer.limit is not None and not (why_spark or scan.latest),
+        is_stream=consumer.is_stream,
         preferred=preferred_route.get(),
     )
 

@@ -139,7 +139,7 @@ class _Producer:
             # Latest versions are held until all have been seen, and only Spark can hold any number.
             scales_out=bool(scan.latest),
             collector=self._collector,
-            with_position=True,
+            is_stream=True,
         )
         try:
             try:

@@ -7,19 +7,37 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.expressions.functions import before_case_change
-from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, In, InRange, IsNull, KeyRows
-from airflow_provider_ariadne.core.expressions.patterns import Like, Wildcard
-from airflow_provider_ariadne.core.expressions.tree import TRUE, And, ColumnRef, Expression, Leaf, Or, weakened
+from airflow_provider_ariadne.core.expressions.functions import Call, before_case_change
+from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, Compare, In, InRange, IsNull, KeyRows
+from airflow_provider_ariadne.core.expressions.patterns import Like
+from airflow_provider_ariadne.core.expressions.tree import (
+    TRUE,
+    And,
+    ColumnRef,
+    Expression,
+    Leaf,
+    Or,
+    weakened,
+)
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.model import INTEGERS, TIMES
-from airflow_provider_ariadne.core.segments.keys import from_ordinals, stored_type
+from airflow_provider_ariadne.core.segments.keys import Ordinal, from_ordinals, stored_type
 
 if TYPE_CHECKING:
     import polars
 
 # The types whose Parquet statistics are sound. Floats' omit NaN, and old writers ordered strings by signed bytes.
 WITH_STATISTICS = (*INTEGERS, *TIMES)
+# Polars orders floats as Spark does, with NaN last.
+_ORDERED = (*WITH_STATISTICS, "string", "float", "double")
+_OPERATORS = {
+    "=": operator.eq,
+    "<>": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 def narrowing(filter_: Expression) -> Expression:
@@ -28,18 +46,22 @@ def narrowing(filter_: Expression) -> Expression:
 
 
 def _narrowing_leaf(leaf: Leaf) -> Expression:
-    if isinstance(leaf, KeyRows):
-        return narrowing(And(tuple(leaf.by_column)))
-    if not isinstance(leaf, ColumnLeaf) or len((column := _tested(leaf)).path) != 1 or not column.is_plain:
-        return TRUE
-    types = (*WITH_STATISTICS, "string", *(("float", "double") if isinstance(leaf, InRange) else ()))
-    return (
-        leaf if isinstance(leaf, IsNull | Like) or (isinstance(leaf, In | InRange) and column.type in types) else TRUE
-    )
+    match leaf:
+        case KeyRows():
+            return narrowing(And(tuple(leaf.by_column)))
+        case Compare():
+            is_known = leaf.left.type == leaf.right.type and leaf.type in _ORDERED and all(map(_is_top, leaf.columns))
+        case In() | Like():
+            is_known = _is_top(before_case_change(leaf.column)) and leaf.column.type in (*WITH_STATISTICS, "string")
+        case InRange():
+            is_known = _is_top(leaf.column) and leaf.column.type in _ORDERED
+        case _:
+            is_known = isinstance(leaf, IsNull) and _is_top(leaf.column)
+    return leaf if is_known else TRUE
 
 
-def _tested(leaf: ColumnLeaf) -> ColumnRef:
-    return before_case_change(leaf.column) if isinstance(leaf, Like) else leaf.column
+def _is_top(column: ColumnRef) -> bool:
+    return len(column.path) == 1 and column.is_plain
 
 
 def to_polars(expression: Expression, column_named: Callable[[str], "polars.Expr"]) -> "polars.Expr":
@@ -50,43 +72,46 @@ def to_polars(expression: Expression, column_named: Callable[[str], "polars.Expr
         parts = [to_polars(part, column_named) for part in expression.parts]
         combine = operator.and_ if isinstance(expression, And) else operator.or_
         return reduce(combine, parts) if parts else polars.lit(isinstance(expression, And))
+    if isinstance(expression, Compare):
+        return _OPERATORS[expression.operator](*(column_named(each.path[0]) for each in expression.columns))
     assert isinstance(expression, ColumnLeaf)
-    values, type_ = column_named(_tested(expression).path[0]), expression.column.type
-    match expression:
-        case IsNull():
-            return values.is_not_null() if expression.is_negated else values.is_null()
-        case Like():
-            return _like(values, expression)
-        case In():
-            keys = expression.selection.keys
-            series = polars.Series(
-                keys.cast(pa.large_string()) if type_ == "string" else from_ordinals(keys, stored_type(type_))
-            )
-            series = series.cast(polars.Series(pa.array([], to_arrow(type_))).dtype, strict=False).drop_nulls()
-            return values == series[0] if len(series) == 1 and type_ not in TIMES else values.is_in(series.implode())
-    assert isinstance(expression, InRange)
-    span = expression.selection
-    # A string's bound need not be valid UTF-8.
-    wide = polars.Binary if type_ == "string" else polars.Float64 if type_ in ("float", "double") else None
-    values, tests = values.cast(wide) if wide else values, [values.is_not_null()][: span.low is span.high is None]
-    for bound, compare in (
-        (span.low, operator.gt if span.low_open else operator.ge),
-        (span.high, operator.lt if span.high_open else operator.le),
-    ):
-        if bound is not None:
-            value = (
-                pa.array([bound])
-                if type_ == "string"
-                else from_ordinals(pa.array([bound], pa.int64()), stored_type(type_))
-            )
-            tests.append(compare(values, polars.lit(polars.Series(value)).first()))
-    return reduce(operator.and_, tests)
-
-
-def _like(values: "polars.Expr", leaf: Like) -> "polars.Expr":
-    longest = max((piece for piece in leaf.pattern if not isinstance(piece, Wildcard)), key=len, default="")
-    if _tested(leaf) == leaf.column:
-        return values.str.contains(longest, literal=True)
+    column = expression.column
+    stored = column_named(before_case_change(column).path[0])
+    if not isinstance(column.formula, Call):
+        return _test(stored, expression)
+    changed = stored.str.to_lowercase() if column.formula.function == "lower" else stored.str.to_uppercase()
     # Only in ASCII is it certain how case is mapped.
-    escaped = "".join(f"\\x{{{ord(character):x}}}" for character in longest)
-    return values.str.contains(f"(?i){escaped}") | (values.str.len_bytes() != values.str.len_chars())
+    return _test(changed, expression) | (stored.str.len_bytes() != stored.str.len_chars())
+
+
+def _test(values: "polars.Expr", leaf: ColumnLeaf) -> "polars.Expr":
+    import polars
+
+    type_ = leaf.column.type
+    dtype = polars.Series(pa.array([], to_arrow(type_))).dtype
+    match leaf:
+        case IsNull():
+            return values.is_not_null() if leaf.is_negated else values.is_null()
+        case Like():
+            longest = max((piece for piece in leaf.pattern if isinstance(piece, str)), key=len, default="")
+            return values.str.contains(longest, literal=True)
+        case In():
+            keys = leaf.selection.keys
+            keys = keys.cast(pa.large_string()) if type_ == "string" else from_ordinals(keys, stored_type(type_))
+            series = polars.Series(keys).cast(dtype, strict=False).drop_nulls()
+            return values == series[0] if len(series) == 1 and type_ not in TIMES else values.is_in(series.implode())
+    assert isinstance(leaf, InRange)
+
+    def bound(ordinal: Ordinal) -> "polars.Expr":
+        if type_ in ("float", "double"):
+            return polars.lit(from_ordinals(pa.array([ordinal]), pa.float64())[0].as_py(), polars.Float64)
+        return polars.lit(ordinal, polars.Int64).cast(dtype) if type_ in TIMES else polars.lit(ordinal)
+
+    # A string's bound need not be valid UTF-8.
+    values = (
+        values.cast(polars.Binary if type_ == "string" else polars.Float64) if type_ in ("string", "float") else values
+    )
+    span = leaf.selection
+    ends = ((">" if span.low_open else ">=", span.low), ("<" if span.high_open else "<=", span.high))
+    tests = [_OPERATORS[symbol](values, bound(ordinal)) for symbol, ordinal in ends if ordinal is not None]
+    return reduce(operator.and_, tests) if tests else values.is_not_null()

@@ -45,7 +45,6 @@ _ROW = "__ariadne_row"
 class PolarsRoute(LocalRoute):
     name = "polars"
     least_cost = STARTUP_COST
-    keeps_row_order = True
 
     def offer(self, request: RouteRequest) -> Offer | str:
         tasks, spec, keys = request.draft.tasks, request.read, required_keys(request.read.filter)
@@ -56,6 +55,8 @@ class PolarsRoute(LocalRoute):
             and tasks
             and polars_is_usable()
             and not request.has_limit
+            # Polars holds whole row groups, and would deadlock under a reader that has all of its threads.
+            and not request.is_stream
             and not any(task.file.mapping and task.file.mapping.deletes for task in tasks)
             and all(is_local(task.file.url) and _fits_in_memory(task, spec.columns) for task in tasks)
             and sum(_MOST_ROWS if task.file.rows is None else task.file.rows for task in tasks) < _MOST_ROWS
@@ -80,12 +81,11 @@ class PolarsRoute(LocalRoute):
 
         def take(batch: Batch | None) -> None:
             nonlocal held_bytes
-            is_complete = batch is not None and batch.table.num_columns == len(spec.columns)
-            if batch and is_complete and not spec.with_position:
+            if batch and batch.table.num_columns == len(spec.columns) and not spec.with_position:
                 return sink.add(0, batch.table)
             held.extend([batch] if batch else [])
             held_bytes += batch.table.nbytes if batch else 0
-            if held and (batch is None or is_complete or held_bytes > _HELD_BYTES):
+            if held and (batch is None or held_bytes > _HELD_BYTES):
                 found = Batch(np.concatenate([each.rows for each in held]), pa.concat_tables(it.table for it in held))
                 held.clear()
                 held_bytes = 0

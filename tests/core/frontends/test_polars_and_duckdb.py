@@ -1,6 +1,7 @@
 """Each engine's filters keep its meaning, and reach the index. The oracle is that engine on the files themselves."""
 
 import math
+from contextvars import ContextVar
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -138,10 +139,11 @@ def test_columns_and_limits(index, reads):
         index.select("id", "id").to_polars()
 
 
-def test_the_polars_route_runs_inside_a_polars_query(index, monkeypatch):
-    monkeypatch.setattr(executor, "preferred_route", type("Always", (), {"get": lambda: "polars"}))
-    frames = [index.to_polars().filter(col("id") > n).select("id") for n in range(6)]
-    assert pl.concat(frames).collect().height == 7 * 5 + 6
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+def test_more_sources_at_once_than_polars_has_threads(index, monkeypatch, engine):
+    monkeypatch.setattr(executor, "preferred_route", ContextVar("in every thread", default="polars"))
+    frames = [index.to_polars().filter(col("id") > 0).select("id") for _ in range(pl.thread_pool_size() + 2)]
+    assert pl.concat(frames).collect(engine=engine).height == 7 * len(frames)
 
 
 def test_a_filter_never_brings_back_a_superseded_row(tmp_path):

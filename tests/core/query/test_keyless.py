@@ -22,13 +22,12 @@ from airflow_provider_ariadne.core import (
     join,
 )
 from airflow_provider_ariadne.core.engines import budget
+from airflow_provider_ariadne.core.expressions.kernels import InexactError
 from airflow_provider_ariadne.core.formats.parquet.reader import ParquetReader
 from airflow_provider_ariadne.core.query import streaming
 from airflow_provider_ariadne.core.routes import pages
-from airflow_provider_ariadne.core.routes.base import RouteError
-from airflow_provider_ariadne.core.routes.polars_scan import PolarsRoute
+from airflow_provider_ariadne.core.routes.covering import CoveringRoute
 from tests.support.lakes import assert_same, ids, numbered, write
-from tests.support.routes import preferring
 
 LABELS = pa.map_(pa.string(), pa.string())
 
@@ -147,19 +146,16 @@ def test_spark_finishes_a_stream_from_the_middle_of_a_file(spark, catalog, lake,
     assert 5 < resumed[0] < 200_000
 
 
-def test_a_stream_that_cannot_resume_raises(offline, lake, monkeypatch):
+def test_a_stream_that_cannot_resume_raises(catalog, lake, monkeypatch):
     def read(self, storage, tasks, spec, sink):
-        pages.PagesRoute().read(storage, tasks[:1], spec, sink)
-        raise RouteError("it broke")
+        covered(self, storage, tasks, spec, sink)
+        raise InexactError("it met an odd value")
 
     numbered(lake)
-    monkeypatch.setattr(PolarsRoute, "read", read)
-    monkeypatch.setattr(PolarsRoute, "keeps_row_order", False)
-    scan = indexed(offline, lake, "id").where("id >= 0")
-    with preferring("polars"):
-        assert ids(scan.to_arrow()) == [*range(50)]
-        with pytest.raises(AriadneError, match="stopped after 10 rows"):
-            scan.to_batches().read_all()
+    scan, covered = indexed(catalog, lake, Regular("id", include="*")).where("id < 10"), CoveringRoute.read
+    monkeypatch.setattr(CoveringRoute, "read", read)
+    with pytest.raises(AriadneError, match="stopped after 10 rows"):
+        scan.to_batches().read_all()
 
 
 def test_a_file_that_changes_in_mid_stream_raises_and_repeats_nothing(offline, lake):

@@ -80,6 +80,7 @@ def test_polars_narrows_by_any_simple_filter(catalog, lake, scanned):
     index = indexed(catalog, lake, "id").using()
     filters = [
         *("id BETWEEN 5 AND 20", "small > 1000 OR id = 7", "small < 1000", "id IS NULL", "day >= '2001-01-01'"),
+        *("real >= real", "id <> id OR id = 1", "upper(`^te.t$`) IN ('É5\0', 'x')", "small > -1000"),
         *("real > 2", "real >= 0", "real <= 0", "real < 0.1D OR id < 0", "at = '1610-01-01'", "at > '2100-01-01'"),
         *("`^te.t$` > 'é2'", "`^te.t$` LIKE 'é1%'", "`^te.t$` ILIKE '%É2_'", "(id, day) IN ((1L, DATE '1698-12-09'))"),
     ]
