@@ -17,7 +17,7 @@ def test_the_readme_works_on_a_users_folder(spark, tmp_path, capsys, connect):  
     for customer in (7, 42, 99):
         write(tmp_path / "orders" / f"{customer}.parquet", customer_id=[customer], note=[f"order-{customer}"])
     text = README.read_text().replace("/data/", f"{tmp_path}/")
-    (commands, _), (dag, join) = (re.findall(rf"```{kind}\n(.*?)```", text, re.DOTALL) for kind in ("sh", "python"))
+    (commands,), (dag, join) = (re.findall(rf"```{kind}\n(.*?)```", text, re.DOTALL) for kind in ("sh", "python"))
     after_install = f"PATH={Path(sys.executable).parent}:$PATH\n" + commands
     printed = subprocess.check_output(["sh", "-ec", after_install], text=True)
     assert sorted(re.findall(r"order-\d+", printed)) == ["order-42", "order-7"]

@@ -29,7 +29,9 @@ def test_each_label_gets_the_features_of_its_time(indexes, lake, tmp_path, no_sp
     with dag:
         past = {"as_of": "{{ logical_date + macros.timedelta(hours=6) }}", "output_path": str(tmp_path / "past")}
         dag.get_task("update") >> AriadneLookupOperator(task_id="past", keys={"user_id": 7}, **past)
-    assert run_dag(dag, logical_date=pendulum.datetime(2026, 1, 1)).state == "success"
+    run = run_dag(dag, logical_date=pendulum.datetime(2026, 1, 1))
+    assert run.state == "success"
+    assert (run.results["build"]["route"], run.results["build"]["files_read"]) == ("covering", 0)
     rows = pq.read_table(lake / "training").sort_by("label_ts")
     assert rows.column_names == ["user_id", "label_ts", "churned", "plan", "visits", "day"]
     assert rows["plan"].to_pylist() == [None, "free", "pro", None]
