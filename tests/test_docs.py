@@ -24,6 +24,12 @@ EXAMPLE = re.compile(
 )
 
 
+@pytest.fixture(autouse=True)
+def quiet_log(caplog):
+    # Once Airflow is imported, the log goes to standard output.
+    caplog.set_level("ERROR", logger="airflow_provider_ariadne")
+
+
 def run_examples(page, names, capsys):
     text = page.read_text()
     examples = [example for example in EXAMPLE.finditer(text) if not example[1]]

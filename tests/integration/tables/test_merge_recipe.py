@@ -30,12 +30,18 @@ spark.sql('''CREATE TABLE shop.orders USING delta PARTITIONED BY (day) AS
     SELECT id, 'old' AS state, date_add(DATE'2026-01-01', int(nullif(id % 10, 0))) AS day FROM range(0, 100, 1, 1)''')
 orders = IndexCatalog("indexes", spark=spark).create("orders", sources="spark-warehouse/shop.db/orders", columns=["id"])
 orders.update()
-scanned = []
+# A MERGE that opens a file of another partition now fails.
+others = Path("spark-warehouse/shop.db/orders").glob("day=2026-01-*/*.parquet")
+hidden = {file: file.read_bytes() for file in others if file.parent.name != "day=2026-01-04"}
+assert len(hidden) == 8
+for file in hidden:
+    file.write_bytes(b"x" * len(hidden[file]))
 # Id 3 changes its partition, 20 leaves the NULL one, and the others are new.
 for ids in ("3L, 20L, 500L", "600L"):
     merge(spark, orders, spark.sql(f"SELECT explode(array({ids})) AS id, 'new' AS state, DATE'2026-02-01' AS day"))
-    scanned.append(spark.sql("DESCRIBE HISTORY shop.orders LIMIT 1").first().operationMetrics)
-Path("result.json").write_text(json.dumps([scanned, spark.sql("SELECT id, state FROM shop.orders").collect()]))
+for file, contents in hidden.items():
+    file.write_bytes(contents)
+Path("result.json").write_text(json.dumps(spark.sql("SELECT id, state FROM shop.orders").collect()))
 """
 
 
@@ -47,6 +53,5 @@ def test_the_merge_reads_only_the_keys_partitions_and_repeats_no_row(tmp_path):
     }
     command = [sys.executable, "-c", "".join([*recipe("delta-merge"), JOB]), connectors / "jars"]
     subprocess.run(command, env=os.environ | env, check=True, cwd=tmp_path)
-    scanned, rows = json.loads((tmp_path / "result.json").read_text())
-    print(scanned)
+    rows = json.loads((tmp_path / "result.json").read_text())
     assert sorted(rows) == [[n, "new" if n in (3, 20, 500, 600) else "old"] for n in (*range(100), 500, 600)]
