@@ -5,7 +5,9 @@ import sys
 if __name__ == "__main__":
     from benchmarks import included
     from benchmarks.advice import advice
+    from benchmarks.as_of import as_of, as_of_in_spark
     from benchmarks.cluster import cluster, million_files
+    from benchmarks.covered import COVERED
     from benchmarks.latency import appended, s3, serving
     from benchmarks.no_jvm import engines, streaming, unpruned
     from benchmarks.plot import plot
@@ -18,6 +20,9 @@ if __name__ == "__main__":
         for suite in (
             *SUITES,
             *included.SUITES,
+            *COVERED,
+            as_of,
+            as_of_in_spark,
             s3,
             serving,
             appended,

@@ -125,6 +125,21 @@ def uuid_keys(folder):
 
 
 @_once
+def uuid_orders(folder):
+    _write(folder, uuids(5_000_000), 4)
+
+
+@_once
+def versions(folder):
+    """Ten versions of each of 5 million keys, in 20 files that follow one another in time."""
+    rng = np.random.default_rng(3)
+    for number, ids in enumerate(np.split(_shuffled(ROWS) % (ROWS // 10), 20)):
+        times = pa.array((number * len(ids) + np.arange(len(ids))) * 10**6, pa.timestamp("us", "UTC"))
+        rows = {"id": ids, "changed_at": times, "score": rng.random(len(ids)), "tier": rng.integers(5, size=len(ids))}
+        pq.write_table(pa.table(rows), folder / f"{number:06d}.parquet")
+
+
+@_once
 def tiny_files(folder):
     _write(folder, _shuffled(1_000_000), 100_000, _keys_only)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core import IndexCatalog, Regular
+from airflow_provider_ariadne.core import IndexCatalog
 from airflow_provider_ariadne.core.storage.threads import in_parallel
 from benchmarks import lakes, peers
 from benchmarks.counting_proxy import BYTES, REQUESTS, ROUNDS, counting_proxy
@@ -21,7 +21,7 @@ EVERY_COLUMN = Regular("id", include="*")
 
 
 @contextmanager
-def _on_s3(files):
+def on_s3(files, column="id"):
     """Yields MinIO and a bucket, which holds the files and their index."""
     from tests.integration.servers.s3 import s3_server
 
@@ -31,7 +31,7 @@ def _on_s3(files):
         bucket = server.new_bucket()
         direct = IndexCatalog(f"{bucket}/indexes", storage_options=server.storage_options)
         in_parallel(lambda file: direct.storage.put(f"{bucket}/lake/{file.name}", file.read_bytes()), files, 2)
-        direct.create("t", sources=[f"{bucket}/lake"], columns=[Regular("id")]).update()
+        direct.create("t", sources=[f"{bucket}/lake"], columns=[column]).update()
         yield server, bucket
 
 
@@ -53,7 +53,7 @@ def _s3_contenders(bucket, options):
 
 def s3():
     files = sorted(lakes.by_spark().glob("*.parquet"))
-    with _on_s3(files) as (server, bucket):
+    with on_s3(files) as (server, bucket):
         measure_s3(server, bucket, sum(file.stat().st_size for file in files))
 
 

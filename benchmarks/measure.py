@@ -5,7 +5,9 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
+import psutil
 import pyarrow as pa
 
 from benchmarks.lakes import HOME
@@ -71,16 +73,17 @@ def results():
 _ALONE = """
 import re, sys, time
 from airflow_provider_ariadne.core import IndexCatalog
+from airflow_provider_ariadne.core.scan import in_files
 index = IndexCatalog(sys.argv[1]).get(sys.argv[2])
 started = time.perf_counter()
-index.{call}
+{scan}.{call}
 print(time.perf_counter() - started, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
-def alone(catalog, name, call):
+def alone(catalog, name, call, scan="index"):
     """Seconds and peak megabytes of a call on an index, in a process of its own."""
-    command = [sys.executable, "-c", _ALONE.format(call=call), catalog.storage_path, name]
+    command = [sys.executable, "-c", _ALONE.format(call=call, scan=scan), catalog.storage_path, name]
     seconds, kilobytes = subprocess.check_output(command).split()
     return {"seconds": float(seconds), "peak MB": int(kilobytes) * 1024 / 1e6}
 
@@ -88,3 +91,14 @@ def alone(catalog, name, call):
 def process(*command, **arguments):
     """A contender that is a whole process. Its input is its last argument."""
     return lambda given: subprocess.run([*command, given], check=True, capture_output=True, **arguments).returncode
+
+
+def peak_of(*command, **arguments):
+    """Peak megabytes of a command and its children together, sampled every 20 ms."""
+    running, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **arguments), 0
+    while running.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(each.memory_info().rss for each in (running, *running.children(recursive=True))))
+        time.sleep(0.02)
+    assert running.returncode == 0
+    return peak / 1e6

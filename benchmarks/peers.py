@@ -27,10 +27,10 @@ def frame(keys, column="id"):
     return spark().createDataFrame(pa.table({column: keys}))
 
 
-def duckdb_lookup(lake, column="id", reader="read_parquet", suffix="parquet"):
+def duckdb_lookup(lake, column="id", reader="read_parquet", suffix="parquet", columns=("*",)):
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.execute("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
-    rows = f"SELECT * FROM {reader}('{lake}/*.{suffix}') WHERE {column} IN "
+    rows = f"SELECT {', '.join(columns)} FROM {reader}('{lake}/*.{suffix}') WHERE {column} IN "
 
     def lookup(keys):
         # A short list is pushed into the scan. A long one is quicker as a semi-join.
@@ -42,9 +42,9 @@ def duckdb_lookup(lake, column="id", reader="read_parquet", suffix="parquet"):
     return lookup
 
 
-def polars_lookup(lake, column="id", **options):
+def polars_lookup(lake, column="id", columns=("*",), **options):
     def lookup(keys):
-        rows = polars.scan_parquet(f"{lake}/*.parquet", **options)
+        rows = polars.scan_parquet(f"{lake}/*.parquet", **options).select(*columns)
         wanted = polars.col(column) == keys[0] if len(keys) == 1 else polars.col(column).is_in(keys)
         return rows.filter(wanted).collect().to_arrow()
 

@@ -212,7 +212,7 @@ def cold():
     """Each contender is a new process, imports and all."""
     lake = lakes.by_spark()
     built(lake.name, lake)
-    env = _airflow_environment()
+    env = airflow_environment()
     contenders = {
         "ariadne lookup": process("ariadne", "lookup", "--storage-path", INDEXES, lake.name),
         "DuckDB": process(sys.executable, "-c", _DUCKDB, lake / "*.parquet"),
@@ -250,7 +250,7 @@ def cold_join():
             return key_file
 
         def writing(output, *command):
-            run = process(*command, env=_airflow_environment())
+            run = process(*command, env=airflow_environment())
             return lambda given: run(given) or pq.read_table(output)
 
         as_task = "from airflow.sdk import BaseOperator\n" + _SPARK_JOB
@@ -267,7 +267,7 @@ def cold_join():
         race("by_spark: a join command of 100 keys in a new process", contenders, new_keys, 3)
 
 
-def _airflow_environment():
+def airflow_environment():
     connection = json.dumps({"conn_type": "ariadne", "extra": {"storage_path": str(INDEXES)}})
     return os.environ | {"AIRFLOW_HOME": str(lakes.HOME / "airflow"), "AIRFLOW_CONN_ARIADNE_DEFAULT": connection}
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.engines.arrow.writer import WriteSpec, folder_name, partitioned
+from airflow_provider_ariadne.core.engines.arrow.writer import WriteSpec, folder_name, partitioned, worth_a_dictionary
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.formats.textual import FULL_TIMES
@@ -45,7 +45,7 @@ _SPARK_OPTIONS: dict[str, dict[str, str]] = {
 _TEXT_TYPES = (*INTEGERS, "double", "decimal", "string", "boolean", "date", "timestamp", "timestamp_ntz")
 # Above this, Spark writes CSV and JSON faster, even counting its start-up.
 _MAX_TEXT_CELLS = 5_000_000
-_ROWS_PER_FILE, _ROWS_FORMATTED_AT_ONCE = 1_000_000, 10_000
+_ROWS_PER_FILE, _ROWS_FORMATTED_AT_ONCE, _SAMPLE_ROWS = 1_000_000, 10_000, 8192
 _NEEDS_QUOTES = re.compile(r'^$|^[\s#]|\s$|[",\r\n]')
 
 
@@ -167,7 +167,8 @@ def _null_partition(partitioning: Sequence[str]) -> str:
 
 
 def _to_parquet(table: pa.Table) -> bytes:
-    pq.write_table(table, sink := pa.BufferOutputStream())
+    # Trying a dictionary on numbers that seldom repeat takes longer than writing them.
+    pq.write_table(table, sink := pa.BufferOutputStream(), use_dictionary=worth_a_dictionary(table[:_SAMPLE_ROWS]))
     return sink.getvalue().to_pybytes()
 
 

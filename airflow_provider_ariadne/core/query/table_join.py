@@ -124,10 +124,9 @@ class _TableJoin:
             theirs, columns = [*theirs, version_order(self._times)], [*columns, rows[AS_OF]]
         keys = RowSet([*map(to_ordinals, theirs)])
         # A NULL key of theirs, and a row of ours that matches no key, both have the rank -1.
-        ours, wanted = keys.ranks([*map(to_ordinals, columns)]), np.where(keys.own_ranks < 0, -2, keys.own_ranks)
-        order = np.argsort(ours, kind="stable")
-        starts = ours.searchsorted(wanted, "left", order)
-        counts = ours.searchsorted(wanted, "right", order) - starts
+        ours, wanted = keys.ranks([*map(to_ordinals, columns)]), keys.own_ranks
+        order, of_rank = np.argsort(ours, kind="stable"), np.bincount(ours + 1, minlength=len(wanted) + 1)
+        starts, counts = of_rank.cumsum()[wanted], np.where(wanted < 0, 0, of_rank[wanted + 1])
         if self._join.is_semi_or_anti:
             return np.arange(0), np.flatnonzero((counts > 0) == (self._join.how == "left_semi"))
         repeats = counts if self._join.how == "inner" else np.maximum(counts, 1)

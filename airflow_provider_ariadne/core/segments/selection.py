@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.keys import Ordinal
 
+_KEYS_IN_CACHE = 32 * 1024
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -62,13 +63,17 @@ class Points:
         return result
 
     def _search(self, ordinals: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the positions of the ordinals that are in the set, and their ranks."""
+        """Return the positions of the ordinals that are in the set, in any order, and their ranks."""
         if self.keys.type != pa.int64() or not len(self.keys):
             ranks = comparable(pc.index_in(ordinals, self.keys).fill_null(-1))
             rows = np.flatnonzero(ranks >= 0)
             return rows, ranks[rows]
         numbers = comparable(ordinals.fill_null(0) if ordinals.null_count else ordinals)
-        rows = np.flatnonzero(self._might_be_here(numbers))
+        if min(len(numbers), len(self.keys)) > _KEYS_IN_CACHE and 4 * len(self.keys) >= len(numbers):
+            # Searches in ascending order touch the same memory one after another.
+            rows = numbers.argsort()
+        else:
+            rows = np.flatnonzero(self._might_be_here(numbers))
         ranks = np.minimum(self.values.searchsorted(numbers[rows]), len(self.values) - 1)
         is_here = self.values[ranks] == numbers[rows]
         if ordinals.null_count:

@@ -67,16 +67,20 @@ def parquet_files(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, str, 
         yield folder, ".parquet", _written(rows.combine_chunks(), **options).to_pybytes()
 
 
+def worth_a_dictionary(table: pa.Table) -> list[str]:
+    """Return the Parquet leaves that a dictionary shrinks, judging by the first rows."""
+    sample = table[: min(_SAMPLE_ROWS, _SAMPLE_BYTES * len(table) // max(table.nbytes, 1) + 1)]
+    plain, coded = (_leaf_sizes(_written(sample, use_dictionary=each)) for each in (False, True))
+    return [path for path, size in coded.items() if size < _DICTIONARY_SHARE * plain[path]]
+
+
 def _options_for_lookups(table: pa.Table) -> dict[str, Any]:
     """Return writer options under which a key takes one small page of each column, and seldom a dictionary."""
-    widths = [column.nbytes / max(len(table), 1) for column in table.columns]
-    sample = table[: min(_SAMPLE_ROWS, int(_SAMPLE_BYTES / max(sum(widths), 1)) + 1)]
-    plain, coded = (_leaf_sizes(_written(sample, use_dictionary=each)) for each in (False, True))
-    page_rows, widest = BLOCK_ROWS, max(widths, default=0)
+    page_rows, widest = BLOCK_ROWS, max((column.nbytes for column in table.columns), default=0) / max(len(table), 1)
     while page_rows > 1 and page_rows * widest > _PAGE_BYTES:
         page_rows //= 2
     return {
-        "use_dictionary": [path for path, size in coded.items() if size < _DICTIONARY_SHARE * plain[path]],
+        "use_dictionary": worth_a_dictionary(table),
         "dictionary_pagesize_limit": DICTIONARY_BYTES,
         # A page ends after the first batch of values that reaches its size, and here each batch does.
         "data_page_size": 1,
