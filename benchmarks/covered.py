@@ -14,7 +14,7 @@ from airflow_provider_ariadne.core.scan import in_files
 from benchmarks import lakes, peers
 from benchmarks.counting_proxy import counting_proxy
 from benchmarks.latency import on_s3
-from benchmarks.measure import alone, peak_of, process, race, record
+from benchmarks.measure import alone, peak_of, process, race, record, warm
 from benchmarks.suites import (
     COUNTS,
     INDEXES,
@@ -48,9 +48,11 @@ def covered_lookups():
     lake = lakes.by_spark()
     index, lance = built("covered", lake, ALL), peers.lance_lookup(lakes.by_pyarrow())
     for count in COUNTS:
+        warm(lake, INDEXES / "covered", lakes.HOME / "lance")
         contenders = _with_and_without(index) | {"Lance": lance}
         race(f"covered: lookup of {count} keys", contenders, keys(count), 21 if count <= 100 else 5)
     for count in (100_000, 1_000_000):
+        warm(lake, INDEXES / "covered")
         race_lookups(f"covered: lookup of {count} keys", index, lake, many_keys(count), rounds=3)
 
 
