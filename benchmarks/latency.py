@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core import IndexCatalog
+from airflow_provider_ariadne.core import IndexCatalog, Regular
 from airflow_provider_ariadne.core.storage.threads import in_parallel
 from benchmarks import lakes, peers
 from benchmarks.counting_proxy import BYTES, REQUESTS, ROUNDS, counting_proxy
