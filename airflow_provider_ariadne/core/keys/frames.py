@@ -136,8 +136,11 @@ class FrameKeys:
 
     def are_surely_few(self, columns: Sequence[JoinColumn]) -> bool:
         """Return whether the keys are known to be few, without running a job."""
-        if self._few is not None or self.original.isLocal():
-            return (few := self.few(columns)) is not None and len(few) <= FEW_ROWS
+        if self._few is not None:
+            return len(self._few) <= FEW_ROWS
+        if self.original.isLocal():
+            # Spark cuts a local table short before it converts any row.
+            return self.original.limit(FEW_ROWS + 1).offset(FEW_ROWS).isEmpty()
         return bool((estimate := self.estimate(columns)) and 0 < estimate.stored_bytes <= _BYTES_OF_FEW_ROWS)
 
     @property
