@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.spark.checkpoint import evaluated_once
-from airflow_provider_ariadne.core.engines.spark.compat import to_table
+from airflow_provider_ariadne.core.engines.spark.compat import most_rows, to_table
 from airflow_provider_ariadne.core.engines.spark.estimates import Estimate
 from airflow_provider_ariadne.core.engines.spark.reader import column, from_arrow, struct_type
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
@@ -135,11 +135,12 @@ class FrameKeys:
         return self._few is not None
 
     def are_surely_few(self, columns: Sequence[JoinColumn]) -> bool:
-        """Return whether the keys are known to be few, without running a job."""
+        """Return whether the keys are known to be few, without reading any table."""
         if self._few is not None:
             return len(self._few) <= FEW_ROWS
+        if (bound := most_rows(self.original)) is not None and (bound <= FEW_ROWS or self.original.isLocal()):
+            return bound <= FEW_ROWS
         if self.original.isLocal():
-            # Spark cuts a local table short before it converts any row.
             return self.original.limit(FEW_ROWS + 1).offset(FEW_ROWS).isEmpty()
         return bool((estimate := self.estimate(columns)) and 0 < estimate.stored_bytes <= _BYTES_OF_FEW_ROWS)
 

@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.expressions.tree import TRUE, And, ColumnRef,
 from airflow_provider_ariadne.core.included.reader import Estimate, IncludedReader
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.log.file_table import FileTable
-from airflow_provider_ariadne.core.probing.composite import composite_probe
+from airflow_provider_ariadne.core.planning.composite import composite_probe
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.segments.merging import LiveIds
 from airflow_provider_ariadne.core.segments.selection import Selection

@@ -15,10 +15,10 @@ from airflow_provider_ariadne.core.expressions.leaves import key_rows
 from airflow_provider_ariadne.core.expressions.tree import TRUE, ColumnRef, Expression, Opaque
 from airflow_provider_ariadne.core.keys import frames as key_frames
 from airflow_provider_ariadne.core.keys.frames import FEW_ROWS, FrameKeys, JoinColumn, key_ordinals, slice_count, slices
+from airflow_provider_ariadne.core.planning.composite import composite_columns
 from airflow_provider_ariadne.core.planning.evidence import Abandoned, Evidence, Intersection
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.probing.columns import IndexedColumn
-from airflow_provider_ariadne.core.probing.composite import composite_columns
 from airflow_provider_ariadne.core.probing.prober import Prober
 from airflow_provider_ariadne.core.schema.model import describe
 from airflow_provider_ariadne.core.segments.keys import is_key_type, shares_ordinals

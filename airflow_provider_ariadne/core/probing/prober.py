@@ -14,10 +14,10 @@ from airflow_provider_ariadne.core.expressions.tree import And, ColumnRef, Expre
 from airflow_provider_ariadne.core.kinds.base import Hits, why_no_index_answers
 from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.lake.files import Mask, is_addressed
+from airflow_provider_ariadne.core.planning.composite import composite_columns, composite_probe
 from airflow_provider_ariadne.core.planning.evidence import Abandoned, Evidence, Intersection, Matches, Union, combine
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.probing.columns import IndexedColumn, PartitionColumn, ProbedColumn
-from airflow_provider_ariadne.core.probing.composite import composite_columns, composite_probe
 from airflow_provider_ariadne.core.probing.same_row import admitted_pairs
 from airflow_provider_ariadne.core.probing.text import TextProbe
 from airflow_provider_ariadne.core.segments.addresses import WHOLE_FILE

@@ -15,7 +15,7 @@ from airflow_provider_ariadne.core.engines.spark import executors
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.jobs import queries
 from airflow_provider_ariadne.core.jobs.job import Destination, JoinJob, KeyFile
-from airflow_provider_ariadne.core.query import chunked_join
+from airflow_provider_ariadne.core.query import chunked_join, covered
 from airflow_provider_ariadne.core.routes import covering
 from tests.support.lakes import assert_same, bag, files_read, write
 from tests.support.routes import has_join, look_up_on_executors, preferring
@@ -194,3 +194,13 @@ assert "pyspark" not in sys.modules"""
         spark.conf.set("spark.sql.session.timeZone", zone)
     (lake / "1.csv").write_text("id,name,at\n2,c,2024-01-03 10:00:00\n")
     assert sorted(index.lookup({"id": [2]})["name"].to_pylist()) == ["b", "c"]
+
+
+def test_few_keys_are_looked_up_on_the_driver(spark, live, monkeypatch):
+    _, index, _ = live
+    monkeypatch.setattr(covered, "LEAST_BYTES_FOR_EXECUTORS", 0)
+    plans = [index.select("code").explain(spark.range(count)) for count in (10, 10_000)]
+    assert [(plan.route, "executors" in plan.route_reason) for plan in plans] == [
+        ("covering", False),
+        ("covering", True),
+    ]

@@ -27,6 +27,12 @@ def is_connect(spark: "SparkSession") -> bool:
     return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
+def most_rows(frame: "DataFrame") -> int | None:
+    """Return a bound on a DataFrame's rows, if its plan has one and the session is a classic one."""
+    bound = None if is_connect(frame.sparkSession) else frame._jdf.queryExecution().analyzed().maxRows()
+    return int(bound.get()) if bound and bound.isDefined() else None
+
+
 def require_supported(spark: "SparkSession") -> None:
     """Raise `SparkUnavailableError` for a Spark that is too old."""
     version = tuple(map(int, spark.version.split(".")[:2])) if not (is_connect(spark) and is_spark_3()) else (3,)

@@ -17,10 +17,10 @@ from airflow_provider_ariadne.core.routes.base import RouteError
 from airflow_provider_ariadne.core.schema.arrays import column_at, flat, key_at
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.segments.keys import has_null_part, to_ordinals
-from airflow_provider_ariadne.core.segments.selection import Points, comparable, distinct
+from airflow_provider_ariadne.core.segments.selection import Points, comparable
 from airflow_provider_ariadne.core.segments.versions import latest_rows, version_order
 
-_FILE = "__ariadne_file"
+_FILE, _MOMENT = "__ariadne_file", "__ariadne_moment"
 # Superseded versions are dropped whenever this much has arrived, or as much as the latest ones take.
 _BYTES_HELD = 64 * 2**20
 
@@ -46,6 +46,9 @@ class LatestVersions:
 
     def add(self, task: int, rows: pa.Table) -> None:
         paths = flat(rows[PATH])
+        if self._moments:
+            times = version_order(self._times(rows)[0])
+            rows = rows.append_column(_MOMENT, self._moments.next_moments(_key_ordinals(rows, self._key), times))
         with self._lock:
             numbers = [
                 self._file_numbers.setdefault(url, len(self._file_numbers)) for url in paths.dictionary.to_pylist()
@@ -54,8 +57,8 @@ class LatestVersions:
             if self._scan.deleted and (nulls := [each for each in self._times(rows) if each.null_count]):
                 has_null = np.logical_or.reduce([comparable(each.is_null()) for each in nulls])
                 self._unordered.append(rows.filter(has_null & evaluate(self._scan.deleted, rows)))
-            self._held.append(rows)
-            self._new_bytes += rows.nbytes
+            self._held.append(rows.filter(rows[_MOMENT].is_valid()) if self._moments else rows)
+            self._new_bytes += self._held[-1].nbytes
             if self._new_bytes > max(_BYTES_HELD, self._latest_bytes):
                 self._reduce()
 
@@ -70,19 +73,15 @@ class LatestVersions:
 
     def _reduce(self) -> pa.Table:
         versions = pa.concat_tables(self._held)
-        groups = self._groups(versions)
-        if self._moments and groups.null_count:
-            versions, groups = versions.filter(groups.is_valid()), groups.drop_null()
         order = [*map(version_order, self._times(versions)), pa.array(self._file_ranks(versions)), versions[ROW_NUMBER]]
-        self._held = [latest := versions.take(latest_rows(groups, order))]
+        self._held = [latest := versions.take(latest_rows(self._groups(versions), order))]
         self._latest_bytes, self._new_bytes = latest.nbytes, 0
         self._budget.check(len(latest), self._latest_bytes)
         return latest
 
     def _groups(self, rows: pa.Table) -> pa.Array:
         """Return the group within which each version competes."""
-        keys = _key_ordinals(rows, self._key)
-        return self._moments.next_moments(keys, version_order(self._times(rows)[0])) if self._moments else keys
+        return flat(rows[_MOMENT]) if self._moments else _key_ordinals(rows, self._key)
 
     def _times(self, rows: pa.Table) -> list[pa.Array]:
         return [column_at(rows, path) for path in self._order]
@@ -125,30 +124,42 @@ class _Moments:
         (given,) = scan.keys.tables
         names = {scan.path_of(name): (name,) for name in given.column_names}
         keys, times = _key_ordinals(given, [names[path] for path in key]), version_order(scan.keys.times)
-        self._keys, self._times = Points.of(keys), Points.of(times)
-        self._width = len(self._times.keys) + 1
-        key_ranks, time_ranks = self._keys.ranks(keys), self._times.ranks(times)
-        pairs = pa.array(key_ranks * self._width + time_ranks, mask=(key_ranks < 0) | (time_ranks < 0))
-        self._moments = comparable(distinct(pairs))
+        self._keys = Points.of(keys)
+        ranks = self._keys.ranks(keys)
+        pairs = pa.table({"key": pa.array(ranks, mask=ranks < 0), "time": times}).drop_null()
+        pairs = pairs.sort_by([("key", "ascending"), ("time", "ascending")])
+        ranks, values = comparable(pairs["key"]), comparable(pairs["time"])
+        is_new = np.ones(len(pairs), bool)
+        is_new[1:] = (ranks[1:] != ranks[:-1]) | (values[1:] != values[:-1])
+        self._ranks, self._times, self._values = ranks[is_new], flat(pairs["time"]).filter(is_new), values[is_new]
+        # The first moment of the key of each rank, shifted by one so that rank -1 has none.
+        self._starts = np.append(0, self._ranks.searchsorted(np.arange(len(self._keys.keys) + 1)))
 
     def next_moments(self, keys: pa.Array, times: pa.Array) -> pa.Array:
         """Return the number of the moment that each version competes for, or NULL if it is later than all."""
-        key_ranks, time_ranks = self._keys.ranks(keys), np.zeros(len(keys), np.int64)
-        time_ranks[comparable(times.is_valid())] = comparable(self._times.keys).searchsorted(
-            comparable(times.drop_null())
-        )
-        numbers = self._moments.searchsorted(key_ranks * self._width + time_ranks)
-        is_same_key = np.append(self._moments // self._width, -2)[numbers] == key_ranks
-        return pa.array(numbers, mask=~is_same_key)
+        # Included columns give a key's versions one after another.
+        runs = pc.run_end_encode(keys)
+        ranks = self._keys.ranks(runs.values).repeat(np.diff(comparable(runs.run_ends), prepend=0))
+        numbers, ends = self._starts[ranks + 1], self._starts[ranks + 2]
+        # A binary search among each key's own moments, of which there is often just one. No time is before them all.
+        is_open = comparable(times.is_valid()) & (numbers < ends)
+        rows, values = np.flatnonzero(is_open), comparable(times.filter(is_open))
+        low, high = numbers[rows], ends[rows]
+        while len(rows):
+            middle = (low + high) >> 1
+            is_later = values > self._values[middle]
+            low, high = np.where(is_later, middle + 1, low), np.where(is_later, high, middle)
+            numbers[rows], left = low, np.flatnonzero(low < high)
+            rows, values, low, high = rows[left], values[left], low[left], high[left]
+        return pa.array(numbers, mask=numbers == ends)
 
     def answers(self, winners: pa.Table, numbers: pa.Array) -> pa.Table:
         """Return a row for each moment at which its key has a version, given the winner of each competition."""
-        rows = np.full(len(self._moments), -1)
+        rows = np.full(len(self._ranks), -1)
         rows[comparable(numbers)] = np.arange(len(winners))
         last_won = np.maximum.accumulate(np.where(rows >= 0, np.arange(len(rows)), 0))
-        keys, times = np.divmod(self._moments, self._width)
-        is_answered = (rows[last_won] >= 0) & (keys[last_won] == keys)
-        return winners.take(rows[last_won][is_answered]).append_column(AS_OF, self._times.keys.take(times[is_answered]))
+        is_answered = (rows[last_won] >= 0) & (self._ranks[last_won] == self._ranks)
+        return winners.take(rows[last_won][is_answered]).append_column(AS_OF, self._times.filter(is_answered))
 
 
 def _key_ordinals(rows: pa.Table, key: Sequence[Path]) -> pa.Array:
