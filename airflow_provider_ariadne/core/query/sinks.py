@@ -54,8 +54,14 @@ class Collector:
 
     def table(self) -> pa.Table:
         batches = [rows for task in sorted(self._batches) for rows in self._batches[task]]
-        batches = [rows for rows in batches if len(rows)] or batches[:1]
-        return (batches[0] if len(batches) == 1 else pa.concat_tables(batches)).combine_chunks()
+        # The first batch is empty and gives the types, down to the names within lists and maps.
+        if (
+            len(batches) == 2
+            and not len(batches[0])
+            and batches[1].schema.equals(batches[0].schema, check_metadata=True)
+        ):
+            return batches[1].combine_chunks()
+        return pa.concat_tables(batches).combine_chunks()
 
 
 class RowCounter(Collector):
