@@ -22,7 +22,8 @@ from airflow_provider_ariadne.core.planning.plan import ColumnPlan
 from airflow_provider_ariadne.core.planning.ranges import NO_ROWS
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.candidates import Probed, draft_plan, read_spec
-from airflow_provider_ariadne.core.schema.model import Path, quoted
+from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
+from airflow_provider_ariadne.core.schema.model import Path, Schema, quoted
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.keys import shares_ordinals
 from airflow_provider_ariadne.core.segments.merging import LiveIds
@@ -127,6 +128,10 @@ def _why_not_held(scan: BoundScan, covering: Covering, needed: tuple[Path, ...])
     if missing := [".".join(path) for path, column in held.items() if column is None]:
         names = [".".join(each.path) for each in covering.columns[covering.key_count :]]
         return f"doesn't include {missing[0]!r}. include={[*names, *missing]} and update() would help"
+    for whole in scan.definition.schema.only(scan.stored_columns).fields:
+        # An included field is put back into its struct.
+        if not is_arrow_type(Schema((whole,))):
+            return f"can't give fields of {whole.name!r}, whose type only Spark reads"
     local = scan.definition.schema.only(scan.dataset.table.local_time_columns).names if scan.dataset.table else ()
     for column in filter(None, held.values()):
         # A build takes a table's partition times that have no offset as UTC.

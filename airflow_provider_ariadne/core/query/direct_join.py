@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.query.join_types import JoinType
 from airflow_provider_ariadne.core.routes.covering import ON_AN_EXECUTOR, by_key_range, gathered
 from airflow_provider_ariadne.core.routes.executors import ROWS_IN_A_BATCH
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
-from airflow_provider_ariadne.core.schema.model import Schema, quoted
+from airflow_provider_ariadne.core.schema.model import Schema, leaves, quoted
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.keys import shares_ordinals
 
@@ -43,13 +43,19 @@ def can_join_directly(scan: BoundScan, join: JoinType, cover: Cover, plan: Plan)
         not (join.keeps_only_the_index or scan.computed or scan.exploded or theirs.widths)
         and all(is_exact(test) and total_part(test) == test for test in (scan.predicate, scan.deleted or TRUE))
         and all(shares_ordinals(column.type, each.type) and not column.width for column, each in pairs)
-        and is_arrow_type(theirs)
+        and _passes_through_python(theirs)
         and all(len({name.lower() for name in names}) == len(names) for names in (theirs.names, ours))
         and not any(each.low == each.high and each.entries > _MOST_ROWS_OF_A_KEY for each in segments)
         and leaves_little_to_files(plan)
         and not any(file.has_deletes for file in files)
         and not (files and why_not_arrow(definition, scan.zone, scan.stored_columns, files))
     )
+
+
+def _passes_through_python(columns: Schema) -> bool:
+    """Return whether `mapInArrow` can carry these columns. It parses their names, and Arrow has no non-null void."""
+    has_plain_names = all({*name}.isdisjoint(".`*") for name in columns.names)
+    return has_plain_names and is_arrow_type(columns) and all(type_ != "void" for _, type_ in leaves(columns))
 
 
 def directly_joined(scan: BoundScan, join: JoinType, cover: Cover, template: "DataFrame") -> "DataFrame":

@@ -166,7 +166,7 @@ def _why_spark(scan: BoundScan, consumer: Consumer[Any]) -> str:
 
 def _can_spill(scan: BoundScan, consumer: Consumer[Any]) -> bool:
     """Return whether Spark could still answer a query that has passed the budget."""
-    if consumer.scales_out or not scan.latest:
+    if consumer.scales_out or not (scan.latest and consumer.from_frame):
         return consumer.scales_out
     # Latest versions are held before they are filtered, so the answer itself may be within the budget.
     is_by_key = {*map(scan.definition.column_ref, scan.key_names)} <= {*key_columns(scan)}

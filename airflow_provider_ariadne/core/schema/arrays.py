@@ -32,8 +32,10 @@ def conform(values: pa.Array, type_: pa.DataType) -> pa.Array:
     if isinstance(values, pa.DictionaryArray):
         return conform(values.dictionary, type_).take(values.indices)
     if pa.types.is_struct(type_):
-        found = {each.name.lower(): values.field(place) for place, each in enumerate(values.type)}
-        fields = [conform(found.get(each.name.lower(), pa.nulls(len(values))), each.type) for each in type_]
+        # A DataFrame's struct may have two fields that differ only in case.
+        exact = {each.name: values.field(place) for place, each in enumerate(values.type)}
+        found, missing = {name.lower(): field for name, field in exact.items()}, pa.nulls(len(values))
+        fields = [conform(exact.get(it.name, found.get(it.name.lower(), missing)), it.type) for it in type_]
         return pa.StructArray.from_arrays(fields, fields=list(type_), mask=values.is_null())
     if pa.types.is_map(type_):
         keys, items = conform(values.keys, type_.key_type), conform(values.items, type_.item_type)

@@ -19,6 +19,7 @@ from airflow_provider_ariadne.core.query import chunked_join, covered
 from airflow_provider_ariadne.core.routes import covering
 from tests.support.lakes import assert_same, bag, files_read, write
 from tests.support.routes import has_join, look_up_on_executors, preferring
+from tests.support.spark import needs_spark_4
 
 KEYS = pa.table({"id": [1, 1, 12, 25, 33, 41, 77, None], "tag": list("abcdefgh")})
 
@@ -98,6 +99,37 @@ def test_executors_join_their_own_rows(spark, live, monkeypatch, side, how):
     if (side, how) != ("left", "semi"):
         assert not (has_join(frame) or files_read(frame))
         assert frame.select(theirs["id"], theirs["tag"]).columns == ["id", "tag"]
+
+
+@pytest.mark.parametrize("other", ["1 AS `a.b`", "NULL AS nothing", "array() AS empty", "struct(1 AS x, 2 AS X) AS s"])
+def test_the_other_sides_odd_columns_pass_through_a_join_on_the_executors(spark, live, monkeypatch, other):
+    _, index, plain = live
+    look_up_on_executors(monkeypatch)
+    theirs = from_arrow(spark, KEYS).coalesce(1).selectExpr("id", other)
+    frames = join(theirs, index.select("id", "code"), "id"), theirs.join(plain.select("id", "code"), "id")
+    ours, expected = ((frame.dtypes, sorted(map(repr, frame.collect()))) for frame in frames)
+    assert ours == expected
+
+
+@needs_spark_4
+def test_a_field_beside_a_variant_is_read_from_the_files(spark, tmp_path):
+    lake = str(tmp_path / "lake")
+    spark.sql("SELECT id, struct(id + 5 AS a, parse_json('1') AS v) AS s FROM range(0, 3, 1, 1)").write.parquet(lake)
+    catalog = IndexCatalog(tmp_path / "indexes", spark=spark)
+    index = catalog.create("t", sources=[lake], columns=[Regular("id", include=["s.a"])])
+    index.update()
+    assert index.select("s.a").lookup({"id": [1]}).to_pylist() == [{"a": 6}]
+
+
+def test_too_many_latest_versions_make_the_chunks_smaller(catalog, lake, tmp_path, monkeypatch):
+    write(lake / "0.parquet", id=range(8), at=[1] * 8, gone=[each == 5 for each in range(8)])
+    catalog.create("t", sources=[lake], columns=[Temporal("id", "at", "gone", "*")]).update()
+    monkeypatch.setattr(chunked_join, "_CHUNK_BUDGET", Budget(rows=3))
+    write(tmp_path / "keys/0.parquet", id=range(8))
+    keys, output = KeyFile(str(tmp_path / "keys"), {"id": "id"}), Destination(str(tmp_path / "out"))
+    queries.join(catalog, JoinJob(index_name="t", keys=keys, output=output, how="inner"))
+    assert sorted(pq.read_table(output.path)["id"].to_pylist()) == [0, 1, 2, 3, 4, 6, 7]
+    assert len([*(tmp_path / "out").glob("*.parquet")]) > 1
 
 
 def test_a_sql_join_and_a_join_that_arrow_cannot_finish_scan_only_the_new_files(spark, live, monkeypatch):
