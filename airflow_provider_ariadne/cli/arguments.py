@@ -154,7 +154,7 @@ _DEFINITION = (
     _repeated("--temporal", "KEY[,KEY]=TIMESTAMP[,TIE]", "keep only the latest row of each key", type=_pair),
     Argument("--deleted", "with --temporal: a key whose latest row passes this predicate has no row", metavar="SQL"),
     _repeated(
-        "--include", "KEY=COLUMN[,COLUMN]", "store these columns, or '*', with an exact or temporal key", type=_pair
+        "--include", "KEY=COLUMN[,COLUMN]", "store these columns, or '*', with a regular or temporal key", type=_pair
     ),
     _repeated("--computed", "NAME=SQL", "index a Spark SQL expression", type=_pair),
     _repeated("--exploded", "NAME=ARRAY[:FIELD]", "index an array's elements, or a field of each", type=_pair),

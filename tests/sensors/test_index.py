@@ -99,7 +99,7 @@ def test_an_exact_index_proves_a_key_in_csv(indexes, catalog, lake):
     assert not holds(AriadneKeySensor, keys={"id": [1, 3]})
     file.write_text("id,n\n2,1\n")
     assert not holds(AriadneKeySensor, keys={"id": 1})
-    with pytest.raises(InvalidArgumentError, match="exact index"):
+    with pytest.raises(InvalidArgumentError, match="indexed as Regular"):
         holds(AriadneKeySensor, keys={"n": 1})
 
 

@@ -98,7 +98,7 @@ def _keys_present(given: Mapping[str, object], scan: BoundScan) -> KeysPresentRe
             if found is None:
                 raise InvalidArgumentError(
                     f"Only Spark can read {', '.join(wanted)} from the files of index {scan.dataset.name!r}, and a "
-                    "sensor doesn't start it. Wait on one column that has an exact index."
+                    "sensor doesn't start it. Wait on one column that is indexed as Regular."
                 ) from None
             log.info("Only Spark can read these files, so a key counts once an update has indexed it.")
     return KeysPresentResult(found == total, found or 0)

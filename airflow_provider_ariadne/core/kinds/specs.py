@@ -38,7 +38,7 @@ class _OnColumn(_Spec):
 
 @dataclass(frozen=True)
 class Regular(_OnColumn):
-    """An exact index of `column`, a name or a dotted path. It suits most keys.
+    """Every distinct value of `column`, a name or a dotted path. It suits most keys.
 
     Attributes:
         include: Columns or dotted paths to store with the keys, or `"*"` for all. A query that needs no others then

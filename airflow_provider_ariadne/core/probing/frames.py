@@ -136,7 +136,7 @@ class FrameProbe:
         is_translatable = is_key_type(each.type) and isinstance(source, IndexedColumn) and source.index.holds_every_key
         if self._is_comparable(each) or is_translatable:
             return ""
-        return self._mismatch(each, "only an exact index prunes through a cast")
+        return self._mismatch(each, "only Regular prunes through a cast")
 
     def _is_comparable(self, each: JoinColumn) -> bool:
         return shares_ordinals(self._refs[each].type, each.type)

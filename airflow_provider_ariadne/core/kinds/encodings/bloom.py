@@ -27,7 +27,7 @@ class BloomIndex(ColumnIndex[Bloom]):
 
     def claim(self, leaf: ColumnLeaf) -> Selection | TextSearch | str:
         if isinstance(leaf, InRange):
-            return "a bloom index can't answer a comparison. An exact or a range index can"
+            return "a bloom index can't answer a comparison. Regular or Range can"
         return super().claim(leaf)
 
     def segment_key_type(self, type_: SparkType) -> pa.DataType:
