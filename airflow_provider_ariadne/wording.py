@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_INCLUDE = re.compile(r"(?P<cause>on '(?P<key>[^']*)' doesn't include '[^']*'\. )include=\['(?P<names>.*?)'\]")
 # Maps Python calls in the library's messages to commands. Longer patterns must come first.
 _COMMANDS = {
     r"update\(rebuild=True\)": "`ariadne update --rebuild`",
@@ -37,7 +38,12 @@ def as_commands(text: str) -> str:
     """Replace the Python calls that a library message suggests with the equivalent `ariadne` commands."""
     for call, command in _COMMANDS.items():
         text = re.sub(rf"(?<!\S){call}", command, text)
-    return text
+    return _INCLUDE.sub(_include_option, text)
+
+
+def _include_option(advice: re.Match[str]) -> str:
+    names = advice["names"].replace("', '", ",")
+    return f"{advice['cause']}--include '{advice['key']}={names}'"
 
 
 def printable(text: str) -> str:

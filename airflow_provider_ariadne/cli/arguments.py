@@ -229,6 +229,11 @@ COMMANDS = (
         _JOIN,
         "orders --keys-path ids.csv --on id --output-path out",
     ),
-    Command("explain", "Show what a lookup would read, and why", _KEYS, "orders --keys-path ids.csv --on customer_id"),
+    Command(
+        "explain",
+        "Show what a lookup would read, and why",
+        (*_KEYS, *_COLUMNS),
+        "orders --keys-path ids.csv --on customer_id",
+    ),
     Command("sql", "Run a Spark SQL query", _SQL, "'SELECT sum(total) FROM ariadne.orders WHERE customer_id = 7'"),
 )

@@ -107,6 +107,7 @@ def join(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
 def explain(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     with terminal.progress("Planning"):
         scan, keys = _scan(backend, arguments), _keys(arguments)
+        scan = scan.select(*arguments.select) if arguments.select else scan
         plan = scan.explain(lookup_keys(backend.catalog, keys)[0] if keys else None)
     terminal.report(_plan_json(plan), *_plan_lines(plan))
 

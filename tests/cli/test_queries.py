@@ -50,6 +50,18 @@ def test_locate_and_explain(ariadne, files):
     assert "name: did not prune: it has no index" in ariadne("explain", "orders", "name=n7").out
 
 
+def test_explain_says_whether_the_selected_columns_are_included(ariadne, lake):
+    write(lake / "a.parquet", id=[1, 2], price=[3, 4], name=["a", "b"])
+    assert ariadne("create", "t", "--source", lake, "--index", "id", "--include", "id=price").code == 0
+    assert ariadne("update", "t").code == 0
+    assert ariadne("explain", "t", "id=1", "--select", "price", "--json").json["route"] == "covering"
+    advice = ariadne("explain", "t", "id=1", "--select", "name").out
+    assert "doesn't include 'name'. --include 'id=price,name' and `ariadne update`" in advice
+    assert ariadne("create", "t", "--index", "id", "--include", "id=price,name").code == 0
+    assert ariadne("update", "t").code == 0
+    assert ariadne("explain", "t", "id=1", "--select", "name", "--json").json["route"] == "covering"
+
+
 def test_the_advice_names_commands_that_work(ariadne, files):
     assert "`ariadne create --index 'name'` and `ariadne update` would" in ariadne("explain", "orders", "name=n7").out
     assert ariadne("create", "orders", "--index", "name").code == ariadne("update", "orders").code == 0
