@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.expressions.leaves import In, InRange, KeyRows, key_rows
-from airflow_provider_ariadne.core.expressions.tree import TRUE, And, ColumnRef, Expression, conjuncts
+from airflow_provider_ariadne.core.expressions.tree import TRUE, And, ColumnRef, Expression, Or, conjuncts
 from airflow_provider_ariadne.core.included.reader import Estimate, IncludedReader
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.log.file_table import FileTable
 from airflow_provider_ariadne.core.planning.composite import composite_probe
+from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.model import Path
+from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.merging import LiveIds
 from airflow_provider_ariadne.core.segments.selection import Selection
 
@@ -57,6 +59,9 @@ class Cover:
     def selecting(self, filter_: Expression) -> "Cover | None":
         """Select the entries that a filter's keys or range allow. Returns None if it doesn't narrow the key."""
         parts = conjuncts(filter_)
+        if Or(()) in parts:
+            # No row passes, as when a caller wants only the result's types.
+            return self.selecting(In(self.key[0], to_ordinals(pa.array([], to_arrow(self.key[0].type)))))
         if whole := composite_probe(parts, self.key):
             return replace(self, selection=whole.keys, rest=And(tuple(each for each in whole.rest if each != TRUE)))
         leaves = (leaf for part in parts for leaf in (part.by_column if isinstance(part, KeyRows) else [part]))

@@ -212,8 +212,11 @@ def test_a_text_lake_answers_with_no_jvm_until_its_times_would_differ(spark, tmp
     index.update()
     program = f"""
 import sys
+import polars as pl
 from airflow_provider_ariadne.core import IndexCatalog
-print(IndexCatalog({str(tmp_path / "indexes")!r}).get("t").select("name").lookup({{"id": [2]}}).to_pylist())
+scan = IndexCatalog({str(tmp_path / "indexes")!r}).get("t").select("id", "name")
+print(scan.select("name").lookup({{"id": [2]}}).to_pylist())
+assert scan.to_polars().filter(pl.col("id") == 2).collect().rows() == [(2, "b")]
 assert "pyspark" not in sys.modules"""
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[{'name': 'b'}]\n"
     zone = spark.conf.get("spark.sql.session.timeZone")
