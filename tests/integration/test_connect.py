@@ -11,7 +11,11 @@ from airflow_provider_ariadne.core.errors import SparkUnavailableError
 from tests.integration.servers.process import REPOSITORY
 from tests.support_airflow import execute
 
-QUERY_TESTS = "tests/core/query/test_join.py tests/core/kinds/test_kinds.py tests/core/sql/test_statements.py"
+QUERY_TESTS = """
+    tests/core/query/test_join.py tests/core/kinds/test_kinds.py tests/core/sql/test_statements.py
+    tests/core/routes/test_covering.py::test_executors_join_their_own_rows
+    tests/core/kinds/test_as_of.py::test_spark_joins_at_each_time_in_a_log_with_no_deletes
+"""
 
 
 def test_the_librarys_query_tests_pass(spark_server):

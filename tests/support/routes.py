@@ -1,6 +1,7 @@
 """Makes the planner take a route whenever that can answer, whatever it costs."""
 
-from contextlib import contextmanager
+import io
+from contextlib import contextmanager, redirect_stdout
 
 from airflow_provider_ariadne.core.keys import frames
 from airflow_provider_ariadne.core.query import covered
@@ -23,4 +24,6 @@ def look_up_on_executors(monkeypatch):
 
 
 def has_join(frame):
-    return "Join" in frame._jdf.queryExecution().executedPlan().toString()
+    with redirect_stdout(io.StringIO()) as plan:
+        frame.explain()
+    return "Join" in plan.getvalue()

@@ -36,7 +36,7 @@ def _joined_directly(join: JoinType, scan: BoundScan, cover: Cover, plan: Plan) 
         return None
     (keys,), definition = scan.joins, scan.definition
     added = {FILE: F.lit(None).cast("string"), ROW: F.lit(None).cast("long")}
-    ours = no_rows(scan).withColumns({name: added[name] for name in scan.source_columns})
+    ours = no_rows(scan).select("*", *(added[name].alias(name) for name in scan.source_columns))
     if scan.spec.as_of_column:
         ours = ours.withColumn(AS_OF, column(scan.time_column.path))
     # A right join has the same columns as an inner one, and its join columns are the other side's own.

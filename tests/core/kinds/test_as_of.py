@@ -115,6 +115,11 @@ def test_only_the_version_at_the_time_is_read(log, time):
     assert ids(log.all_versions().as_of(time).lookup({"id": 1}), "n") == [0, 1]
 
 
+def test_spark_joins_at_each_time_in_a_log_with_no_deletes(spark, log):
+    labels = spark.sql("SELECT 1L AS id, DATE '2024-01-02' AS seen")
+    assert [row.n for row in join(labels, log, "id", as_of="seen").collect()] == [1]
+
+
 def test_entries_without_earliest_times_are_read_to_be_safe(monkeypatch, tmp_path, lake):
     write(lake / "0.parquet", id=[1, 1, 1], at=[1, 5, 9])
     write(lake / "1.parquet", id=[1], at=[3])

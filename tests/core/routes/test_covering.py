@@ -12,6 +12,7 @@ import pytest
 from airflow_provider_ariadne.core import IndexCatalog, Regular, Temporal, join
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.engines.spark import executors
+from airflow_provider_ariadne.core.engines.spark.compat import is_connect
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.jobs import queries
 from airflow_provider_ariadne.core.jobs.job import Destination, JoinJob, KeyFile
@@ -98,7 +99,8 @@ def test_executors_join_their_own_rows(spark, live, monkeypatch, side, how):
     assert plan.route == "covering"
     if (side, how) != ("left", "semi"):
         assert not (has_join(frame) or files_read(frame))
-        assert frame.select(theirs["id"], theirs["tag"]).columns == ["id", "tag"]
+        # On Connect, no join's result can be named through the other side.
+        assert is_connect(spark) or frame.select(theirs["id"], theirs["tag"]).columns == ["id", "tag"]
 
 
 @pytest.mark.parametrize("other", ["1 AS `a.b`", "NULL AS nothing", "array() AS empty", "struct(1 AS x, 2 AS X) AS s"])

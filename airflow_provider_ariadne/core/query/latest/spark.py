@@ -81,7 +81,8 @@ def _at_each_time(
         wanted, [ours == wanted[f"{_VERSION}{name}"] for ours, name in zip(key, names, strict=True)], "left_semi"
     )
     fetched, ties = scan.definition.schema.only(scan.stored_columns), [*order[1:], *map(F.col, _POSITION)]
-    versions = rows.withColumns(dict(added)).select(
+    # Spark Connect refuses `withColumns` of none.
+    versions = (rows.withColumns(dict(added)) if added else rows).select(
         *(ours.alias(name) for ours, name in zip(key, names, strict=True)),
         order[0].alias("time"),
         F.struct(*(each.alias(f"tie{place}") for place, each in enumerate(ties))).alias("ties"),
