@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import empty_table
 from airflow_provider_ariadne.core.engines.budget import Budget
-from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression, evaluate, is_stored, restrict
+from airflow_provider_ariadne.core.expressions.tree import Expression, evaluate, is_stored, restrict
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import PATH, ROW_NUMBER, ReadSpec
@@ -48,11 +48,15 @@ def read_locally(
     def add_source(_: int, rows: pa.Table) -> pa.Table:
         return rows.append_column(FILE, rows[PATH].cast(pa.string())).append_column(ROW, rows[ROW_NUMBER])
 
-    def add_computed(_: int, rows: pa.Table) -> pa.Table:
-        return reduce(lambda table, each: table.append_column(each.name, each.values(rows)), computed, rows)
+    def to_result(_: int, rows: pa.Table) -> pa.Table:
+        rows = reduce(lambda table, each: table.append_column(each.name, each.values(rows)), computed, rows)
+        return rows.drop_columns(only_tested)
 
-    computed = _computed_results(scan) if is_final else []
-    last: Sink = Transform(add_computed, collector) if computed else collector
+    wanted = {path[0] for path in (*scan.output, *map(scan.path_of, scan.key_names))}
+    computed = [scan.column_ref(each.name) for each in scan.computed if each.name in wanted]
+    # These may be far larger than the answer, whose budget they mustn't use up.
+    only_tested = [name for name in read.columns if wanted and name not in wanted]
+    last: Sink = Transform(to_result, collector) if is_final and (computed or only_tested) else collector
     # A plain scan's route has applied the whole predicate already.
     # Only Spark has the times of a DataFrame's rows, so for those it gets every version.
     latest = LatestVersions(scan, budget) if scan.latest and (is_final or not scan.spec.as_of_column) else None
@@ -66,12 +70,6 @@ def read_locally(
     if fetched:
         plan = replace(plan, tasks=tuple(replace(it, bytes=fetched.get(it.file.url, it.bytes)) for it in plan.tasks))
     return collector.table(), plan
-
-
-def _computed_results(scan: BoundScan) -> list[ColumnRef]:
-    """Return the computed columns that the query returns or joins on."""
-    wanted = {path[0] for path in (*scan.output, *map(scan.path_of, scan.key_names))}
-    return [scan.column_ref(each.name) for each in scan.computed if each.name in wanted]
 
 
 def project(rows: pa.Table, paths: Sequence[Path]) -> pa.Table:

@@ -210,7 +210,9 @@ def test_superseded_rows_do_not_count_towards_the_limit(monkeypatch, catalog, la
 
 
 @pytest.mark.parametrize(
-    "scan", [lambda index: index, lambda index: index.where("length(text) > 0")], ids=["arrow", "spark"]
+    "scan",
+    [lambda index: index, lambda index: index.where("length(text) > 0"), lambda index: index.where("hash(text) <> 0")],
+    ids=["keys", "arrow", "spark"],
 )
 def test_a_lookup_has_a_limit_in_bytes_and_its_advice_works(monkeypatch, catalog, lake, scan):
     write(lake / "a.pq", id=[1] * 2000, text=["x" * 1000] * 2000)
