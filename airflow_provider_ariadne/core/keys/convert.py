@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import TypeAlias
 from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -112,6 +113,8 @@ def to_array(given: object, type_: SparkType = "void", zone: Callable[[], tzinfo
         given = given.where(given.notna(), None).tolist() if given.dtype == object else pa.array(given)  # type: ignore[attr-defined]
     elif hasattr(given, "__arrow_c_stream__"):
         given = pa.chunked_array(given)
+    elif isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "iu" and given.dtype.isnative:
+        given = pa.array(given)
     if isinstance(given, pa.Array | pa.ChunkedArray):
         values = flat(given)
         if isinstance(values, pa.ExtensionArray):
