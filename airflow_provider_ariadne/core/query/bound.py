@@ -1,9 +1,8 @@
-"""The list and bind steps: resolves a query's names, predicates and keys against the dataset as it is now."""
+"""The bind step: resolves a query's names, predicates and keys against the dataset as it is now."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -19,7 +18,6 @@ from airflow_provider_ariadne.core.expressions.tree import (
     columns_needed,
     is_exact,
     leaves_of,
-    restrict,
 )
 from airflow_provider_ariadne.core.expressions.versions import AtOrBefore
 from airflow_provider_ariadne.core.formats import format_named
@@ -28,10 +26,8 @@ from airflow_provider_ariadne.core.keys.other_side import path_in
 from airflow_provider_ariadne.core.keys.times import typed_times
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
-from airflow_provider_ariadne.core.lake.dataset import Dataset, as_indexed, list_dataset
-from airflow_provider_ariadne.core.lake.sources import PartitionFilter
+from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.log.definition import Definition
-from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.planning.planner import AS_OF
 from airflow_provider_ariadne.core.probing.prober import Prober
 from airflow_provider_ariadne.core.query.spec import ScanSpec
@@ -333,40 +329,3 @@ class BoundScan:
     def latest_prober(self) -> Prober:
         """The prober that skips superseded versions, unless each row of a join has its own time."""
         return replace(self.prober, latest_only=bool(self.latest) and not self.spec.as_of_column)
-
-
-def bind_to(spec: ScanSpec, dataset: Dataset, session: "SparkSession | None", pushed: Expression) -> BoundScan:
-    """Bind a query to a dataset that is already listed."""
-    if dataset.table and dataset.table.local_time_columns:
-        zone = spec.spark.setting(TIME_ZONE, session) or spec.spark.time_zone()
-        dataset = replace(dataset, table=dataset.table.in_zone(zone))
-    scan = BoundScan(spec, dataset, session, pushed=pushed)
-    return scan.with_keys(spec.keys) if spec.keys else scan
-
-
-def bind(
-    spec: ScanSpec, snapshot: Snapshot, session: "SparkSession | None" = None, pushed: Expression = TRUE
-) -> BoundScan:
-    """List the dataset, and bind the query to it."""
-    bound, definition = partial(bind_to, spec, session=session, pushed=pushed), snapshot.definition
-    # Only a table's log knows which rows are deleted, so it is read even under `indexed_only()`.
-    if not (spec.lists_files or definition.is_table):
-        return bound(as_indexed(snapshot))
-    if can_skip_folders(definition) and spec.using is None and (spec.all_versions or not definition.temporal):
-        # A new folder may still bring another partition column, which the query may even name.
-        with suppress(ColumnNotFoundError):
-            scan = bound(as_indexed(snapshot))
-            partitions = restrict(scan.predicate, lambda each: each.top_name.lower() in definition.partition_columns)
-            only = PartitionFilter(partitions, definition, scan.zone) if partitions != TRUE else None
-            if (dataset := list_dataset(snapshot, only)).definition.schema == definition.schema:
-                return replace(scan, dataset=dataset)
-    return bound(list_dataset(snapshot))
-
-
-def can_skip_folders(definition: Definition) -> bool:
-    """Return whether partitions that a query rules out needn't be listed.
-
-    Any new file could add a column or widen a type, unless a pinned schema fixes every column, partitions included.
-    """
-    pinned, partitions = definition.pinned, definition.partition_columns
-    return bool(pinned and partitions and not definition.is_table and all(map(pinned.find, partitions)))

@@ -4,16 +4,21 @@ On an object store the requests overlap. The version last seen is listed and pro
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from airflow_provider_ariadne.core.errors import AriadneError, CorruptIndexError, FilesChangedError
-from airflow_provider_ariadne.core.expressions.tree import Expression
+from airflow_provider_ariadne.core.errors import AriadneError, ColumnNotFoundError, CorruptIndexError, FilesChangedError
+from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, restrict
 from airflow_provider_ariadne.core.lake.dataset import Dataset, as_indexed, list_dataset
+from airflow_provider_ariadne.core.lake.sources import PartitionFilter
+from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
-from airflow_provider_ariadne.core.query.bound import BoundScan, bind, bind_to
+from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.prefetch import prefetching
 from airflow_provider_ariadne.core.query.spec import ScanSpec
+from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.storage.threads import Background
 from airflow_provider_ariadne.core.storage.urls import is_local
 
@@ -70,3 +75,40 @@ def _prepare_early(
 
 def _without_listing(snapshot: Snapshot) -> Dataset:
     return list_dataset(snapshot) if snapshot.definition.is_table else as_indexed(snapshot)
+
+
+def bind_to(spec: ScanSpec, dataset: Dataset, session: "SparkSession | None", pushed: Expression) -> BoundScan:
+    """Bind a query to a dataset that is already listed."""
+    if dataset.table and dataset.table.local_time_columns:
+        zone = spec.spark.setting(TIME_ZONE, session) or spec.spark.time_zone()
+        dataset = replace(dataset, table=dataset.table.in_zone(zone))
+    scan = BoundScan(spec, dataset, session, pushed=pushed)
+    return scan.with_keys(spec.keys) if spec.keys else scan
+
+
+def bind(
+    spec: ScanSpec, snapshot: Snapshot, session: "SparkSession | None" = None, pushed: Expression = TRUE
+) -> BoundScan:
+    """List the dataset, and bind the query to it."""
+    bound, definition = partial(bind_to, spec, session=session, pushed=pushed), snapshot.definition
+    # Only a table's log knows which rows are deleted, so it is read even under `indexed_only()`.
+    if not (spec.lists_files or definition.is_table):
+        return bound(as_indexed(snapshot))
+    if can_skip_folders(definition) and spec.using is None and (spec.all_versions or not definition.temporal):
+        # A new folder may still bring another partition column, which the query may even name.
+        with suppress(ColumnNotFoundError):
+            scan = bound(as_indexed(snapshot))
+            partitions = restrict(scan.predicate, lambda each: each.top_name.lower() in definition.partition_columns)
+            only = PartitionFilter(partitions, definition, scan.zone) if partitions != TRUE else None
+            if (dataset := list_dataset(snapshot, only)).definition.schema == definition.schema:
+                return replace(scan, dataset=dataset)
+    return bound(list_dataset(snapshot))
+
+
+def can_skip_folders(definition: Definition) -> bool:
+    """Return whether partitions that a query rules out needn't be listed.
+
+    Any new file could add a column or widen a type, unless a pinned schema fixes every column, partitions included.
+    """
+    pinned, partitions = definition.pinned, definition.partition_columns
+    return bool(pinned and partitions and not definition.is_table and all(map(pinned.find, partitions)))

@@ -21,9 +21,10 @@ from airflow_provider_ariadne.core.index import Index
 from airflow_provider_ariadne.core.log.definition import NO_SCHEMA, Definition
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments
-from airflow_provider_ariadne.core.query.bound import BoundScan, can_skip_folders
+from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.executor import retried, run
 from airflow_provider_ariadne.core.query.spark_rows import no_rows
+from airflow_provider_ariadne.core.query.views import can_skip_folders
 from airflow_provider_ariadne.core.scan import spec_of
 from airflow_provider_ariadne.core.sql.pruning import Pruning, RewriteOptions
 from airflow_provider_ariadne.core.sql.rewriting import Rewriting
