@@ -22,6 +22,7 @@ from airflow_provider_ariadne.core.planning.plan import ColumnPlan
 from airflow_provider_ariadne.core.planning.ranges import NO_ROWS
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.candidates import Probed, draft_plan, read_spec
+from airflow_provider_ariadne.core.query.latest.pruning import key_columns
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
 from airflow_provider_ariadne.core.schema.model import Path, Schema, quoted
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
@@ -142,10 +143,8 @@ def _why_not_held(scan: BoundScan, covering: Covering, needed: tuple[Path, ...])
 
 
 def _unprobed(scan: BoundScan) -> Probed:
-    if not scan.latest:
-        return Probed(Candidates(), scan.predicate, scan.predicate)
-    key = [*map(scan.definition.column_ref, scan.latest.spec.key_columns)]
-    return Probed(Candidates(), scan.predicate, restrict(scan.predicate, key.__contains__))
+    read_filter = restrict(scan.predicate, key_columns(scan).__contains__) if scan.latest else scan.predicate
+    return Probed(Candidates(), scan.predicate, read_filter)
 
 
 def _selected(scan: BoundScan, covers: list[Cover], probed: Probed) -> Cover | None:
