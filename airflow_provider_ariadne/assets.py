@@ -5,11 +5,8 @@ from datetime import timedelta
 from airflow.sdk import Asset, AssetWatcher
 
 from airflow_provider_ariadne.asset_uris import SCHEME, create_asset, index_uri
-from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID
-from airflow_provider_ariadne.triggers.arrival_event import AriadneFileArrivalEventTrigger, AriadneRefreshEventTrigger
-
-REFRESH_SUFFIX = "/changes"
+from airflow_provider_ariadne.triggers.arrival_event import AriadneFileArrivalEventTrigger
 
 
 def index_asset(index_name: str, ariadne_conn_id: str = DEFAULT_CONN_ID) -> Asset:
@@ -38,31 +35,3 @@ def arrival_asset(
         poke_interval=poke_interval,
     )
     return Asset(uri, group=SCHEME, watchers=[AssetWatcher(name="arrivals", trigger=trigger)])
-
-
-def refresh_asset(
-    index_name: str,
-    ariadne_conn_id: str,
-    *,
-    definition: str,
-    quiet_period: float | timedelta,
-    marker: str | None,
-    poke_interval: float | timedelta,
-) -> Asset:
-    """Return the asset by which `AriadneDag` learns that an index has work. `definition` is its fingerprint."""
-    if "{" in f"{ariadne_conn_id}{marker}":
-        raise InvalidArgumentError(
-            f"With on_arrival, the connection and the marker of index {index_name!r} can't be templates: "
-            "the triggerer doesn't render them."
-        )
-    uri = f"{index_uri(index_name, ariadne_conn_id)}{REFRESH_SUFFIX}"
-    trigger = AriadneRefreshEventTrigger(
-        index_name=index_name,
-        definition=definition,
-        ariadne_conn_id=ariadne_conn_id,
-        asset_name=uri,
-        quiet_period=quiet_period,
-        marker=marker,
-        poke_interval=poke_interval,
-    )
-    return Asset(uri, group=SCHEME, watchers=[AssetWatcher(name="changes", trigger=trigger)])

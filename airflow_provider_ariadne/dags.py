@@ -9,7 +9,6 @@ from typing import Any
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, AssetAny, TaskGroup
 
-from airflow_provider_ariadne.assets import refresh_asset
 from airflow_provider_ariadne.core.definitions import GivenDefinitions, default_source_root, read_definitions
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.operators.refresh import AriadneRefreshIndexOperator, SelectChangedIndexesOperator
@@ -57,9 +56,8 @@ class AriadneTaskGroup(TaskGroup):
             if on_arrival:
                 _start_on_arrival(self.dag, self.refresh_tasks, poke_interval)
                 # Without it, one skipped index would skip whatever follows the group.
-                [*self.refresh_tasks.values()] >> EmptyOperator(
-                    task_id="done", dag=self.dag, trigger_rule="none_failed"
-                )
+                done = EmptyOperator(task_id="done", dag=self.dag, trigger_rule="none_failed")
+                [*self.refresh_tasks.values()] >> done
 
 
 class AriadneDag(DAG):
@@ -127,21 +125,11 @@ def _add_refresh_tasks(
 
 def _start_on_arrival(dag: DAG, tasks: Mapping[str, AriadneRefreshIndexOperator], poke_interval: Duration) -> None:
     """Add a watcher for each index to the DAG's schedule, and a task that skips the indexes that didn't change."""
-    assets = {
-        task.task_id: refresh_asset(
-            name,
-            task.ariadne_conn_id,
-            definition=task.fingerprint,
-            quiet_period=task.quiet_period,
-            marker=task.marker,
-            poke_interval=poke_interval,
-        )
-        for name, task in tasks.items()
-    }
+    assets = {task.task_id: task.watched_asset(poke_interval) for task in tasks.values()}
     watched = {task_id: asset.name for task_id, asset in assets.items()}
     SelectChangedIndexesOperator(task_id="select_changed", dag=dag, watched=watched) >> [*tasks.values()]
 
-    # Airflow 3.1 has these elsewhere, but there `refresh_asset` has already raised.
+    # Airflow 3.1 has these elsewhere, but there `watched_asset` has already raised.
     from airflow.sdk.definitions.timetables.assets import AssetOrTimeSchedule, AssetTriggeredTimetable
 
     timetable: Any = dag.timetable

@@ -6,15 +6,19 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.providers.standard.operators.branch import BaseBranchOperator
-from airflow.sdk import Asset, Context
+from airflow.sdk import Asset, AssetWatcher, Context
 from msgspec import structs
 
 from airflow_provider_ariadne.arguments import arrival_rule, seconds
-from airflow_provider_ariadne.assets import REFRESH_SUFFIX
+from airflow_provider_ariadne.asset_uris import SCHEME, index_uri
 from airflow_provider_ariadne.core.definitions import IndexDefinition, read_definitions
+from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs import wire
 from airflow_provider_ariadne.operators.index import AriadneUpdateIndexOperator
+from airflow_provider_ariadne.triggers.arrival_event import AriadneRefreshEventTrigger
+
+_WATCHED_SUFFIX = "/changes"
 
 
 class AriadneRefreshIndexOperator(AriadneUpdateIndexOperator):
@@ -53,10 +57,24 @@ class AriadneRefreshIndexOperator(AriadneUpdateIndexOperator):
         self.vacuum_interval = None if vacuum_interval is None else seconds(vacuum_interval, "vacuum_interval")
         self.retention_hours = retention_hours
 
-    @property
-    def fingerprint(self) -> str:
-        """A hash that changes with the definition, by which a watcher knows that it must start a run."""
-        return hashlib.sha256(wire.dumps(self._definition()).encode()).hexdigest()[:16]
+    def watched_asset(self, poke_interval: float | timedelta) -> Asset:
+        """Return an asset that gets an event when this task has work: the files or the definition have changed."""
+        if "{" in f"{self.ariadne_conn_id}{self.marker}":
+            raise InvalidArgumentError(
+                f"With on_arrival, the connection and the marker of index {self.index_name!r} can't be templates: "
+                "the triggerer doesn't render them."
+            )
+        uri = f"{index_uri(self.index_name, self.ariadne_conn_id)}{_WATCHED_SUFFIX}"
+        trigger = AriadneRefreshEventTrigger(
+            index_name=self.index_name,
+            definition=hashlib.sha256(wire.dumps(self._definition()).encode()).hexdigest()[:16],
+            ariadne_conn_id=self.ariadne_conn_id,
+            asset_name=uri,
+            quiet_period=self.quiet_period,
+            marker=self.marker,
+            poke_interval=poke_interval,
+        )
+        return Asset(uri, group=SCHEME, watchers=[AssetWatcher(name="changes", trigger=trigger)])
 
     def job(self) -> jobs.RefreshJob:
         return jobs.RefreshJob(
@@ -85,5 +103,5 @@ class SelectChangedIndexesOperator(BaseBranchOperator):
     def choose_branch(self, context: Context) -> list[str]:
         events: Any = context["triggering_asset_events"]
         fired = {asset.name for asset in events if isinstance(asset, Asset)}
-        is_by_watchers = bool(fired) and all(name.endswith(REFRESH_SUFFIX) for name in fired)
+        is_by_watchers = bool(fired) and all(name.endswith(_WATCHED_SUFFIX) for name in fired)
         return [task_id for task_id, name in self.watched.items() if name in fired or not is_by_watchers]
