@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import count, takewhile
 from typing import Any
 
 from airflow.sdk import Asset
@@ -15,9 +16,7 @@ from airflow_provider_ariadne.arguments import arrival_rule, seconds
 from airflow_provider_ariadne.core.errors import AriadneError, IndexNotFoundError, StorageError
 from airflow_provider_ariadne.core.jobs.job import ArrivalsJob
 from airflow_provider_ariadne.hooks.ariadne import DEFAULT_CONN_ID
-from airflow_provider_ariadne.triggers.checks import check
-from airflow_provider_ariadne.triggers.cursor import WatcherCursor
-from airflow_provider_ariadne.triggers.threads import in_thread
+from airflow_provider_ariadne.triggers.checks import check, in_thread
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +24,40 @@ log = logging.getLogger(__name__)
 SETTLE_SECONDS = 5.0
 # After a crash in that window the event may or may not be stored. Give its run this long before firing again.
 UNCONFIRMED_EVENT_SECONDS = 600.0
+# Airflow wants each value of an asset's state under 64 KB.
+FINGERPRINTS_PER_PAGE = 6000
+
+
+@dataclass(frozen=True)
+class _Cursor:
+    """Stores in Airflow's asset state the fingerprints of the pending changes that have fired. Every call blocks."""
+
+    state: Any
+    key: str
+
+    def load(self) -> list[str]:
+        pages = (self.state.get(self._page(number)) for number in count())
+        return [each for page in takewhile(bool, pages) for each in page.split()]
+
+    def save(self, fingerprints: Sequence[str]) -> None:
+        """Replace the fingerprints. An interrupted save mixes old and new pages, all of whose events have fired."""
+        starts = range(0, len(fingerprints), FINGERPRINTS_PER_PAGE)
+        for number, start in enumerate(starts):
+            self.state.set(self._page(number), " ".join(fingerprints[start : start + FINGERPRINTS_PER_PAGE]))
+        for surplus in takewhile(self.state.get, map(self._page, count(len(starts)))):
+            self.state.delete(surplus)
+        self.state.delete(f"{self.key}.firing_since")
+
+    def begin_event(self) -> None:
+        """Record that an event is about to fire. `save` clears this."""
+        self.state.set(f"{self.key}.firing_since", time.time())
+
+    def unsaved_event_time(self) -> float:
+        """Return the time of a `begin_event` that no `save` followed, or 0."""
+        return self.state.get(f"{self.key}.firing_since", 0)
+
+    def _page(self, number: int) -> str:
+        return f"{self.key}.announced.{number}"
 
 
 @dataclass(frozen=True)
@@ -92,10 +125,10 @@ class AriadneFileArrivalEventTrigger(BaseEventTrigger):
         """Reset the cursor. A paused DAG's watcher runs until the next parse, and those events started no run."""
         await in_thread(self._cursor().save, [])
 
-    def _cursor(self) -> WatcherCursor:
+    def _cursor(self) -> _Cursor:
         store: Any = self.asset_state_store
         state = store[Asset.ref(name=self.asset_name)] if self.asset_name else store
-        return WatcherCursor(state, f"ariadne.{self.ariadne_conn_id}.{self.index_name}")
+        return _Cursor(state, f"ariadne.{self.ariadne_conn_id}.{self.index_name}")
 
     def _look(self, announced: list[str]) -> _Finding:
         result = check(self.ariadne_conn_id, ArrivalsJob(self.index_name, **self.rule, announced=announced))
@@ -140,11 +173,9 @@ class AriadneRefreshEventTrigger(AriadneFileArrivalEventTrigger):
             found, self._failing_since = _Finding(None, files), self._failing_since or time.time()
             cause = f"error:{type(error).__name__}"
             # A job that overwrites a folder empties it for a while, so a new failure waits out the quiet period.
-            if cause in announced or isinstance(error, IndexNotFoundError) or self._has_failed_for_quiet_period():
+            has_lasted = time.time() - self._failing_since >= self.rule["quiet_period"]
+            if cause in announced or isinstance(error, IndexNotFoundError) or has_lasted:
                 causes.append(cause)
         new = [cause for cause in causes if cause not in announced]
         event = {**(found.event or {}), "causes": new} if new else found.event
         return _Finding(event, [*causes, *found.announced])
-
-    def _has_failed_for_quiet_period(self) -> bool:
-        return self._failing_since is not None and time.time() - self._failing_since >= self.rule["quiet_period"]

@@ -3,21 +3,35 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from airflow.providers.common.compat.sdk import redact
 from airflow.triggers.base import BaseTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
 
 from airflow_provider_ariadne import metrics
 from airflow_provider_ariadne.core.jobs.job import IndexJob, Job
 from airflow_provider_ariadne.core.jobs.results import CheckResult
 from airflow_provider_ariadne.hooks.ariadne import AriadneHook
-from airflow_provider_ariadne.triggers.threads import in_thread
 
+T = TypeVar("T")
 C = TypeVar("C", bound=CheckResult)
 
 log = logging.getLogger(__name__)
+
+# A separate pool, so that a hanging store can't use up the threads of other providers' triggers.
+_THREADS = ThreadPoolExecutor(32, "ariadne-trigger")
+
+
+async def in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """Run a function in a thread, like `asyncio.to_thread`, but let it call Airflow's SDK.
+
+    Before Airflow 3.2.2, all triggers share one socket to the supervisor, and the triggerer dies if a reply is read out
+    of order. asgiref runs the SDK's requests on the triggerer's loop, and the shield lets a cancelled call finish.
+    """
+    return await asyncio.shield(sync_to_async(work, thread_sensitive=False, executor=_THREADS)(*arguments))
 
 
 def check(ariadne_conn_id: str, job: IndexJob[C]) -> C:

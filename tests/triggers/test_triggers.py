@@ -12,13 +12,7 @@ from airflow_provider_ariadne.assets import arrival_asset
 from airflow_provider_ariadne.core import Regular
 from airflow_provider_ariadne.core.jobs.job import KeysPresentJob
 from airflow_provider_ariadne.core.jobs.results import KeysPresentResult
-from airflow_provider_ariadne.triggers import (
-    AriadneFileArrivalEventTrigger,
-    AriadneKeyTrigger,
-    arrival_event,
-    checks,
-    cursor,
-)
+from airflow_provider_ariadne.triggers import AriadneFileArrivalEventTrigger, AriadneKeyTrigger, arrival_event, checks
 from tests.support_airflow import land
 
 needs_state = pytest.mark.skipif(not hasattr(BaseEventTrigger, "shared_stream_key"), reason="Needs Airflow 3.3.")
@@ -151,7 +145,7 @@ def test_the_watcher_waits_for_its_index_and_notices_a_new_one(indexes, lake, wa
 
 @needs_state
 def test_a_long_backlog_fires_once_however_far_its_update_has_come(orders, lake, watch, state, monkeypatch):
-    monkeypatch.setattr(cursor, "FINGERPRINTS_PER_PAGE", 2)
+    monkeypatch.setattr(arrival_event, "FINGERPRINTS_PER_PAGE", 2)
     for number in range(4, 9):
         land(lake / f"part{number % 2}", number)
     assert (watch(), watch(), len(state)) == ([5], [], 3)
