@@ -1,10 +1,11 @@
 """Validates the arguments that operators, sensors and triggers share."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from airflow_provider_ariadne.core import definitions
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 
 _DEFAULT_QUIET_SECONDS = 60.0
@@ -30,10 +31,8 @@ def arrival_rule(min_files: int, quiet_period: float | timedelta | None, marker:
 
 def as_list(values: Any) -> list[Any]:
     """Return the values as a list. None is an empty list, and a single name or path a list of one."""
-    if values is None:
-        return []
     _refuse_rendered_list(values)
-    return [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
+    return definitions.as_list(values)
 
 
 def validate_keys(keys: Any) -> Any:

@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.definitions import (
     GivenColumn,
     GivenDefinitions,
+    as_list,
     column_specs,
     default_source_root,
     is_index_name,
@@ -42,8 +43,6 @@ if TYPE_CHECKING:
 
     from airflow_provider_ariadne.core.planning.plan import Plan
     from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments
-
-T = TypeVar("T")
 
 
 class IndexCatalog:
@@ -126,8 +125,7 @@ class IndexCatalog:
             SourceNotFoundError: `sync` would replace a source that has files with one that doesn't exist.
             UnsupportedSourceError: A source is a table or a streaming sink that can't be read as plain files.
         """
-        paths = [sources] if isinstance(sources, str | os.PathLike) else [*sources]
-        globs, pinned, specs = _listed(exclude), _pinned(schema), column_specs(columns)
+        paths, globs, pinned, specs = as_list(sources), as_list(exclude), _pinned(schema), column_specs(columns)
         declared = define.CreateArguments(
             format, paths, globs, pinned, read_options, specs, allow_schema_mismatch, sync
         )
@@ -198,9 +196,9 @@ class IndexCatalog:
 
         if not isinstance(schema, str | None):
             raise InvalidArgumentError("advise() takes a schema in DDL, such as 'id BIGINT, name STRING'.")
-        declared = define.CreateArguments(format, [source], _listed(exclude), _pinned(schema), read_options)
+        declared = define.CreateArguments(format, [source], as_list(exclude), _pinned(schema), read_options)
         snapshot = define.draft_snapshot(self._stored(index_name(os.fspath(source))), declared)
-        return advise(snapshot, _listed(columns), schema, self._spark)
+        return advise(snapshot, as_list(columns), schema, self._spark)
 
     def get(self, name: str) -> Index:
         """Open an index, even a damaged one, so that it can be verified and rebuilt.
@@ -322,10 +320,6 @@ class IndexCatalog:
         if name not in self._indexes:
             self._indexes[name] = StoredIndex(IndexFolder(self.storage, f"{self.storage_path.rstrip('/')}/{name}"))
         return self._indexes[name]
-
-
-def _listed(given: str | Iterable[T]) -> list[str | T]:
-    return [given] if isinstance(given, str) else [*given]
 
 
 def _pinned(schema: "Schema | StructType | pa.Schema | str | None") -> Schema | Literal["infer"] | None:

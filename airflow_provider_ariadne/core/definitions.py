@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, fields, replace
 from difflib import get_close_matches
-from types import NoneType
+from types import NoneType, UnionType
 from typing import Any, get_args, get_type_hints
 
 import msgspec
@@ -70,9 +70,8 @@ def default_source_root(given: GivenDefinitions) -> str | None:
 
 def column_specs(given: GivenColumn | Iterable[GivenColumn] | None) -> list[ColumnSpec]:
     """Validate one column index or several, and return their specs."""
-    columns = [given] if isinstance(given, ColumnSpec | str | Mapping) else _as_list(given)
     specs = []
-    for position, column in enumerate(columns):
+    for position, column in enumerate(as_list(given, str | Mapping)):
         with _located(f"columns[{position}]"):
             specs.append(column_spec(column))
     return specs
@@ -87,6 +86,13 @@ def column_spec(given: GivenColumn) -> ColumnSpec:
             "or a mapping such as {kind: bloom, column: url}."
         )
     return spec
+
+
+def as_list(given: Any, single: type | UnionType = str) -> list[Any]:
+    """Return an argument that takes one value or several as a list. An iterable of the type `single` is one value."""
+    if given is None:
+        return []
+    return [given] if isinstance(given, single) or not isinstance(given, Iterable) else [*given]
 
 
 def is_index_name(name: object) -> bool:
@@ -116,7 +122,8 @@ def _definition(arguments: object) -> IndexDefinition:
         raise InvalidArgumentError(f"Give its arguments, such as `sources` and `columns`, not {arguments!r:.80}.")
     given = {name: value for name, value in arguments.items() if value is not None}
     for name in given.keys() & {"sources", "exclude"}:
-        given[name] = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in _as_list(given[name])]
+        paths = as_list(given[name], str | Mapping)
+        given[name] = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in paths]
     for name, value in _as_mapping(given.get("read_options")).items():
         if value is None:
             raise InvalidArgumentError(f"read_options: {name} has no value. Put quotes around '', 'null' or '~'.")
@@ -175,12 +182,6 @@ def _located(place: str) -> Iterator[None]:
         yield
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{place}: {error}") from None
-
-
-def _as_list(given: Any) -> list[Any]:
-    if given is None:
-        return []
-    return [given] if isinstance(given, str | Mapping) or not isinstance(given, Iterable) else [*given]
 
 
 def _as_mapping(given: object) -> Mapping[str, Any]:
