@@ -61,7 +61,7 @@ class UnreadableFileError(AriadneError):
 
     @classmethod
     def listing(cls, index: str, files: Mapping[str, str], way_out: str = "") -> "UnreadableFileError":
-        """The error whose message names the first few files, and the ways out."""
+        """Return an error whose message names the first few files, and how to fix them."""
         shown = "; ".join(f"{url}: {cause}" for url, cause in sorted(files.items())[:10])
         more = f"; and {len(files) - 10} more" if len(files) > 10 else ""
         way_out = way_out or (

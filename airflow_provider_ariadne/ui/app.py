@@ -35,7 +35,7 @@ def page(user: GetUserDep, connection: str = "", index: str = "") -> HTMLRespons
         return HTMLResponse(views.index_page(connection, open_catalog(user, connection).get(index)))
     if connection:
         authorized_hook(user, connection)
-    return HTMLResponse(views.overview([connection] if connection else visible_connections(user)))
+    return HTMLResponse(views.render("overview", connections=[connection] if connection else visible_connections(user)))
 
 
 @app.get("/parts/catalog")
@@ -56,8 +56,8 @@ def locate(user: GetUserDep, connection: str, index: str, key: Key) -> HTMLRespo
     except UnreadableFileError as error:
         if not error.files:
             raise
-        causes = {url: str(redact(cause)) for url, cause in error.files.items()}
-        return HTMLResponse(views.unreadable(causes, error.way_out), 422)
+        causes = [(url, str(redact(cause))) for url, cause in sorted(error.files.items())]
+        return HTMLResponse(views.render("unreadable", errors=causes, way_out=error.way_out), 422)
 
 
 @app.exception_handler(AriadneError)
@@ -69,7 +69,8 @@ def explain_failure(request: Request, error: Exception) -> HTMLResponse:
         message = "Log in to Airflow to see this page." if status == 401 else error.detail
     else:
         status, message = 404 if isinstance(error, IndexNotFoundError) else 422, str(redact(str(error)))
-    return HTMLResponse(views.failure(message, whole_page=request.url.path.endswith("/")), status)
+    is_whole_page = request.url.path.endswith("/")
+    return HTMLResponse(views.render("failure" if is_whole_page else "problem", message=message), status)
 
 
 @app.middleware("http")

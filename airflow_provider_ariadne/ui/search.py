@@ -1,4 +1,4 @@
-"""Turns what a user typed into a query, so that a slip of the hand isn't answered as a key that is absent."""
+"""Converts the text of the page's search box to a query, and flags likely typos that would look like absent keys."""
 
 import re
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
 @dataclass(frozen=True)
 class Search:
-    # The query's own plan, and one that names the key's files even where included columns spare the query from them.
+    # The query's plan, and a plan that ignores included columns, and so names the files that hold the key.
     plan: Plan
     in_files: Plan
     # The test as it was understood, which for `7,420` in an integer column is `id = 7420`.
@@ -39,7 +39,7 @@ def prompts(index: Index) -> dict[str, str]:
 
 
 def search(index: Index, label: str, text: str) -> Search:
-    """Plan the query for a key, a piece of text, an array's element or a map's entry, as the column index suits."""
+    """Plan the query for a key, some text, an array's element or a map's entry, depending on the column index."""
     scan = spec_of(index)
     definition, zone = scan.stored.snapshot().definition, scan.spark.setting(TIME_ZONE)
     spec = next((column.spec for column in definition.columns if column.spec.label == label), None)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -45,10 +44,6 @@ _TEMPLATES.filters |= {
 }
 
 
-def overview(connections: Sequence[str]) -> str:
-    return _render("overview", connections=connections)
-
-
 def catalog_table(connection: str, catalog: IndexCatalog) -> str:
     def summary(name: str) -> IndexSummary | None:
         try:
@@ -59,14 +54,14 @@ def catalog_table(connection: str, catalog: IndexCatalog) -> str:
     path, names = catalog.storage_path, catalog.list()
     indexes = dict(zip(names, requests_in_parallel(summary, names, path), strict=True))
     exists = bool(names) or (os.path.isdir(path) if is_local(path) else bool(catalog.storage.folders(path)))
-    return _render("catalog", connection=connection, path=path, indexes=indexes, exists=exists)
+    return render("catalog", connection=connection, path=path, indexes=indexes, exists=exists)
 
 
 def index_page(connection: str, index: Index) -> str:
     stats, commits = index.stats(), {commit.version: commit for commit in index.history(_MAX_COMMITS)}
     # A version with no commit has a damaged manifest.
     versions = {version: commits.get(version) for version in range(max(commits), min(commits) - 1, -1)}
-    return _render(
+    return render(
         "index",
         connection=connection,
         stats=stats,
@@ -83,10 +78,10 @@ def pending(index: Index, brief: bool) -> str:
         if not brief:
             raise
         # The list has room for a few words. The index's own view gives the cause.
-        return _render("tag", text=next(text for kind, text in _BRIEF_FAILURES.items() if isinstance(error, kind)))
+        return render("tag", text=next(text for kind, text in _BRIEF_FAILURES.items() if isinstance(error, kind)))
     sentence = wording.pending_sentence(wording.pending_counts(found) | {"unreadable": 0})
     groups = {"new": found.added, "changed": found.changed, "removed": found.removed}
-    return _render(
+    return render(
         "pending",
         name=index.name,
         # A table's commit may delete rows and touch no file.
@@ -107,21 +102,12 @@ def located(index: Index, column: str, value: str) -> str:
     files = sorted((task.file.file for task in sought.in_files.tasks), key=lambda file: file.url in unindexed)
     # Rounded down, so that 100% means all.
     skipped = 1000 * (plan.bytes_total - plan.bytes_read) // max(plan.bytes_total, 1) / 10
-    return _render("located", sought=sought, plan=plan, files=files, unindexed=unindexed, skipped=skipped)
-
-
-def failure(message: str, whole_page: bool) -> str:
-    return _render("failure" if whole_page else "problem", message=message)
-
-
-def unreadable(causes: Mapping[str, str], way_out: str) -> str:
-    """Render the bad files that failed a query, each with its cause."""
-    return _render("unreadable", errors=sorted(causes.items()), way_out=way_out)
+    return render("located", sought=sought, plan=plan, files=files, unindexed=unindexed, skipped=skipped)
 
 
 def _as_html(advice: str) -> Markup:
     return Markup(re.sub("`(ariadne [^`]*)`", r"<code>\1</code>", str(escape(advice))))
 
 
-def _render(template: str, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(f"{template}.html").render(values)
