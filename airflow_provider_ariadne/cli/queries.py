@@ -13,16 +13,8 @@ from airflow_provider_ariadne.cli.terminal import Terminal
 from airflow_provider_ariadne.core.engines.budget import MOST_ROWS
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, LimitExceededError
-from airflow_provider_ariadne.core.jobs.job import (
-    Destination,
-    JoinJob,
-    KeyFile,
-    KeyQuery,
-    KeySource,
-    KeyValues,
-    LookupJob,
-    SqlJob,
-)
+from airflow_provider_ariadne.core.jobs import job as jobs
+from airflow_provider_ariadne.core.jobs.job import Destination, KeyFile, KeyQuery, KeySource, KeyValues
 from airflow_provider_ariadne.core.jobs.keys import lookup_keys
 from airflow_provider_ariadne.core.jobs.queries import find, scan_of
 from airflow_provider_ariadne.core.jobs.results import QueryResult, ReadStats
@@ -49,15 +41,7 @@ def lookup(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         raise InvalidArgumentError(f"Give --where, --limit or some keys: {_KEY_OPTIONS}.")
     if output := _destination(arguments):
         with terminal.progress("Looking up"):
-            job = LookupJob(
-                arguments.name,
-                keys,
-                output,
-                arguments.select,
-                arguments.where,
-                _MAX_LISTED_KEYS,
-                **_versions_and_source(arguments),
-            )
+            job = jobs.LookupJob(**_scan_arguments(arguments), keys=keys, output=output, max_rows=_MAX_LISTED_KEYS)
             result = backend.run(job)
         _report_written(result, terminal)
         _note_missing(result.keys_not_found, result.missing_keys, terminal)
@@ -88,17 +72,8 @@ def join(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         raise InvalidArgumentError("A join needs an --output-path. `ariadne lookup` and `ariadne sql` print rows.")
     if isinstance(keys, KeyValues) and isinstance(keys.values, dict):
         keys = KeyValues(keys.values, {name: name for name in keys.values})
-    job = JoinJob(
-        arguments.name,
-        keys,
-        output,
-        arguments.how,
-        arguments.select,
-        arguments.where,
-        arguments.engine,
-        as_of_column=arguments.as_of_column,
-        **_versions_and_source(arguments),
-    )
+    options = {"how": arguments.how, "engine": arguments.engine, "as_of_column": arguments.as_of_column}
+    job = jobs.JoinJob(keys=keys, output=output, **options, **_scan_arguments(arguments))
     with terminal.progress("Joining"):
         result = backend.run(job)
     _report_written(result, terminal)
@@ -122,7 +97,7 @@ def sql(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
         return
     if output := _destination(arguments):
         with terminal.progress("Running"):
-            result = backend.run(SqlJob(query, values, output))
+            result = backend.run(jobs.SqlJob(query, values, output))
         _report_written(result, terminal)
         return
     limit = row_limit(arguments)
@@ -138,13 +113,13 @@ def sql(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
 
 
 def _scan(backend: Backend, arguments: Namespace) -> Scan:
-    return scan_of(backend.catalog.get(arguments.name), arguments.where, **_versions_and_source(arguments))
+    return scan_of(backend.catalog, jobs.ScanJob(**_scan_arguments(arguments)))
 
 
-def _versions_and_source(arguments: Namespace) -> dict[str, Any]:
-    return {"as_of": arguments.as_of} | {
-        name: vars(arguments).get(name, False) for name in ("all_versions", "with_source")
-    }
+def _scan_arguments(arguments: Namespace) -> dict[str, Any]:
+    """Return the fields of `ScanJob`. A command that lacks an option leaves that field at its default."""
+    given = {name: value for name, value in vars(arguments).items() if name in jobs.ScanJob.__struct_fields__}
+    return given | {"index_name": arguments.name}
 
 
 def _keys(arguments: Namespace) -> KeySource | None:

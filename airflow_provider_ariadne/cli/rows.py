@@ -2,18 +2,17 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from airflow_provider_ariadne.cli.terminal import Terminal
 from airflow_provider_ariadne.core.jobs.formulas import escape_table, warn_if_escaped
-from airflow_provider_ariadne.core.jobs.values import plain
+from airflow_provider_ariadne.core.jobs.values import plain, rows_of
 from airflow_provider_ariadne.wording import printable
 
 _TABLE_ROWS = 100
-_BATCH_ROWS = 10_000
 
 
 def row_limit(arguments: Namespace) -> int | None:
@@ -25,7 +24,7 @@ def print_rows(table: pa.Table, arguments: Namespace, terminal: Terminal) -> Non
     names, output = _unique_names(table.column_names), terminal.output
     if arguments.json:
         output.write("[")
-        for number, row in enumerate(_rows(shown)):
+        for number, row in enumerate(rows_of(shown)):
             output.write(f"{',' if number else ''}\n  {json.dumps(plain(dict(zip(names, row, strict=True))))}")
         output.write("\n]\n")
     elif arguments.csv:
@@ -33,18 +32,13 @@ def print_rows(table: pa.Table, arguments: Namespace, terminal: Terminal) -> Non
         shown, changed = escape_table(shown) if arguments.escape_formulas else (shown, 0)
         safe = printable if output.isatty() else str
         output.write(f"{safe(_csv_line(shown.column_names))}\n")
-        output.writelines(f"{safe(_csv_line(row))}\n" for row in _rows(shown))
+        output.writelines(f"{safe(_csv_line(row))}\n" for row in rows_of(shown))
         warn_if_escaped(changed)
     else:
         numeric = {name for name, each in zip(names, table.schema.types, strict=True) if _is_number(each)}
-        terminal.table(names, ([_text(value) for value in row] for row in _rows(shown)), numeric)
+        terminal.table(names, ([_text(value) for value in row] for row in rows_of(shown)), numeric)
     if len(shown) < len(table) and arguments.limit is None:
         terminal.note(f"These are the first {len(shown)} rows. For more, use --limit, --csv or --json.", "yellow")
-
-
-def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
-    for batch in table.to_batches(_BATCH_ROWS):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def _unique_names(names: Sequence[str]) -> list[str]:

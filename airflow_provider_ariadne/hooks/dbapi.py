@@ -8,6 +8,7 @@ from typing import Any
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, LimitExceededError
 from airflow_provider_ariadne.core.jobs.job import FetchJob
 from airflow_provider_ariadne.core.jobs.results import FetchResult
+from airflow_provider_ariadne.core.jobs.values import rows_of
 
 # The rows pass through the task's memory, and usually into XCom.
 MAX_ROWS = 100_000
@@ -35,7 +36,7 @@ class Cursor:
             raise InvalidArgumentError(f"parameters must be a dict or a list, not the text {parameters!r:.80}.")
         values = dict(parameters) if isinstance(parameters, Mapping) else [*(parameters or ())]
         table = self._run(FetchJob(sql, values or None, MAX_ROWS + 1)).table
-        self._rows = _rows_of(table)
+        self._rows = _limited_rows(table)
         self.description = [(each.name, str(each.type), None, None, None, None, True) for each in table.schema] or None
 
     def fetchone(self) -> Row | None:
@@ -68,10 +69,9 @@ class SqlConnection:
         pass
 
 
-def _rows_of(table: Any) -> Iterator[Row]:
+def _limited_rows(table: Any) -> Iterator[Row]:
     """Yield an Arrow table's rows. Only a caller that asks for more than the limit fails, so `get_first` never does."""
-    for batch in table[:MAX_ROWS].to_batches(1024):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+    yield from rows_of(table[:MAX_ROWS], 1024)
     if len(table) > MAX_ROWS:
         raise LimitExceededError(
             f"The query has over {MAX_ROWS:,} rows. Add a LIMIT, or write them to a folder with AriadneSqlOperator."

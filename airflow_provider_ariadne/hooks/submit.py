@@ -95,7 +95,7 @@ def submit(job: Job[R], connection: Connection, storage_path: str, storage: Stor
             secrets["role"] = provider
         elif provider and not in_cluster:
             secrets["relay"] = cleanup.enter_context(serve_credentials(provider, str(folder / "relay")))
-        environment = _environment({} if in_cluster else _client_variables(wire.dumps(secrets)))
+        environment = _environment(secrets, in_cluster)
         cleanup.enter_context(liveness.signal_alive(storage, f"{exchange}/liveness"))
         try:
             hook.submit(str(shutil.copy(driver.__file__, folder / "ariadne_job.py")), env=environment)
@@ -109,7 +109,11 @@ def submit(job: Job[R], connection: Connection, storage_path: str, storage: Stor
         finally:
             hook.close()
         reply_type: Any = _Reply[job.result_type()]  # type: ignore[misc]
-        return _result_or_raise(wire.loads(storage.read(f"{exchange}/result.json"), reply_type))
+        reply = wire.loads(storage.read(f"{exchange}/result.json"), reply_type)
+    if reply.result is not None:
+        return reply.result
+    known = getattr(errors, reply.error, None)
+    raise known(reply.message) if known else errors.AriadneError(f"{reply.error}: {reply.message}")
 
 
 def _check_master(connection: Connection, in_cluster: bool) -> None:
@@ -146,22 +150,14 @@ def _join_paths(*paths: Path | str | None) -> str:
     return ",".join(str(path) for path in paths if path)
 
 
-def _client_variables(secrets: str) -> dict[str, str]:
-    """Return the environment variables of a client-mode driver: the secrets, and by default this Python.
+def _environment(secrets: Mapping[str, object], in_cluster: bool) -> dict[str, str]:
+    """Return spark-submit's environment, with this Python's scripts folder as the last entry of PATH.
 
-    Cluster mode gets none, because Spark would pass the local Python's path to the remote driver.
+    A client-mode driver also gets the secrets, and by default this Python, whose path a remote driver couldn't use.
     """
-    is_chosen = os.environ.keys() & {"PYSPARK_PYTHON", "PYSPARK_DRIVER_PYTHON"}
-    return {driver.SECRETS_VARIABLE: secrets, **({} if is_chosen else {"PYSPARK_DRIVER_PYTHON": sys.executable})}
-
-
-def _environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return spark-submit's environment, with this Python's scripts folder as the last entry of PATH."""
-    return {**os.environ, "PATH": os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)]), **variables}
-
-
-def _result_or_raise(reply: _Reply[R]) -> R:
-    if reply.result is not None:
-        return reply.result
-    known = getattr(errors, reply.error, None)
-    raise known(reply.message) if known else errors.AriadneError(f"{reply.error}: {reply.message}")
+    variables = {**os.environ, "PATH": os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])}
+    if not in_cluster:
+        variables[driver.SECRETS_VARIABLE] = wire.dumps(secrets)
+        if "PYSPARK_PYTHON" not in variables:
+            variables.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
+    return variables

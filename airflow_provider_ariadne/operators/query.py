@@ -96,10 +96,8 @@ class AriadneKeysOperator(AriadneIndexOperator[jobs.R]):
 
     def query_arguments(self) -> dict[str, Any]:
         """Return the rendered arguments that a join's job and a lookup's have in common."""
-        as_given = {
-            name: getattr(self, name) for name in ("index_name", "where", "all_versions", "as_of", "with_source")
-        }
-        return as_given | {"keys": self._key_source(), "select": as_list(self.select)}
+        as_given = {name: getattr(self, name) for name in jobs.ScanJob.__struct_fields__}
+        return as_given | {"keys": self._key_source(), "select": as_list(self.select), "output": _destination(self)}
 
     def _key_source(self) -> jobs.KeySource | None:
         if self._is_keyless:
@@ -143,11 +141,7 @@ class AriadneJoinOperator(AriadneKeysOperator[results.JoinResult]):
         self.engine = engine
 
     def job(self) -> jobs.JoinJob:
-        partition_by = as_list(self.partition_by)
-        output = jobs.Destination(self.output_path, self.output_format, partition_by, self.escape_formulas)
-        return jobs.JoinJob(
-            **self.query_arguments(), output=output, how=self.how, engine=self.engine, as_of_column=self.as_of_column
-        )
+        return jobs.JoinJob(**self.query_arguments(), how=self.how, engine=self.engine, as_of_column=self.as_of_column)
 
 
 class AriadneLookupOperator(AriadneKeysOperator[results.LookupResult]):
@@ -165,7 +159,7 @@ class AriadneLookupOperator(AriadneKeysOperator[results.LookupResult]):
         self.max_rows = max_rows
 
     def job(self) -> jobs.LookupJob:
-        return jobs.LookupJob(**self.query_arguments(), output=_destination(self), max_rows=self.max_rows)
+        return jobs.LookupJob(**self.query_arguments(), max_rows=self.max_rows)
 
 
 class AriadneSqlOperator(AriadneBaseOperator[results.SqlResult]):

@@ -36,7 +36,7 @@ class Job(Struct, Generic[R], frozen=True, tag=True):
 
     @staticmethod
     def from_json(text: str) -> "Job":
-        any_job: Any = Union[*Job.__subclasses__(), *IndexJob.__subclasses__(), *UpdateJob.__subclasses__()]
+        any_job: Any = Union[*(job for base in (Job, IndexJob, ScanJob, UpdateJob) for job in base.__subclasses__())]
         return wire.loads(text, any_job)
 
     @classmethod
@@ -187,18 +187,23 @@ class Destination(Struct, frozen=True):
             )
 
 
-class JoinJob(IndexJob[results.JoinResult], frozen=True):
+class ScanJob(IndexJob[R], frozen=True, kw_only=True):
+    """The rows and columns of an index that a join or a lookup reads."""
+
+    select: Sequence[str] = ()
+    where: str | None = None
+    all_versions: bool = False
+    with_source: bool = False
+    as_of: Any = None
+
+
+class JoinJob(ScanJob[results.JoinResult], frozen=True):
     """Joins keys, as the left side, with an index's data, and writes the rows to `output`."""
 
     keys: KeySource
     output: Destination
     how: str = "inner"
-    select: Sequence[str] = ()
-    where: str | None = None
     engine: str = "auto"
-    all_versions: bool = False
-    with_source: bool = False
-    as_of: Any = None
     as_of_column: str | None = None
 
     def __post_init__(self) -> None:
@@ -208,17 +213,12 @@ class JoinJob(IndexJob[results.JoinResult], frozen=True):
             raise InvalidArgumentError("`on` needs at least one column.")
 
 
-class LookupJob(IndexJob[results.LookupResult], frozen=True):
+class LookupJob(ScanJob[results.LookupResult], frozen=True):
     """Fetches the rows of some keys, or all that pass `where`. They are written to `output`, or else returned."""
 
     keys: KeySource | None
     output: Destination | None = None
-    select: Sequence[str] = ()
-    where: str | None = None
     max_rows: int = 100
-    all_versions: bool = False
-    with_source: bool = False
-    as_of: Any = None
 
 
 class SqlJob(Job[results.SqlResult], frozen=True):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
-from airflow_provider_ariadne.core.jobs.job import KeyFile, KeyQuery, KeySource, KeyValues
+from airflow_provider_ariadne.core.jobs.job import KeyFile, KeyQuery, KeySource, KeyValues, Parameters
 from airflow_provider_ariadne.core.keys import files as key_files
 from airflow_provider_ariadne.core.keys.binding import GivenKeys, KeyTypes
 from airflow_provider_ariadne.core.keys.given import KeyTables, key_tables
@@ -20,6 +20,8 @@ from airflow_provider_ariadne.core.storage.urls import canonical
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+    from airflow_provider_ariadne.core.sql.statement import Statement
 
 
 def join_columns(source: KeySource) -> dict[str, str]:
@@ -61,10 +63,14 @@ def lookup_keys(catalog: IndexCatalog, source: KeySource) -> tuple[GivenKeys, Se
     return GivenKeys(_renamed(key_tables(collect(frame.distinct(), Budget())), source.on)), plans
 
 
-def _run_query(catalog: IndexCatalog, source: KeyQuery) -> "tuple[DataFrame, Sequence[Plan]]":
-    from airflow_provider_ariadne.core.sql.statement import Statement
+def parse_sql(text: str, parameters: Parameters) -> "Statement":
+    from airflow_provider_ariadne.core.sql.statement import Statement  # Jobs with no SQL needn't load the parser.
 
-    if Statement.of(source.sql, source.parameters).has_effects:
+    return Statement.of(text, parameters)
+
+
+def _run_query(catalog: IndexCatalog, source: KeyQuery) -> "tuple[DataFrame, Sequence[Plan]]":
+    if parse_sql(source.sql, source.parameters).has_effects:
         raise InvalidArgumentError("keys_sql must be a query, since it may run more than once.")
     return catalog.run_sql(source.sql, source.parameters)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from airflow_provider_ariadne.core.catalog import IndexCatalog
 from airflow_provider_ariadne.core.errors import CorruptIndexError, IndexNotFoundError, InvalidArgumentError
@@ -31,10 +32,8 @@ def refuse_overlap(
     """
     protected = [("the storage path", SourcePath(catalog.storage_path))]
     protected += [("the keys", SourcePath(keys_url))] if keys_url else []
-    for found in requests_in_parallel(
-        partial(_protected_paths, catalog, format, read), catalog.list(), catalog.storage_path
-    ):
-        protected += found
+    paths_of = partial(_protected_paths, catalog, format, read)
+    protected += chain(*requests_in_parallel(paths_of, catalog.list(), catalog.storage_path))
     output = _normalize(catalog, output_url)
     files = [f"{output}/{name}" for name in names]
     for role, source in protected:
@@ -53,15 +52,9 @@ def _protected_paths(
         stored = StoredIndex(IndexFolder(catalog.storage, catalog.get(name).url))
         # Fall back to the manifest's backup, so that one damaged index doesn't block queries on all the others.
         snapshot = stored.snapshot_of(stored.log.recover())
-        definition, role = snapshot.definition, f"a source of index {name!r}"
-        if name.lower() in map(str.lower, read):
-            sources = [(f"{role}, which the query reads", source) for source in definition.sources]
-        else:
-            sources = [
-                (f"{role}, which is {definition.format}", it)
-                for it in definition.sources
-                if definition.format != format
-            ]
+        definition, is_read = snapshot.definition, name.lower() in map(str.lower, read)
+        role = f"a source of index {name!r}, which " + ("the query reads" if is_read else f"is {definition.format}")
+        sources = [(role, source) for source in definition.sources if is_read or definition.format != format]
         return sources + [(f"a file of index {name!r}", SourcePath(url)) for url in snapshot.membership.added]
     except IndexNotFoundError:
         return []

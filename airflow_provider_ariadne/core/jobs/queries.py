@@ -20,7 +20,14 @@ from airflow_provider_ariadne.core.errors import (
 )
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs.job import Destination, KeyFile, KeyQuery, KeySource
-from airflow_provider_ariadne.core.jobs.keys import join_columns, join_keys, key_batches, key_frame, lookup_keys
+from airflow_provider_ariadne.core.jobs.keys import (
+    join_columns,
+    join_keys,
+    key_batches,
+    key_frame,
+    lookup_keys,
+    parse_sql,
+)
 from airflow_provider_ariadne.core.jobs.output import Output
 from airflow_provider_ariadne.core.jobs.overlap import refuse_overlap
 from airflow_provider_ariadne.core.jobs.results import (
@@ -62,7 +69,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# Fewer than a query alone gets, since each attempt writes the whole result.
+# Fewer than the library's queries make, since each attempt writes the whole result.
 _ATTEMPTS = 5
 # Rows that are returned go into Airflow's database.
 _RETURNED_BYTES = 1024 * 1024
@@ -73,7 +80,7 @@ class LookupRows:
     """A lookup's rows, and the keys that none of them has."""
 
     rows: pa.Table
-    # The lookup's own comes last.
+    # Those of `keys_sql`, and then the lookup's own.
     plans: Sequence[Plan]
     # One for each table of keys. None where only Spark's casts could tell.
     missing: list[pa.Table] | None
@@ -89,7 +96,7 @@ class LookupRows:
 def join(catalog: IndexCatalog, job: jobs.JoinJob) -> JoinResult:
     # A header or a field is a plain name, even with a dot in it.
     times = job.as_of_column and quoted([job.as_of_column])
-    scan, how = at_each_time(_scan(catalog, job), times), join_type(job.how, "right", job.index_name)
+    scan, how = at_each_time(scan_of(catalog, job), times), join_type(job.how, "right", job.index_name)
     writer, spec = _writer(catalog, job.output, job), spec_of(scan.select(*job.select) if job.select else scan)
 
     def joined(scan: BoundScan) -> "tuple[pa.Table | DataFrame, list[Plan]]":
@@ -142,7 +149,7 @@ def _stream_join(
 
 def lookup(catalog: IndexCatalog, job: jobs.LookupJob) -> LookupResult:
     writer = _writer(catalog, job.output, job) if job.output else None
-    found = find(catalog, _scan(catalog, job), job.keys, job.select)
+    found = find(catalog, scan_of(catalog, job), job.keys, job.select)
     records = None if writer else _records(found.rows, job.max_rows)
     if writer:
         writer.write_table(found.rows)
@@ -180,7 +187,7 @@ def find(catalog: IndexCatalog, scan: Scan, source: KeySource | None, select: Se
 
 def sql(catalog: IndexCatalog, job: jobs.SqlJob) -> SqlResult:
     writer = _writer(catalog, job.output, job) if job.output else None
-    if not (writer or _has_effects(job)):
+    if not (writer or parse_sql(job.query, job.parameters).has_effects):
         raise InvalidArgumentError("This query only reads, so it needs an output_path for its rows.")
 
     def publish(frame: "DataFrame", plans: Sequence[Plan]) -> SqlResult:
@@ -205,7 +212,7 @@ def _run_statement(
     catalog: IndexCatalog, job: jobs.SqlJob | jobs.FetchJob, consume: Callable[["DataFrame", Sequence[Plan]], T]
 ) -> T:
     """Run a statement and consume its rows. A query is repeated if its files change, and one with effects never is."""
-    if not _has_effects(job):
+    if not parse_sql(job.query, job.parameters).has_effects:
         return retried(lambda: consume(*catalog.run_sql(job.query, job.parameters)), _ATTEMPTS)
     frame, plans = catalog.run_sql(job.query, job.parameters)
     try:
@@ -215,27 +222,19 @@ def _run_statement(
         raise AlreadyRunError(f"The statement has run, so check its effects before you repeat it. {error}") from error
 
 
-def _has_effects(job: jobs.SqlJob | jobs.FetchJob) -> bool:
-    from airflow_provider_ariadne.core.sql.statement import Statement
-
-    return Statement.of(job.query, job.parameters).has_effects
-
-
-def scan_of(index: Scan, where: str | None, all_versions: bool, with_source: bool, as_of: object) -> Scan:
-    scan = index.where(where) if where else index
-    scan = scan.all_versions() if all_versions else scan
-    scan = scan if as_of is None else scan.as_of(as_of)
-    return scan.with_source() if with_source else scan
-
-
-def _scan(catalog: IndexCatalog, job: jobs.JoinJob | jobs.LookupJob) -> Scan:
-    return scan_of(catalog.get(job.index_name), job.where, job.all_versions, job.with_source, job.as_of)
+def scan_of(catalog: IndexCatalog, job: jobs.ScanJob) -> Scan:
+    """Return the scan that a job's arguments describe. The caller applies `select`."""
+    scan: Scan = catalog.get(job.index_name)
+    scan = scan.where(job.where) if job.where else scan
+    scan = scan.all_versions() if job.all_versions else scan
+    scan = scan if job.as_of is None else scan.as_of(job.as_of)
+    return scan.with_source() if job.with_source else scan
 
 
 def _writer(
     catalog: IndexCatalog, destination: Destination, job: jobs.JoinJob | jobs.LookupJob | jobs.SqlJob
 ) -> Writer:
-    """Refuses the folder before any work is done."""
+    """Return the writer of a job's output, after validating its folder."""
     keys_url, url = None, canonical(destination.path)
     if isinstance(job, jobs.SqlJob):
         read = _indexes_in(job.query)
@@ -248,9 +247,7 @@ def _writer(
 
 
 def _indexes_in(text: str) -> list[str]:
-    from airflow_provider_ariadne.core.sql.statement import Statement
-
-    return [reference.name for reference in Statement.of(text, None).references]
+    return [reference.name for reference in parse_sql(text, None).references]
 
 
 def _write(catalog: IndexCatalog, rows: "DataFrame", plans: Sequence[Plan], writer: Writer) -> int:
@@ -259,7 +256,7 @@ def _write(catalog: IndexCatalog, rows: "DataFrame", plans: Sequence[Plan], writ
 
 
 def _distinct_names(names: Sequence[str]) -> list[str]:
-    """A file can't hold a name twice. The keys' columns come first, and give way to the data's."""
+    """Prefix `keys_` to each column of the keys whose name the data has too, since a file can't repeat a name."""
     chosen: list[str] = []
     for at, name in enumerate(names):
         while name.lower() in {other.lower() for other in [*chosen, *names[at + 1 :]]}:

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 # Lists in results and messages are truncated to this length.
 MAX_LISTED = 20
+# Fields that only the provider reads. They stay out of XCom and `--json`.
+_INTERNAL_FIELDS = ("lineage", "totals", "done", "announced")
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Result:
 
     def to_dict(self) -> dict[str, object]:
         """Return the fields for XCom, metrics and `--json`, with those of a nested `report` flattened in."""
-        fields = {name: value for name, value in asdict(self).items() if name != "lineage"}
+        fields = {name: value for name, value in asdict(self).items() if name not in _INTERNAL_FIELDS}
         return fields.pop("report", {}) | fields
 
 
@@ -70,7 +72,7 @@ class UpdateResult(Result):
     totals: FileTotals
 
     def to_dict(self) -> dict[str, object]:
-        fields = {name: value for name, value in super().to_dict().items() if name != "totals"}
+        fields = super().to_dict()
         return {name: value[:MAX_LISTED] if isinstance(value, list) else value for name, value in fields.items()}
 
 
@@ -163,9 +165,6 @@ class CheckResult(Result):
     """The result of a sensor's check. `done` says whether the condition holds."""
 
     done: bool
-
-    def to_dict(self) -> dict[str, object]:
-        return {name: value for name, value in super().to_dict().items() if name not in ("done", "announced")}
 
 
 @dataclass(frozen=True)

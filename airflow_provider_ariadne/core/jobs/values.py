@@ -1,10 +1,20 @@
-"""Converts row values to JSON types, for XCom and the command line."""
+"""Converts Arrow rows to Python tuples, and their values to JSON types."""
 
 import json
 import math
+from collections.abc import Iterator
 from datetime import date, time
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def rows_of(table: "pa.Table", batch_rows: int = 10_000) -> Iterator[tuple[Any, ...]]:
+    """Yield a table's rows as tuples, converting one batch at a time."""
+    for batch in table.to_batches(batch_rows):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def plain(value: Any) -> Any:

@@ -5,7 +5,7 @@ import json
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -21,6 +21,7 @@ from airflow_provider_ariadne.core.formats.textual import FULL_TIMES
 from airflow_provider_ariadne.core.jobs.formulas import escape_frame, escape_table, warn_if_escaped
 from airflow_provider_ariadne.core.jobs.job import Destination
 from airflow_provider_ariadne.core.jobs.output import Output
+from airflow_provider_ariadne.core.jobs.values import rows_of
 from airflow_provider_ariadne.core.query.executor import SparkRequiredError
 from airflow_provider_ariadne.core.schema.arrow import schema_of
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Schema, describe, kind
@@ -45,7 +46,7 @@ _SPARK_OPTIONS: dict[str, dict[str, str]] = {
 _TEXT_TYPES = (*INTEGERS, "double", "decimal", "string", "boolean", "date", "timestamp", "timestamp_ntz")
 # Above this, Spark writes CSV and JSON faster, even counting its start-up.
 _MAX_TEXT_CELLS = 5_000_000
-_ROWS_PER_FILE, _ROWS_FORMATTED_AT_ONCE, _SAMPLE_ROWS = 1_000_000, 10_000, 8192
+_ROWS_PER_FILE, _SAMPLE_ROWS = 1_000_000, 8192
 _NEEDS_QUOTES = re.compile(r'^$|^[\s#]|\s$|[",\r\n]')
 
 
@@ -179,28 +180,19 @@ def _to_csv(table: pa.Table) -> bytes:
         is_unquoted = table.num_columns > 1 and (value is None or not _NEEDS_QUOTES.search(text))
         return text if is_unquoted else '"{}"'.format(text.replace('"', '""'))
 
-    return "".join(",".join(map(cell, row)) + "\n" for row in (table.column_names, *_rows(table))).encode()
+    return "".join(",".join(map(cell, row)) + "\n" for row in (table.column_names, *rows_of(table))).encode()
 
 
 def _to_json(table: pa.Table) -> bytes:
     def member(name: str, value: object) -> str:
+        if value is None:
+            return f"{name}:null"
+        text = _format_value(value)
         is_unquoted = isinstance(value, int | Decimal) or (isinstance(value, float) and math.isfinite(value))
-        text = (
-            "null"
-            if value is None
-            else _format_value(value)
-            if is_unquoted
-            else json.dumps(_format_value(value), ensure_ascii=False)
-        )
-        return f"{name}:{text}"
+        return f"{name}:{text if is_unquoted else json.dumps(text, ensure_ascii=False)}"
 
     names = [json.dumps(name, ensure_ascii=False) for name in table.column_names]
-    return "".join("{" + ",".join(map(member, names, row)) + "}\n" for row in _rows(table)).encode()
-
-
-def _rows(table: pa.Table) -> Iterator[tuple[object, ...]]:
-    for batch in table.to_batches(_ROWS_FORMATTED_AT_ONCE):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+    return "".join("{" + ",".join(map(member, names, row)) + "}\n" for row in rows_of(table)).encode()
 
 
 def _format_value(value: object) -> str:
