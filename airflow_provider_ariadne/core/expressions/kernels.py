@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.errors import AriadneError
-from airflow_provider_ariadne.core.schema.zones import KNOWN_YEARS, zone_named
+from airflow_provider_ariadne.core.schema.zones import known_years, zone_named
 
 # The characters whose case Arrow, Java and ICU all map alike, whatever their neighbours and the version of Unicode.
 _SAME_CASES = (
@@ -103,9 +103,10 @@ def local_time(instants: pa.Array, zone: str) -> pa.Array:
     """Return what the zone's clocks show at each instant."""
     if zone == "UTC":
         return instants.cast(pa.timestamp("us"))
-    first, last = (pa.scalar(datetime(year, 1, 1, tzinfo=UTC)) for year in (KNOWN_YEARS.start, KNOWN_YEARS.stop))
+    years = known_years(zone)
+    first, last = (pa.scalar(datetime(year, 1, 1, tzinfo=UTC)) for year in (years.start, years.stop))
     if pc.any(pc.or_(pc.less(instants, first), pc.greater_equal(instants, last))).as_py():
-        raise InexactError(f"a time lies outside the years {KNOWN_YEARS[0]} to {KNOWN_YEARS[-1]}")
+        raise InexactError(f"Spark's rules for {zone} may differ outside the years {years[0]} to {years[-1]}")
     return pc.local_timestamp(instants.cast(pa.timestamp("us", _arrow_zone(zone))))
 
 
@@ -113,7 +114,8 @@ def local_time(instants: pa.Array, zone: str) -> pa.Array:
 def _arrow_zone(name: str) -> str:
     """Return Arrow's name for a zone. Arrow may lack it, or ignore the recurring rules of a compact zone file."""
     if zone := zone_named(name):
-        times = [datetime(year, month, 1, tzinfo=UTC).astimezone(zone) for year in KNOWN_YEARS for month in (1, 7)]
+        years = known_years(name)
+        times = [datetime(year, month, 1, tzinfo=UTC).astimezone(zone) for year in years for month in (1, 7)]
         try:
             if pc.local_timestamp(pa.array(times)).to_pylist() == [each.replace(tzinfo=None) for each in times]:
                 return str(pa.array(times).type.tz)

@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type, to_arrow
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Field, Schema, SparkType, common_decimal, kind
 from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType, ScalarType
-from airflow_provider_ariadne.core.schema.zones import zone_named
+from airflow_provider_ariadne.core.schema.zones import KNOWN_YEARS, known_years, zone_named
 from airflow_provider_ariadne.core.storage.urls import is_within
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -166,9 +166,9 @@ def _parsed(text: str, type_: str, zone: str) -> int | float | Decimal | date | 
     if time is None or (type_ == "date" and " " in text):
         return None
     if type_ == "timestamp":
-        # Zones' rules before 1970 differ between Java's tables and Python's.
-        rules = zone_named(zone)
-        return time.replace(tzinfo=rules).astimezone(UTC) if rules and time.year >= 1970 else None
+        # Later years follow the last one's rule, which only Arrow's kernels lack.
+        rules, is_known = zone_named(zone), min(time.year, KNOWN_YEARS[-1]) in known_years(zone)
+        return time.replace(tzinfo=rules).astimezone(UTC) if rules and is_known else None
     return {"date": time.date(), "timestamp_ntz": time}.get(type_)
 
 
