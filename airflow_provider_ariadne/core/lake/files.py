@@ -130,10 +130,14 @@ class Files:
     def total_bytes(self) -> int:
         return int(self.sizes[self.present].sum())
 
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """Extend the values of the table's rows to all positions, with 0 or False for the fresh files."""
+        return np.append(values, np.zeros(len(self.fresh), values.dtype))
+
     @memoized
     def covered(self, column_id: int) -> Mask:
         """Return the unchanged files whose keys are in a column's index."""
-        mask = np.append(self.current & self.table.covered(column_id), np.zeros(len(self.fresh), bool))
+        mask = self.padded(self.current & self.table.covered(column_id))
         mask.flags.writeable = False
         return mask
 

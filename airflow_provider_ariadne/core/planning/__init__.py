@@ -1,1 +1,1 @@
-"""The pure planner: evidence from the probe goes in, and a route with its read tasks and reasons comes out."""
+"""The pure planner: the rows that might match go in, and a route with its read tasks and reasons comes out."""

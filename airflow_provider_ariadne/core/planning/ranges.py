@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from airflow_provider_ariadne.core.lake.files import Files
 from airflow_provider_ariadne.core.segments.addresses import END, rows_at
 from airflow_provider_ariadne.core.segments.selection import spread
 
@@ -74,13 +75,13 @@ class RowRanges:
         parts = (pairs[start:stop] for start, stop in pairwise(bounds))
         return [None if each[0, 1] - each[0, 0] == END else each for each in parts]
 
-    def rows_touched(self, row_counts: np.ndarray, page_rows: int) -> np.ndarray:
-        """Estimate for each file how many rows the touched pages hold. A row count of 0 means unknown."""
-        files = self.starts >> _ROW_BITS
+    def bytes_touched(self, files: Files, page_rows: int) -> float:
+        """Estimate the stored size of the pages that hold the rows. A file with no row count is taken whole."""
+        origins, counts = self.starts & ~END, np.maximum(files.padded(files.table.row_counts), 1)
         first, above = (self.starts & END) // page_rows, -(-(self.stops & END) // page_rows)
-        pages = RowRanges.merged((files << _ROW_BITS) + first, (files << _ROW_BITS) + above)
-        touched = np.bincount(pages.starts >> _ROW_BITS, (pages.stops - pages.starts) * page_rows, len(row_counts))
-        return np.minimum(touched, np.maximum(row_counts, 1))
+        pages = RowRanges.merged(origins + first, origins + above)
+        touched = np.bincount(pages.starts >> _ROW_BITS, (pages.stops - pages.starts) * page_rows, len(counts))
+        return float((files.sizes * np.minimum(touched, counts) / counts).sum())
 
 
 NO_ROWS = RowRanges.whole(np.zeros(0, bool))

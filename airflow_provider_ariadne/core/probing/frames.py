@@ -1,7 +1,6 @@
 """Probes with the keys of a DataFrame, holding no more of them on the driver than one slice."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -12,12 +11,12 @@ from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
 from airflow_provider_ariadne.core.engines.spark.segments import read_keys
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.expressions.leaves import key_rows
-from airflow_provider_ariadne.core.expressions.tree import TRUE, ColumnRef, Expression, Opaque
+from airflow_provider_ariadne.core.expressions.tree import TRUE, ColumnRef, Expression
 from airflow_provider_ariadne.core.keys import frames as key_frames
 from airflow_provider_ariadne.core.keys.frames import FEW_ROWS, FrameKeys, JoinColumn, key_ordinals, slice_count, slices
 from airflow_provider_ariadne.core.planning.composite import composite_columns
-from airflow_provider_ariadne.core.planning.evidence import Abandoned, Evidence, Intersection
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.probing.candidates import Candidates, intersection
 from airflow_provider_ariadne.core.probing.columns import IndexedColumn
 from airflow_provider_ariadne.core.probing.prober import Prober
 from airflow_provider_ariadne.core.schema.model import describe
@@ -26,13 +25,6 @@ from airflow_provider_ariadne.core.segments.keys import is_key_type, shares_ordi
 # Each slice costs Spark a pass over all the keys.
 MOST_SLICES = 64
 _MOST_PEEKED_ROWS = 100_000
-
-
-@dataclass(frozen=True)
-class FrameEvidence:
-    evidence: Evidence
-    # What the keys imply about the rows that can join, if all of them are on the driver.
-    predicate: Expression = TRUE
 
 
 class FrameProbe:
@@ -44,21 +36,21 @@ class FrameProbe:
         reasons = {each: self._why_unusable(each) for each in keys.columns}
         # The join columns that can prune.
         self.columns = [each for each, why in reasons.items() if not why]
-        self._unusable = [Opaque(why, (self._refs[each].name,)) for each, why in reasons.items() if why]
+        self._names = [self._refs[each].name for each in self.columns]
+        self._unusable = [self._unpruned(each, why) for each, why in reasons.items() if why]
         self._needs_casts = not all(map(self._is_comparable, self.columns))
+        # What the keys imply about the rows that can join, once `run` has brought all of them to the driver.
+        self.predicate: Expression = TRUE
 
-    def run(self) -> FrameEvidence:
+    def run(self) -> Candidates:
         try:
-            found = self._probe() if self.columns else FrameEvidence(Intersection(()))
+            found = [self._probe()] if self.columns else []
         except SPARK_ERRORS:
             if not self._needs_casts:
                 raise
             # A dead or filtered key may fail a cast that the query itself never makes.
-            causes = {each: self._mismatch(each, "Spark can't cast every key") for each in self.columns}
-            found = FrameEvidence(
-                Intersection(tuple(Opaque(why, (self._refs[it].name,)) for it, why in causes.items()))
-            )
-        return FrameEvidence(Intersection((*self._unusable, found.evidence)), found.predicate)
+            found = [self._unpruned(each, self._mismatch(each, "Spark can't cast every key")) for each in self.columns]
+        return intersection(*self._unusable, *found)
 
     def values(self) -> DataFrame:
         """Return the keys. Those of another type come with the indexed keys that Spark's cast makes equal to them."""
@@ -69,40 +61,46 @@ class FrameProbe:
     def ordinals(self, values: pa.Table) -> Mapping[ColumnRef, pa.Array]:
         return {self._refs[each]: keys for each, keys in key_ordinals(values, self.columns).items()}
 
-    def _probe(self) -> FrameEvidence:
-        keys, prober, names = self._keys, self._prober, tuple(self._refs[each].name for each in self.columns)
-        if not self._needs_casts and (skipped := self._why_not_worth_storing(names)):
-            return FrameEvidence(skipped)
-        first = None if self._needs_casts else keys.few(self.columns)
+    def _probe(self) -> Candidates:
+        if not self._needs_casts and (skipped := self._skip_if_too_large()):
+            return skipped
+        first = None if self._needs_casts else self._keys.few(self.columns)
         if first is None:
             values = self.values()
             first = to_table(values.limit(key_frames.DRIVER_KEYS + 1))
             if len(first) > key_frames.DRIVER_KEYS:
-                return FrameEvidence(self._probe_in_slices(values, first, names))
+                return self._probe_in_slices(values, first)
         if self._needs_casts:
             # Translated keys say which indexed rows can match, and nothing about the rows of other files.
-            return FrameEvidence(prober.probe_rows(self.ordinals(first)))
-        keys.collected, predicate = first, key_rows(self.ordinals(first))
-        return FrameEvidence(prober.probe(predicate), predicate)
+            return self._prober.probe_rows(self.ordinals(first))
+        self._keys.collected, self.predicate = first, key_rows(self.ordinals(first))
+        return self._prober.probe(self.predicate)
 
-    def _probe_in_slices(self, values: DataFrame, first: pa.Table, names: tuple[str, ...]) -> Evidence:
+    def _probe_in_slices(self, values: DataFrame, first: pa.Table) -> Candidates:
         prober, found = self._prober, self._rows_for(first)
         if prober.should_abandon(found):
-            return Abandoned(names)
+            return self._abandoned()
         if (count := slice_count(values)) > MOST_SLICES:
-            return Opaque(f"there are over {MOST_SLICES * key_frames.DRIVER_KEYS:,} keys", names)
+            return Candidates.unpruned(f"there are over {MOST_SLICES * key_frames.DRIVER_KEYS:,} keys", self._names)
         for table in slices(values, count):
             found = RowRanges.union([found, self._rows_for(table)])
             if prober.should_abandon(found):
-                return Abandoned(names)
+                return self._abandoned()
         sources = {self._refs[each]: prober.column(self._refs[each]) for each in self.columns}
         return prober.matches({ref: each for ref, each in sources.items() if not isinstance(each, str)}, found)
 
     def _rows_for(self, values: pa.Table) -> RowRanges:
         prober, ordinals = self._prober, self.ordinals(values)
-        return prober.rows_of(prober.probe_rows(ordinals) if self._needs_casts else prober.probe(key_rows(ordinals)))
+        found = prober.probe_rows(ordinals) if self._needs_casts else prober.probe(key_rows(ordinals))
+        return found.rows_among(prober.dataset.files.present)
 
-    def _why_not_worth_storing(self, names: tuple[str, ...]) -> Evidence | None:
+    def _abandoned(self) -> Candidates:
+        return Candidates.abandoned(self._names, self._prober.dataset.files.present)
+
+    def _unpruned(self, each: JoinColumn, reason: str) -> Candidates:
+        return Candidates.unpruned(reason, [self._refs[each].name])
+
+    def _skip_if_too_large(self) -> Candidates | None:
         """Sample a large table before it is checkpointed. A full scan is right whichever rows the join then sees."""
         estimate, files = self._keys.estimate(self.columns), self._prober.dataset.files
         # Behind a shuffle, the first rows cost as much as all of them.
@@ -114,22 +112,18 @@ class FrameProbe:
             if len(first) < count:
                 return None
             if self._prober.should_abandon(self._rows_for(first)):
-                return Abandoned(names)
-        is_kept = estimate.is_worth_keeping(int(files.sizes[files.present].sum()))
-        return None if is_kept else Opaque(f"the other side {TOO_LARGE}", names)
+                return self._abandoned()
+        is_kept = estimate.is_worth_keeping(files.total_bytes)
+        return None if is_kept else Candidates.unpruned(f"the other side {TOO_LARGE}", self._names)
 
     def _why_unusable(self, each: JoinColumn) -> str:
         ref, parts = self._refs[each], composite_columns(self._prober.dataset.definition)
         if each.width and ref.width not in (0, each.width):
             return "Spark pads CHAR columns of two widths to compare them"
         # The later columns of a composite key need no index of their own, if all are there.
-        is_whole = set(parts) <= {self._refs[other] for other in self._refs if self._is_comparable(other)}
-        if (
-            ref in parts
-            and is_whole
-            and self._is_comparable(each)
-            and not isinstance(self._prober.column(parts[0]), str)
-        ):
+        comparable = {self._refs[other] for other in self._refs if self._is_comparable(other)}
+        is_in_whole_key = ref in parts and self._is_comparable(each) and set(parts) <= comparable
+        if is_in_whole_key and not isinstance(self._prober.column(parts[0]), str):
             return ""
         if isinstance(source := self._prober.column(ref), str):
             return source

@@ -1,7 +1,7 @@
 """Visits a predicate, and probes each leaf in the index or the partition column that claims it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -15,8 +15,8 @@ from airflow_provider_ariadne.core.kinds.base import Hits, why_no_index_answers
 from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.lake.files import Mask, is_addressed
 from airflow_provider_ariadne.core.planning.composite import composite_columns, composite_probe
-from airflow_provider_ariadne.core.planning.evidence import Abandoned, Evidence, Intersection, Matches, Union, combine
-from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.planning.ranges import NO_ROWS, RowRanges
+from airflow_provider_ariadne.core.probing.candidates import Candidates, intersection, union
 from airflow_provider_ariadne.core.probing.columns import IndexedColumn, PartitionColumn, ProbedColumn
 from airflow_provider_ariadne.core.probing.same_row import admitted_pairs
 from airflow_provider_ariadne.core.probing.text import TextProbe
@@ -30,6 +30,7 @@ _FILES_TO_ABANDON, _PAGES_TO_ABANDON = 0.8, 0.5
 _PAGE_ROWS = 20_000
 _STEPS_BETWEEN_CHECKS = 2
 _MOST_SAME_ROW_ROUNDS = 50
+_NO_USEFUL_WORD = "its words are too common to rule anything out, or too short to seek"
 _INDEXED_WHOLE = "Some large files are indexed whole. update(rebuild=True) would refine them to pages"
 
 
@@ -44,32 +45,35 @@ class Prober:
     as_of: Ordinal | None = None
     _partitions: dict[ColumnRef, PartitionColumn] = field(default_factory=dict, init=False)
 
-    def probe(self, predicate: Expression) -> Evidence:
+    def probe(self, predicate: Expression) -> Candidates:
         whole = composite_probe(conjuncts(predicate), composite_columns(self.dataset.definition))
         if whole and not isinstance(key := self.column(whole.columns[0]), str):
-            evidence = self._probe_selection(whole.columns[0], key, whole.keys)
-            names = tuple(each.name for each in whole.columns)
-            return Intersection((replace(evidence, columns=names), *map(self.probe, whole.rest)))
+            return intersection(self._probe_selection(whole.columns, key, whole.keys), *map(self.probe, whole.rest))
         match predicate:
             case And(parts):
-                return Intersection(tuple(map(self.probe, parts)))
+                return intersection(*map(self.probe, parts))
             case Or(parts):
-                return Union(tuple(map(self.probe, parts)))
+                return union(*map(self.probe, parts))
             case KeyRows(ordinals):
                 return self.probe_rows(ordinals)
             case ColumnLeaf():
                 return self._probe_leaf(predicate)
             case Compare():
-                return Opaque(NOT_WITH_A_CONSTANT, tuple(each.name for each in predicate.columns))
-        return predicate if isinstance(predicate, Opaque) else Opaque()
+                return Candidates.unpruned(NOT_WITH_A_CONSTANT, (each.name for each in predicate.columns))
+            case Opaque(reason, columns):
+                return Candidates.unpruned(reason, columns)
+        return Candidates()
 
-    def probe_rows(self, ordinals: Mapping[ColumnRef, pa.Array]) -> Evidence:
+    def rows_that_may_pass(self, predicate: Expression) -> RowRanges:
+        return self.probe(predicate).rows_among(self.dataset.files.present)
+
+    def probe_rows(self, ordinals: Mapping[ColumnRef, pa.Array]) -> Candidates:
         """Probe for rows of keys, column by column."""
         sources = {column: self.column(column) for column in ordinals}
-        unusable = [Opaque(why, (column.name,)) for column, why in sources.items() if isinstance(why, str)]
+        unusable = [Candidates.unpruned(why, [column.name]) for column, why in sources.items() if isinstance(why, str)]
         usable = {column: source for column, source in sources.items() if not isinstance(source, str)}
         if len(usable) < 2:
-            return Intersection((*unusable, *(self._probe_leaf(In(each, ordinals[each])) for each in usable)))
+            return intersection(*unusable, *(self._probe_leaf(In(each, ordinals[each])) for each in usable))
         ranks, hits = self._ranked_hits({column: ordinals[column] for column in usable})
         mask = np.zeros_like(self.dataset.files.present)
         for round_, (_, files) in enumerate(admitted_pairs(ranks, hits, mask)):
@@ -78,7 +82,7 @@ class Prober:
                 mask = self.dataset.files.present
                 break
         blocks = (RowRanges.at(each.files, each.blocks) for each in hits)
-        return Intersection((*unusable, self.matches(usable, reduce(RowRanges.__and__, blocks, RowRanges.whole(mask)))))
+        return intersection(*unusable, self.matches(usable, reduce(RowRanges.__and__, blocks, RowRanges.whole(mask))))
 
     def pairs(self, ordinals: Mapping[ColumnRef, pa.Array], settled: Mask) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield batches of (key row, file) pairs, for each file that might hold a row of the keys."""
@@ -89,25 +93,19 @@ class Prober:
         claim = self._claim(In(column, pa.array([], pa.int64())), needs_keys=True)
         return claim if isinstance(claim, str) else claim[0]
 
-    def matches(self, columns: Mapping[ColumnRef, ProbedColumn], rows: RowRanges) -> Matches:
+    def matches(self, columns: Mapping[ColumnRef, ProbedColumn], rows: RowRanges) -> Candidates:
+        """Return the rows that some columns have found, noting which files their indexes don't cover."""
         indexed = [each.known[rows.files] for each in columns.values() if isinstance(each, IndexedColumn)]
         unindexed = rows.files[~np.logical_and.reduce(indexed)] if indexed else rows.files[:0]
-        return Matches(tuple(each.name for each in columns), rows, unindexed)
-
-    def rows_of(self, evidence: Evidence) -> RowRanges:
-        present = self.dataset.files.present
-        return combine(evidence, present).rows_among(present)
+        return Candidates.matching((each.name for each in columns), rows, unindexed, self.dataset.files.count)
 
     def should_abandon(self, rows: RowRanges, share_done: float = 1, hits: int = 0) -> bool:
         """Return whether most data will have to be read, if the remaining keys hit as those so far have."""
         files = self.dataset.files
-        total = files.sizes[files.present].sum()
-        if files.sizes[rows.files].sum() < _FILES_TO_ABANDON * total and not _will_hit_most(
-            int(files.present.sum()), len(rows.files), hits, share_done
-        ):
+        has_most_files = files.sizes[rows.files].sum() >= _FILES_TO_ABANDON * files.total_bytes
+        if not (has_most_files or _will_hit_most(files.count, len(rows.files), hits, share_done)):
             return False
-        counts = np.append(files.table.row_counts, np.zeros(len(files.fresh), np.int64))
-        touched = (files.sizes * rows.rows_touched(counts, _PAGE_ROWS) / np.maximum(counts, 1)).sum() / max(total, 1)
+        touched = rows.bytes_touched(files, _PAGE_ROWS) / max(files.total_bytes, 1)
         return 1 - max(1 - touched, 0) ** (1 / share_done) >= _PAGES_TO_ABANDON
 
     def _claim(
@@ -132,26 +130,24 @@ class Prober:
             return self._partitions[column], None
         return next(iter(refusals), why_no_index_answers(leaf) or _why_unindexed(column))
 
-    def _probe_leaf(self, leaf: ColumnLeaf) -> Evidence:
+    def _probe_leaf(self, leaf: ColumnLeaf) -> Candidates:
         match claim := self._claim(leaf):
             case source, _ if isinstance(leaf, In) and not len(leaf.ordinals):
                 # An empty key list matches nothing, even in a file that isn't indexed.
-                return self.matches({leaf.column: source}, RowRanges.union([]))
+                return self.matches({leaf.column: source}, NO_ROWS)
             case PartitionColumn() as folders, _:
                 files = folders.might_pass(leaf) & self.dataset.files.present
                 return self.matches({leaf.column: folders}, RowRanges.whole(files))
             case IndexedColumn() as index, Points() | Span() as selection:
-                return self._probe_selection(leaf.column, index, selection)
+                return self._probe_selection(leaf.columns, index, selection)
             case IndexedColumn() as index, TextSearch() as search:
                 if (rows := TextProbe(index).rows(search)) is None:
-                    return Opaque(
-                        "its words are too common to rule anything out, or too short to seek", (leaf.column.name,)
-                    )
+                    return Candidates.unpruned(_NO_USEFUL_WORD, [leaf.column.name])
                 unindexed = RowRanges.whole(self._uncovered(index))
                 return self.matches({leaf.column: index}, RowRanges.union([rows, unindexed]))
-        return Opaque(str(claim), (leaf.column.name,))
+        return Candidates.unpruned(str(claim), [leaf.column.name])
 
-    def _probe_selection(self, column: ColumnRef, source: ProbedColumn, selection: Selection) -> Matches | Abandoned:
+    def _probe_selection(self, columns: Iterable[ColumnRef], source: ProbedColumn, selection: Selection) -> Candidates:
         parts, is_coarse, count = [RowRanges.whole(self._uncovered(source))], False, 0
         for step, hits in enumerate(source.hits(selection), 1):
             parts.append(RowRanges.at(hits.files, hits.blocks))
@@ -161,8 +157,9 @@ class Prober:
                 parts = [RowRanges.union(parts)]
                 keys = len(selection.keys) if isinstance(selection, Points) and len(hits.above) else 0
                 if self.should_abandon(parts[0], hits.above.max() / keys if keys else 1, count):
-                    return Abandoned((column.name,))
-        return replace(self.matches({column: source}, RowRanges.union(parts)), notes=(_INDEXED_WHOLE,) * is_coarse)
+                    return Candidates.abandoned((each.name for each in columns), self.dataset.files.present)
+        found = self.matches(dict.fromkeys(columns, source), RowRanges.union(parts))
+        return replace(found, notes=(_INDEXED_WHOLE,)) if is_coarse else found
 
     def _ranked_hits(self, ordinals: Mapping[ColumnRef, pa.Array]) -> tuple[list[np.ndarray], list[Hits]]:
         ranks, hits = [], []

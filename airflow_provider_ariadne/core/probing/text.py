@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from itertools import compress
 
-import numpy as np
-
-from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.planning.ranges import NO_ROWS, RowRanges
 from airflow_provider_ariadne.core.probing.columns import IndexedColumn
 from airflow_provider_ariadne.core.segments.addresses import BLOCK_ROWS
 from airflow_provider_ariadne.core.segments.selection import Selection
@@ -48,7 +46,7 @@ class TextProbe:
 
     def _rows_with(self, term: Term, candidates: RowRanges, size: float, budget: float) -> RowRanges | None:
         """Return the candidates that have the term, or None if it is too costly or too common."""
-        groups, rows = [*map(self._groups, term.selections)], RowRanges.union([])
+        groups, rows = [*map(self._groups, term.selections)], NO_ROWS
         if sum(groups) > budget:
             return None
         useless = size * (_USELESS_SHARE if sum(groups) > _FREE_GROUPS else 1)
@@ -64,7 +62,4 @@ class TextProbe:
         return snapshot.stored.segments.count_groups(snapshot.runs_of(self.column.index), selection)
 
     def _bytes(self, rows: RowRanges) -> float:
-        """Estimate the stored size of some rows."""
-        files = self.column.dataset.files
-        counts = np.append(files.table.row_counts, np.zeros(len(files.fresh), np.int64))
-        return float((files.sizes * rows.rows_touched(counts, BLOCK_ROWS) / np.maximum(counts, 1)).sum())
+        return rows.bytes_touched(self.column.dataset.files, BLOCK_ROWS)

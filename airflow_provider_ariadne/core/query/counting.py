@@ -1,19 +1,18 @@
 """Counts a scan's rows, reading only the columns that decide which there are."""
 
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.expressions.tree import TRUE
-from airflow_provider_ariadne.core.planning.evidence import Candidates
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.probing.candidates import Candidates
 from airflow_provider_ariadne.core.query.bound import BoundScan
-from airflow_provider_ariadne.core.query.candidates import Probed
 from airflow_provider_ariadne.core.query.executor import Consumer, execute
+from airflow_provider_ariadne.core.query.probed import Probed
 from airflow_provider_ariadne.core.query.sinks import RowCounter
 
 if TYPE_CHECKING:
@@ -38,8 +37,8 @@ def count(scan: BoundScan) -> tuple[int, Plan]:
     recorded, others = _recorded_rows(scan)
     if not others.any() or (limit is not None and recorded >= limit):
         files, reason = scan.dataset.files, "the index has each file's number of rows"
-        total = int(files.present.sum()), int(files.sizes[files.present].sum())
-        found, plan = 0, replace(Plan(scan.dataset.name, (), *total, {}), route="pages", route_reason=reason)
+        found = 0
+        plan = Plan(scan.dataset.name, (), files.count, files.total_bytes, {}, route="pages", route_reason=reason)
     else:
         found, plan = execute(scan, consumer, Probed(Candidates(RowRanges.whole(others)), TRUE, TRUE))
     return min(recorded + found, sys.maxsize if limit is None else limit), plan
@@ -55,7 +54,7 @@ def _recorded_rows(scan: BoundScan) -> tuple[int, np.ndarray]:
     is_known = files.current & table.is_inspected & ~table.is_bad & table.rows["rows"].is_valid().to_numpy()
     # A file whose types conflict with the others' fails every query that reads it.
     is_known &= ~dataset.with_deletes[: len(table)] & (not dataset.conflicts)
-    return int(table.row_counts[is_known].sum()), files.present & ~np.append(is_known, np.zeros(len(files.fresh), bool))
+    return int(table.row_counts[is_known].sum()), files.present & ~files.padded(is_known)
 
 
 def _counted(scan: BoundScan, rows: "DataFrame", _: Plan) -> int:

@@ -17,12 +17,12 @@ from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.memo import memoized
 from airflow_provider_ariadne.core.planning.cover import Cover
-from airflow_provider_ariadne.core.planning.evidence import Candidates, combine
 from airflow_provider_ariadne.core.planning.plan import ColumnPlan
 from airflow_provider_ariadne.core.planning.ranges import NO_ROWS
+from airflow_provider_ariadne.core.probing.candidates import Candidates
 from airflow_provider_ariadne.core.query.bound import BoundScan
-from airflow_provider_ariadne.core.query.candidates import Probed, draft_plan, read_spec
 from airflow_provider_ariadne.core.query.latest.pruning import key_columns
+from airflow_provider_ariadne.core.query.probed import Probed, draft_plan, read_spec
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
 from airflow_provider_ariadne.core.schema.model import Path, Schema, quoted
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
@@ -206,7 +206,7 @@ def _beside(scan: BoundScan, cover: Cover, probed: Probed) -> Probed | None:
     if covered < files.count:
         others = files.present & ~files.covered(cover.reader.covering.id)
         uncovered = replace(dataset, files=replace(files, current=others[: len(files.table)]))
-        rows = combine(replace(scan.prober, dataset=uncovered).probe(probed.read_filter), others).rows_among(others)
+        rows = replace(scan.prober, dataset=uncovered).rows_that_may_pass(probed.read_filter)
         needed = dataset.lake_files(rows.files)
         if cover.keys is None and needed and why_not_arrow(scan.definition, scan.zone, scan.stored_columns, needed):
             return None

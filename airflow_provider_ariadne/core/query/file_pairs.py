@@ -23,7 +23,7 @@ def pair_with_files(scan: BoundScan, keys: FrameKeys) -> DataFrame:
     scan = scan.with_join(keys)
     prober, allowed = scan.latest_prober, scan.dataset.files.present
     if not scan.latest:
-        allowed = np.isin(np.arange(len(allowed)), prober.rows_of(prober.probe(scan.predicate)).files)
+        allowed = np.isin(np.arange(len(allowed)), prober.rows_that_may_pass(scan.predicate).files)
     urls, probe = pa.array(scan.dataset.files.urls, pa.string()), FrameProbe(prober, scan.spec.spark, keys)
     if not probe.columns:
         return _with_files(keys, [], pa.table({"file": urls.filter(allowed)}))

@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.log.file_table import FileTable
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.probing.columns import IndexedColumn
 from airflow_provider_ariadne.core.query.bound import BoundScan
-from airflow_provider_ariadne.core.query.candidates import load_page_maps
+from airflow_provider_ariadne.core.query.probed import load_page_maps
 from airflow_provider_ariadne.core.query.spec import ScanSpec
 from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.segments.selection import Points, Selection

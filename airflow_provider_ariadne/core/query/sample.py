@@ -10,11 +10,11 @@ from airflow_provider_ariadne.core.keys.frames import FrameKeys
 from airflow_provider_ariadne.core.planning.planner import SPARK_SCAN
 from airflow_provider_ariadne.core.query import spark_rows
 from airflow_provider_ariadne.core.query.bound import BoundScan
-from airflow_provider_ariadne.core.query.candidates import read_spec
 from airflow_provider_ariadne.core.query.executor import execute, explain
 from airflow_provider_ariadne.core.query.latest.pruning import key_columns, matching_versions
 from airflow_provider_ariadne.core.query.latest.spark import distinct_keys
 from airflow_provider_ariadne.core.query.lookup import AS_FRAME
+from airflow_provider_ariadne.core.query.probed import read_spec
 
 
 def sample(scan: BoundScan, count: int) -> DataFrame:

@@ -17,9 +17,9 @@ from airflow_provider_ariadne.core.keys.frames import semi_joined
 from airflow_provider_ariadne.core.planning.plan import Plan, ReadTask
 from airflow_provider_ariadne.core.planning.planner import BLOCK, PATH, ROW_NUMBER, SPARK_SCAN, ReadSpec
 from airflow_provider_ariadne.core.query.bound import FILE, ROW, BoundScan
-from airflow_provider_ariadne.core.query.candidates import read_spec
 from airflow_provider_ariadne.core.query.latest import UnorderedDeleteError
 from airflow_provider_ariadne.core.query.latest.spark import at_or_before, latest_versions
+from airflow_provider_ariadne.core.query.probed import read_spec
 from airflow_provider_ariadne.core.routes import ROUTES
 from airflow_provider_ariadne.core.routes.base import SparkRoute
 from airflow_provider_ariadne.core.schema.model import Path, quoted

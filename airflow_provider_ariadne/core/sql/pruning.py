@@ -131,8 +131,7 @@ class Pruning:
     def _filtered_bytes(self, reference: Reference) -> int:
         if reference not in self._bytes:
             scan = self._scans[reference]
-            prober = scan.latest_prober
-            rows = prober.rows_of(prober.probe(self._pushdowns[reference].predicate))
+            rows = scan.latest_prober.rows_that_may_pass(self._pushdowns[reference].predicate)
             self._bytes[reference] = int(scan.dataset.files.sizes[rows.files].sum())
         return self._bytes[reference]
 

@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.expressions.leaves import IsNull, any_of, key_rows
 from airflow_provider_ariadne.core.expressions.tree import TRUE, ColumnRef, is_stored, restrict
-from airflow_provider_ariadne.core.planning.evidence import combine
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.query.bound import BoundScan
-from airflow_provider_ariadne.core.query.candidates import Probed, probe
+from airflow_provider_ariadne.core.query.probed import Probed, probe
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 
 _NOT_THE_KEY = "the temporal key alone chooses the files"
@@ -73,7 +72,7 @@ def probe_latest(scan: BoundScan, read_keys: ReadKeys, reads_twice_unpruned: boo
             by_key if by_key.candidates.rows else replace(unpruned, candidates=replace(found, rows=None, notes=(note,)))
         )
     wanted = key_rows(dict(zip(key, map(to_ordinals, keys.columns), strict=True)))
-    latest = combine(replace(scan.latest_prober, barred=scan.stale).probe(wanted), present).rows
+    latest = replace(scan.latest_prober, barred=scan.stale).probe(wanted).rows
     # Rows with a NULL in their key can't be probed for, and nothing supersedes them.
     if alone := [IsNull(column) for column, values in zip(key, keys.columns, strict=True) if values.null_count]:
         wanted, latest = any_of([wanted, *alone]), latest and RowRanges.union([latest, rows])

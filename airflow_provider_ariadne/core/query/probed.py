@@ -9,10 +9,10 @@ from airflow_provider_ariadne.core.expressions.leaves import all_of
 from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, Opaque, is_stored, leaves_of, restrict
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.planning.cover import Cover
-from airflow_provider_ariadne.core.planning.evidence import Candidates, Intersection, combine
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import ReadSpec, read_tasks
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.probing.candidates import Candidates, intersection
 from airflow_provider_ariadne.core.probing.prober import Prober
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.storage.cache import SizedCache
@@ -35,15 +35,14 @@ class Probed:
 
 def probe(scan: BoundScan, prober: Prober) -> Probed:
     """Find the rows that might pass the scan's predicate and joins."""
-    evidence, predicates = [prober.probe(scan.predicate)], [scan.predicate]
+    found, predicate = prober.probe(scan.predicate), scan.predicate
     for keys in scan.joins:
         from airflow_provider_ariadne.core.probing.frames import FrameProbe
 
-        found = FrameProbe(prober, scan.spec.spark, keys).run()
-        evidence.append(found.evidence)
-        predicates.append(found.predicate)
-    predicate = all_of(predicates)
-    return Probed(combine(Intersection(tuple(evidence)), scan.dataset.files.present), predicate, predicate)
+        join = FrameProbe(prober, scan.spec.spark, keys)
+        found = intersection(found, join.run())
+        predicate = all_of([predicate, join.predicate])
+    return Probed(found, predicate, predicate)
 
 
 def read_spec(scan: BoundScan, filter_: Expression, cover: Cover | None = None) -> ReadSpec:
@@ -57,7 +56,7 @@ def draft_plan(scan: BoundScan, candidates: Candidates) -> Plan:
     dataset, files, folder = scan.dataset, scan.dataset.files, scan.dataset.snapshot.stored.folder
     rows = candidates.rows_among(files.present)
     if files.unlisted is not None:
-        rows &= RowRanges.whole(~np.append(files.unlisted, np.zeros(len(files.fresh), bool)))
+        rows &= RowRanges.whole(~files.padded(files.unlisted))
     needed = dataset.lake_files(rows.files)
     is_worth_loading = rows.is_partial or len(needed) <= _MOST_PAGE_MAPS_OF_WHOLE_FILES
     parts = {file.url: file.page_map for file in needed if file.page_map and is_worth_loading}
