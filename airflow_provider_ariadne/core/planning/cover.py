@@ -22,6 +22,9 @@ from airflow_provider_ariadne.core.segments.selection import Selection
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+# What decoding an entry costs beyond its bytes, in the planner's unit.
+_COST_OF_A_ROW = 40
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -55,6 +58,10 @@ class Cover:
     def estimate(self) -> Estimate:
         assert self.selection is not None
         return self.reader.estimate(self.selection, self.paths)
+
+    @property
+    def cost(self) -> int:
+        return self.estimate.bytes + _COST_OF_A_ROW * self.estimate.rows
 
     def selecting(self, filter_: Expression) -> "Cover | None":
         """Select the entries that a filter's keys or range allow. Returns None if it doesn't narrow the key."""

@@ -1,25 +1,29 @@
-"""Chooses a query's route. It does no I/O: each route prices the same read, and the cheapest wins."""
+"""Chooses a query's route. It reads nothing itself: each route prices the same read, and the cheapest wins."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
-from airflow_provider_ariadne.core.expressions.tree import Expression, columns_needed
+from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, columns_needed
+from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan, ReadTask
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.segments.selection import Points
 
 # The columns that give a row's position: its file, and two numbers that order the rows within that.
 PATH, BLOCK, ROW_NUMBER = "__ariadne_path", "__ariadne_block", "__ariadne_row"
 # In a join with a time for each row, the column of both sides that holds it.
 AS_OF = "__ariadne_as_of"
 SPARK_SCAN, COVERING = "spark", "covering"
+# No probe and read of the files is cheaper than this, or than this many included rows for each key that is probed.
+_LEAST_COST_OF_FILES, _ROWS_WORTH_A_PROBE = 4 * 2**20, 64
 
 
 @dataclass(frozen=True)
@@ -46,23 +50,25 @@ class ReadSpec:
 
 @dataclass(frozen=True)
 class RouteRequest:
-    """Everything that the choice of route depends on."""
+    """One way to get a query's rows, from included columns or from files, with all that its route depends on."""
 
     # The files and rows to read, priced as for a read by pages. It has no route yet.
     draft: Plan
     read: ReadSpec
+    # What the query's rows must pass. For latest versions, that is more than the read may filter by.
+    predicate: Expression
     # Why Spark has to evaluate the rest of the query on the rows that are read. Empty if Arrow can.
-    why_spark: str = ""
+    why_spark: str
     # Whether the query asks Spark where a row lies, which only Spark's own scan can tell.
-    needs_file_scan: bool = False
+    needs_file_scan: bool
     # Whether a cluster could take over the work.
-    has_cluster: bool = False
-    has_limit: bool = False
-    is_stream: bool = False
+    has_cluster: bool
+    has_limit: bool
+    is_stream: bool
+    # Whether only each key's latest version is kept of the rows that are read.
+    keeps_latest: bool
     # A route to take whenever it can answer, whatever it costs.
-    preferred: str | None = None
-    # The routes that have already failed on this query, each with its error.
-    failures: Mapping[str, str] = field(default_factory=dict)
+    preferred: str | None
 
 
 @dataclass(frozen=True)
@@ -75,23 +81,31 @@ class Offer:
     reason: str
 
 
-class Route(Protocol):
+class Route(ABC):
     name: str
     # No offer costs less, so the route needn't be asked once a cheaper one is in hand.
-    least_cost: float
+    least_cost: float = 0
 
+    @abstractmethod
     def offer(self, request: RouteRequest) -> Offer | str:
         """Return the route's price, or the reason that it can't give Spark's rows."""
 
 
-def choose_route(request: RouteRequest, routes: Sequence[Route]) -> Plan:
-    """Return the plan of the cheapest route that can answer. Spark's scan always can."""
+def choose_route(
+    requests: Iterable[RouteRequest], routes: Iterable[Route], failures: Mapping[str, str]
+) -> tuple[Plan, RouteRequest]:
+    """Return the plan of the cheapest route that can answer, and the request that it serves.
+
+    The last of `requests` reads the files, which Spark's scan always can. `failures` has the errors of the routes that
+    have already failed on this query.
+    """
+    request = _least_to_read(each for each in requests if not (each.read.cover and COVERING in failures))
     offers: dict[str, Offer] = {}
     refusals = []
     for route in (each for each in routes if (each.name == COVERING) == bool(request.read.cover)):
         if route.name != request.preferred and any(each.cost <= route.least_cost for each in offers.values()):
             continue
-        offer = request.failures.get(route.name) or route.offer(request)
+        offer = failures.get(route.name) or route.offer(request)
         if isinstance(offer, str):
             refusals.append(offer)
         else:
@@ -101,9 +115,29 @@ def choose_route(request: RouteRequest, routes: Sequence[Route]) -> Plan:
     is_handed_over = bool(request.why_spark) and name != SPARK_SCAN
     if is_handed_over:
         reason += f". Spark gets the fetched rows, since {request.why_spark}"
-    return replace(
+    plan = replace(
         request.draft, tasks=offers[name].tasks, route=name, route_reason=reason, is_handed_over=is_handed_over
     )
+    return plan, request
+
+
+def _least_to_read(requests: Iterable[RouteRequest]) -> RouteRequest:
+    """Choose between included columns and the files. Each request takes a probe, so none is taken needlessly."""
+    seen: list[RouteRequest] = []
+    for request in requests:
+        if request.read.cover and _is_surely_cheapest(request, request.read.cover):
+            return request
+        seen.insert(0, request)
+    return min(seen, key=lambda each: each.read.cover.cost if each.read.cover else each.draft.bytes_read)
+
+
+def _is_surely_cheapest(request: RouteRequest, cover: Cover) -> bool:
+    if request.preferred or cover.keys or not format_named(request.read.definition.format).is_read_by_arrow:
+        return True
+    if not isinstance(cover.selection, Points):
+        return cover.cost <= _LEAST_COST_OF_FILES
+    is_all_answer = cover.rest == TRUE and not request.keeps_latest
+    return is_all_answer or cover.estimate.rows <= _ROWS_WORTH_A_PROBE * len(cover.selection.keys)
 
 
 def read_tasks(

@@ -14,12 +14,11 @@ from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import PATH, ROW_NUMBER, ReadSpec
 from airflow_provider_ariadne.core.query.bound import FILE, ROW, BoundScan
-from airflow_provider_ariadne.core.query.exploded import explode
 from airflow_provider_ariadne.core.query.latest.arrow import LatestVersions
 from airflow_provider_ariadne.core.query.sinks import Collector, Transform
 from airflow_provider_ariadne.core.routes.base import LocalRoute, Sink
 from airflow_provider_ariadne.core.routes.pages import to_table
-from airflow_provider_ariadne.core.schema.arrays import column_at
+from airflow_provider_ariadne.core.schema.arrays import column_at, elements_of, follow
 from airflow_provider_ariadne.core.schema.model import Path
 
 
@@ -42,7 +41,7 @@ def read_locally(
         if is_final and scan.deleted:
             rows = rows.filter(~evaluate(scan.deleted, rows))
         if is_final and scan.exploded:
-            rows = explode(rows, scan.definition, scan.exploded)
+            rows = _exploded(rows, scan)
         return rows.filter(evaluate(predicate, rows))
 
     def add_source(_: int, rows: pa.Table) -> pa.Table:
@@ -74,3 +73,14 @@ def read_locally(
 
 def project(rows: pa.Table, paths: Sequence[Path]) -> pa.Table:
     return pa.Table.from_arrays([column_at(rows, path) for path in paths], [path[-1] for path in paths])
+
+
+def _exploded(rows: pa.Table, scan: BoundScan) -> pa.Table:
+    """Return a row for each element of the arrays that the scan explodes. Fields of one array share one explode."""
+    columns = [scan.definition.column_ref(each.name) for each in scan.exploded]
+    for array in dict.fromkeys(each.array for each in columns):
+        parents, elements = elements_of(column_at(rows, array))
+        rows = rows.take(parents)
+        for each in (each for each in columns if each.array == array):
+            rows = rows.append_column(each.name, follow(elements, each.path))
+    return rows

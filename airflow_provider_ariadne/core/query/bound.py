@@ -72,6 +72,11 @@ class BoundScan:
         return None if self.spec.all_versions else self.definition.temporal
 
     @property
+    def temporal_key(self) -> list[ColumnRef]:
+        assert self.definition.temporal
+        return [*map(self.definition.column_ref, self.definition.temporal.spec.key_columns)]
+
+    @property
     def key_types(self) -> KeyTypes:
         return KeyTypes(self.dataset, self.spec.spark.time_zone, self.path_of)
 
@@ -169,11 +174,9 @@ class BoundScan:
                 )
                 return f"only Spark evaluates the predicate ({next(causes, 'it is more than a plain comparison')})"
         # Included columns are read in Arrow whatever the files' format, so there the routes decide.
-        return (
-            ""
-            if self.definition.coverings
-            else why_not_arrow(self.definition, self.zone, self.stored_columns, []) or ""
-        )
+        if self.definition.coverings:
+            return ""
+        return why_not_arrow(self.definition, self.zone, self.stored_columns, []) or ""
 
     # Times
 
@@ -206,7 +209,7 @@ class BoundScan:
                 "A join with as_of finds one version for each row, so it can't take all_versions()."
             )
         types = {self.definition.column_ref(each.name): each.type for each in theirs}
-        for ours in [*map(self.definition.column_ref, self.latest.spec.key_columns), self.time_column]:
+        for ours in [*self.temporal_key, self.time_column]:
             if ours != self.time_column and ours not in types:
                 raise InvalidArgumentError(
                     f"A join with as_of must be on the whole temporal key. Add {ours.name!r} to `on`."
@@ -296,18 +299,22 @@ class BoundScan:
     @cached_property
     def stale(self) -> dict[str, str]:
         """The indexed columns whose entries don't describe the values that this session sees, with the reasons."""
-        definition, table, reasons = self.definition, self.dataset.table, {}
+        definition, reasons = self.definition, {}
         for column in definition.columns if definition.schema.fields else ():
             if definition.type_of(column.name) == "void":
                 reasons[column.name] = "it is not yet indexed, so update() would help"
-            # A build takes a table's partition times that have no offset as UTC.
-            is_local = table and column.inputs(definition.schema).only(table.local_time_columns).fields
-            for setting, value in (*column.settings.items(), *[(TIME_ZONE, "UTC")] * bool(is_local)):
+            zone = self.dataset.table and self.zone_of_build(column.inputs(definition.schema).names)
+            for setting, value in (*column.settings.items(), *([(TIME_ZONE, zone)] if zone else [])):
                 if (now := self.setting(setting)).lower() != value.lower():
                     reasons[column.name] = (
                         f"it was indexed with {setting}={value}, and this session has {now or 'yet to start'}"
                     )
         return reasons
+
+    def zone_of_build(self, names: Sequence[str]) -> str:
+        """Return UTC if a column is a table's partition time with no offset, since a build reads those so."""
+        table = self.dataset.table
+        return "UTC" if table and self.definition.schema.only(names).only(table.local_time_columns).fields else ""
 
     @cached_property
     def prunable(self) -> list[str]:

@@ -1,7 +1,6 @@
 """Counts a scan's rows, reading only the columns that decide which there are."""
 
 import sys
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,9 +14,6 @@ from airflow_provider_ariadne.core.query.executor import Consumer, execute
 from airflow_provider_ariadne.core.query.probed import Probed
 from airflow_provider_ariadne.core.query.sinks import RowCounter
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
 
 def count(scan: BoundScan) -> tuple[int, Plan]:
     """Return how many rows the scan has, and the plan of what had to be read for that."""
@@ -25,7 +21,7 @@ def count(scan: BoundScan) -> tuple[int, Plan]:
     exploded = (name for name in scan.spec.columns if name != "*" and _is_exploded(scan, name))
     scan, limit = scan.with_spec(columns=tuple(exploded), with_source=False), scan.spec.limit
     consumer = Consumer(
-        _counted,
+        lambda scan, rows, plan: rows.count(),
         lambda _, rows: len(rows),
         Budget(rows=sys.maxsize),
         limit,
@@ -55,9 +51,3 @@ def _recorded_rows(scan: BoundScan) -> tuple[int, np.ndarray]:
     # A file whose types conflict with the others' fails every query that reads it.
     is_known &= ~dataset.with_deletes[: len(table)] & (not dataset.conflicts)
     return int(table.row_counts[is_known].sum()), files.present & ~files.padded(is_known)
-
-
-def _counted(scan: BoundScan, rows: "DataFrame", _: Plan) -> int:
-    from airflow_provider_ariadne.core.query.spark_rows import result
-
-    return result(scan, rows).count()

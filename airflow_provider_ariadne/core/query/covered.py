@@ -1,4 +1,4 @@
-"""Decides whether included columns answer a query, and finds the rows that they leave to the files."""
+"""Finds the included columns that can answer a query, and the rows that they leave to the files."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
-from airflow_provider_ariadne.core.expressions.tree import TRUE, ColumnRef, Opaque, leaves_of, restrict
-from airflow_provider_ariadne.core.formats import format_named
+from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Opaque, leaves_of, restrict
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.included.reader import IncludedReader
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
@@ -21,46 +20,35 @@ from airflow_provider_ariadne.core.planning.plan import ColumnPlan
 from airflow_provider_ariadne.core.planning.ranges import NO_ROWS
 from airflow_provider_ariadne.core.probing.candidates import Candidates
 from airflow_provider_ariadne.core.query.bound import BoundScan
-from airflow_provider_ariadne.core.query.latest.pruning import key_columns
-from airflow_provider_ariadne.core.query.probed import Probed, draft_plan, read_spec
+from airflow_provider_ariadne.core.query.probed import Probed, read_spec
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
 from airflow_provider_ariadne.core.schema.model import Path, Schema, quoted
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.keys import shares_ordinals
 from airflow_provider_ariadne.core.segments.merging import LiveIds
-from airflow_provider_ariadne.core.segments.selection import Points
 
 if TYPE_CHECKING:
     from airflow_provider_ariadne.core.keys.frames import FrameKeys, JoinColumn
 
-# What decoding an entry costs beyond its bytes, in the planner's unit.
-_COST_OF_A_ROW = 40
-# No probe and read of the files is cheaper than this, or than this many entries for each key that is probed.
-_LEAST_COST_OF_FILES, _ROWS_WORTH_A_PROBE = 4 * 2**20, 64
 # Spark broadcasts a smaller dataset, which is quicker than passing the other side through Python.
 LEAST_BYTES_FOR_EXECUTORS = 16 * 2**20
 
 
-def probe_covered(scan: BoundScan, probe_files: Callable[[], Probed], is_preferred: bool) -> Probed:
-    """Probe only the uncovered files, if included columns answer the query for less. Otherwise call `probe_files`."""
+def probe_covered(scan: BoundScan, probe_files: Callable[[], Probed]) -> Iterator[Probed]:
+    """Yield the ways to read the query from included columns, and last the result of `probe_files`."""
     covers, refusals = _covers(scan)
-    if not scan.joins:
-        unprobed = _unprobed(scan)
-        cover = _selected(scan, covers, unprobed)
-        if cover and (is_preferred or _is_surely_cheapest(scan, cover)) and (found := _beside(scan, cover, unprobed)):
-            return found
-    elif (cover := _for_executors(scan, covers)) and (found := _beside(scan, cover, _unprobed(scan))):
-        return found
+    read_filter = restrict(scan.predicate, scan.temporal_key.__contains__) if scan.latest else scan.predicate
+    unprobed = Probed(Candidates(), scan.predicate, read_filter)
+    cover = _for_executors(scan, covers) if scan.joins else _selected(scan, covers, unprobed)
+    if cover and (covered := _with_uncovered_files(scan, cover, unprobed)):
+        yield covered
     # This brings a DataFrame's keys to the driver, and finds the keys of the latest versions that might match.
     probed = probe_files()
-    if (cover := _selected(scan, covers, probed)) and (
-        is_preferred
-        or _is_surely_cheapest(scan, cover)
-        or _cost(cover) < draft_plan(scan, probed.candidates).bytes_read
-    ):
-        return _beside(scan, cover, probed) or probed
+    cover = _selected(scan, covers, probed) if scan.joins or scan.latest else None
+    if cover and (covered := _with_uncovered_files(scan, cover, probed)):
+        yield covered
     notes = tuple(why for key, why in refusals.items() if key in probed.candidates.reasons)
-    return replace(probed, candidates=replace(probed.candidates, notes=probed.candidates.notes + notes))
+    yield replace(probed, candidates=replace(probed.candidates, notes=probed.candidates.notes + notes))
 
 
 def _covers(scan: BoundScan) -> tuple[list[Cover], dict[str, str]]:
@@ -133,37 +121,17 @@ def _why_not_held(scan: BoundScan, covering: Covering, needed: tuple[Path, ...])
         # An included field is put back into its struct.
         if not is_arrow_type(Schema((whole,))):
             return f"can't give fields of {whole.name!r}, whose type only Spark reads"
-    local = scan.definition.schema.only(scan.dataset.table.local_time_columns).names if scan.dataset.table else ()
     for column in filter(None, held.values()):
-        # A build takes a table's partition times that have no offset as UTC.
-        zone = "UTC" if column.path[0] in local else column.zone
+        zone = scan.zone_of_build(column.path[:1]) or column.zone
         if zone and zone.lower() != scan.setting(TIME_ZONE).lower():
             return f"holds the times of {column.field.name!r} for a session with {TIME_ZONE}={zone}"
     return ""
 
 
-def _unprobed(scan: BoundScan) -> Probed:
-    read_filter = restrict(scan.predicate, key_columns(scan).__contains__) if scan.latest else scan.predicate
-    return Probed(Candidates(), scan.predicate, read_filter)
-
-
 def _selected(scan: BoundScan, covers: list[Cover], probed: Probed) -> Cover | None:
     filter_ = read_spec(scan, probed.read_filter).filter
     selected = [each for cover in covers if (each := cover.selecting(filter_))]
-    return min(selected, key=_cost) if len(selected) > 1 else next(iter(selected), None)
-
-
-def _cost(cover: Cover) -> int:
-    return cover.estimate.bytes + _COST_OF_A_ROW * cover.estimate.rows
-
-
-def _is_surely_cheapest(scan: BoundScan, cover: Cover) -> bool:
-    if not format_named(scan.definition.format).is_read_by_arrow:
-        return True
-    if not isinstance(cover.selection, Points):
-        return _cost(cover) <= _LEAST_COST_OF_FILES
-    is_all_answer = cover.rest == TRUE and not scan.latest
-    return is_all_answer or cover.estimate.rows <= _ROWS_WORTH_A_PROBE * len(cover.selection.keys)
+    return min(selected, key=lambda each: each.cost) if len(selected) > 1 else next(iter(selected), None)
 
 
 def _for_executors(scan: BoundScan, covers: list[Cover]) -> Cover | None:
@@ -198,7 +166,7 @@ def _join_columns(scan: BoundScan, cover: Cover, keys: "FrameKeys") -> "list[Joi
     return [theirs[each] for each in (cover.key if len(theirs) == len(cover.key) else cover.key[:1]) if each in theirs]
 
 
-def _beside(scan: BoundScan, cover: Cover, probed: Probed) -> Probed | None:
+def _with_uncovered_files(scan: BoundScan, cover: Cover, probed: Probed) -> Probed | None:
     """Find the rows that might match in the files that aren't covered. Returns None if the route can't read those."""
     dataset, files = scan.dataset, scan.dataset.files
     covered, rows, unindexed = files.count_covered(cover.reader.covering.id), NO_ROWS, frozenset[int]()

@@ -1,11 +1,12 @@
 """Runs a query's route. The retry loop, the check for changed files and the fallback to Spark's scan are all here."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import tee
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pyarrow as pa
@@ -28,7 +29,7 @@ from airflow_provider_ariadne.core.planning.planner import COVERING, SPARK_SCAN,
 from airflow_provider_ariadne.core.query.arrow_rows import project, read_locally
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.covered import probe_covered
-from airflow_provider_ariadne.core.query.latest.pruning import key_columns, probe_latest
+from airflow_provider_ariadne.core.query.latest.pruning import probe_latest
 from airflow_provider_ariadne.core.query.probed import Probed, draft_plan, probe, read_spec
 from airflow_provider_ariadne.core.query.sinks import Collector
 from airflow_provider_ariadne.core.query.spec import ScanSpec
@@ -61,7 +62,7 @@ class SparkRequiredError(InvalidArgumentError):
 class Consumer(Generic[T]):
     """What a caller does with the rows that pass the scan's predicates, in either form that they may come in."""
 
-    # The scan's joins are left to it. None if Spark may not start.
+    # None if Spark may not start.
     from_frame: Callable[[BoundScan, "DataFrame", Plan], T] | None
     # None if it needs a DataFrame.
     from_table: Callable[[BoundScan, pa.Table], T] | None = None
@@ -73,6 +74,8 @@ class Consumer(Generic[T]):
     # Why this caller needs Spark, even though it could take a table.
     why_spark: str = ""
     may_start_spark: bool = True
+    # Whether `from_frame` takes all columns, and does the scan's joins itself. Otherwise it takes the final result.
+    does_joins: bool = False
     # Does the scan's one join on the executors, which look up their own rows. Returns None if it can't.
     join_directly: Callable[[BoundScan, Cover, Plan], T | None] | None = None
     # Makes what takes a local route's batches and gives `from_table` its table, if that isn't simply all of them.
@@ -110,31 +113,31 @@ def retried(work: Callable[[], T], attempts: int = _ATTEMPTS) -> T:
 
 def explain(scan: BoundScan, consumer: Consumer[Any]) -> Plan:
     """Return the plan that `execute` would start with."""
-    probed = _probe(scan, consumer, is_executed=False)
-    return _logged(choose_route(_request(scan, consumer, probed), [*ROUTES.values()]))
+    requests = map(partial(_request, scan, consumer), _probes(scan, consumer, is_executed=False))
+    return _logged(choose_route(requests, ROUTES.values(), {})[0])
 
 
 def execute(scan: BoundScan, consumer: Consumer[T], probed: Probed | None = None) -> tuple[T, Plan]:
     """Answer a query by its cheapest route. If that fails, take the next, down to Spark's scan."""
     failures: dict[str, str] = {}
-    request = None
+    requests: Iterator[RouteRequest] | None = None
     while True:
-        if request is None or (request.read.cover and COVERING in failures):
-            if COVERING in failures:
-                scan = scan.with_spec(included=None)
+        if requests is None:
             if why_spark := _why_spark(scan, consumer):
                 if not consumer.may_start_spark:
                     raise SparkRequiredError(why_spark)
                 scan = scan.in_spark()
-            found = probed or _probe(scan, consumer, is_executed=True)
-            request = _request(scan, consumer, found)
-        plan = choose_route(replace(request, failures=failures), [*ROUTES.values()])
+            probes = [probed] if probed else _probes(scan, consumer, is_executed=True)
+            requests = map(partial(_request, scan, consumer), probes)
+        # The planner takes a copy, so that no probe is repeated if its route fails.
+        requests, copy = tee(requests)
+        plan, request = choose_route(copy, ROUTES.values(), failures)
         if plan.route == SPARK_SCAN and not request.why_spark:
             # The session may start only now, so the query is bound again.
-            consumer, request = replace(consumer, why_spark=plan.route_reason), None
+            consumer, requests = replace(consumer, why_spark=plan.route_reason), None
             continue
         try:
-            result, plan = _run_route(scan, consumer, found, request, plan)
+            result, plan = _run_route(scan, consumer, request, plan)
             return result, _logged(plan)
         except RouteError as error:
             failures[plan.route] = str(error)
@@ -169,14 +172,14 @@ def _can_spill(scan: BoundScan, consumer: Consumer[Any]) -> bool:
     if consumer.scales_out or not (scan.latest and consumer.from_frame):
         return consumer.scales_out
     # Latest versions are held before they are filtered, so the answer itself may be within the budget.
-    is_by_key = {*map(scan.definition.column_ref, scan.key_names)} <= {*key_columns(scan)}
+    is_by_key = {*map(scan.definition.column_ref, scan.key_names)} <= {*scan.temporal_key}
     return bool(scan.spec.predicates or scan.deleted or consumer.limit is not None or not is_by_key)
 
 
-def _probe(scan: BoundScan, consumer: Consumer[Any], is_executed: bool) -> Probed:
-    preferred, in_files = preferred_route.get(), partial(_probe_files, scan, consumer, is_executed)
-    may_cover = scan.spec.included and not scan.spec.needs_file_scan and preferred in (None, COVERING)
-    return probe_covered(scan, in_files, bool(preferred)) if scan.definition.coverings and may_cover else in_files()
+def _probes(scan: BoundScan, consumer: Consumer[Any], is_executed: bool) -> Iterable[Probed]:
+    in_files = partial(_probe_files, scan, consumer, is_executed)
+    may_cover = scan.spec.included and not scan.spec.needs_file_scan and preferred_route.get() in (None, COVERING)
+    return probe_covered(scan, in_files) if scan.definition.coverings and may_cover else [in_files()]
 
 
 def _probe_files(scan: BoundScan, consumer: Consumer[Any], is_executed: bool) -> Probed:
@@ -192,11 +195,13 @@ def _request(scan: BoundScan, consumer: Consumer[Any], probed: Probed) -> RouteR
     return RouteRequest(
         draft_plan(scan, probed.candidates),
         replace(read, with_position=True) if consumer.is_stream and not why_spark else read,
+        probed.predicate,
         why_spark,
         scan.spec.needs_file_scan,
         has_cluster=is_cluster(scan.session) if scan.session else consumer.scales_out and scan.spec.spark.has_cluster(),
         has_limit=consumer.limit is not None and not (why_spark or scan.latest),
         is_stream=consumer.is_stream,
+        keeps_latest=bool(scan.latest),
         preferred=preferred_route.get(),
     )
 
@@ -205,10 +210,8 @@ def _is_local(plan: Plan, read: ReadSpec) -> bool:
     return isinstance(ROUTES[plan.route], LocalRoute) and not (read.cover and read.cover.keys)
 
 
-def _run_route(
-    scan: BoundScan, consumer: Consumer[T], probed: Probed, request: RouteRequest, plan: Plan
-) -> tuple[T, Plan]:
-    route, cover, table = ROUTES[plan.route], probed.cover, None
+def _run_route(scan: BoundScan, consumer: Consumer[T], request: RouteRequest, plan: Plan) -> tuple[T, Plan]:
+    route, cover, table = ROUTES[plan.route], request.read.cover, None
     joined = consumer.join_directly(scan, cover, plan) if cover and cover.keys and consumer.join_directly else None
     if joined is not None:
         return joined, plan
@@ -219,7 +222,7 @@ def _run_route(
         collector = makes_own(scan, plan) if makes_own else Collector(budget, limit)
         # Our own requests to an object store are conditional on the file's token, so only local files can slip through.
         with _checking_files(scan, plan, is_local):
-            table, plan = read_locally(scan, route, plan, request.read, probed.predicate, budget, collector)
+            table, plan = read_locally(scan, route, plan, request.read, request.predicate, budget, collector)
         if consumer.from_table and not plan.is_handed_over:
             return consumer.from_table(scan, table), plan
     from airflow_provider_ariadne.core.query import spark_rows
@@ -229,6 +232,7 @@ def _run_route(
         require_unchanged(scan.dataset.storage, (task.file for task in plan.tasks))
     assert consumer.from_frame
     rows = spark_rows.of_route(scan, plan, request.read) if table is None else spark_rows.of_table(scan, table)
+    rows = rows if consumer.does_joins else spark_rows.result(scan, rows)
     if consumer.from_table is None or table is not None:
         return consumer.from_frame(scan, rows, plan), plan
     # A consumer that could have taken a table runs its action at once.
@@ -272,17 +276,18 @@ def _read_keys(may_start_spark: bool, versions: BoundScan, probed: Probed) -> pa
     """Run the first pass of a query on latest versions. Returns None if it fails, so that every file is read."""
 
     def from_table(scan: BoundScan, rows: pa.Table) -> pa.Table:
-        return project(rows, [each.path for each in key_columns(scan)])
+        return project(rows, [each.path for each in scan.temporal_key])
 
     def from_frame(scan: BoundScan, rows: "DataFrame", _: Plan) -> pa.Table | None:
         from airflow_provider_ariadne.core.query.latest.spark import collect_keys
 
         return collect_keys(scan, rows)
 
+    consumer = Consumer(from_frame, from_table, may_start_spark=may_start_spark, does_joins=True)
     if not may_start_spark:
         versions = replace(versions, pushed=restrict(versions.pushed, is_stored))
     try:
-        return execute(versions, Consumer(from_frame, from_table, may_start_spark=may_start_spark), probed)[0]
+        return execute(versions, consumer, probed)[0]
     except (SparkRequiredError, LimitExceededError):
         return None
 

@@ -27,7 +27,7 @@ _LEAST_BYTES_WORTH_A_BROADCAST = 4 * 2**20
 
 
 def join_frame(scan: BoundScan, keys: FrameKeys, join: JoinType) -> tuple[DataFrame, Plan]:
-    consumer = Consumer(partial(joined, join), join_directly=partial(_joined_directly, join))
+    consumer = Consumer(partial(joined, join), does_joins=True, join_directly=partial(_joined_directly, join))
     return execute(narrowed(scan.with_join(keys), join), consumer)
 
 

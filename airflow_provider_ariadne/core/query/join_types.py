@@ -7,20 +7,14 @@ from airflow_provider_ariadne.core.errors import UnsupportedJoinTypeError
 
 Side = Literal["left", "right"]
 
+# Spark's names for each type of join, without their underscores.
 _ALIASES = {
-    "inner": "inner",
-    "cross": "inner",
-    "outer": "full",
-    "full": "full",
-    "fullouter": "full",
-    "left": "left",
-    "leftouter": "left",
-    "right": "right",
-    "rightouter": "right",
-    "semi": "left_semi",
-    "leftsemi": "left_semi",
-    "anti": "left_anti",
-    "leftanti": "left_anti",
+    "inner": ("inner", "cross"),
+    "full": ("outer", "full", "fullouter"),
+    "left": ("left", "leftouter"),
+    "right": ("right", "rightouter"),
+    "left_semi": ("semi", "leftsemi"),
+    "left_anti": ("anti", "leftanti"),
 }
 _ALLOWED = {"left": ("inner", "right", "left_semi"), "right": ("inner", "left", "left_semi", "left_anti")}
 
@@ -46,7 +40,7 @@ class JoinType:
 
 def join_type(how: str, index_side: Side, index: str) -> JoinType:
     """Validate a join type given in any of Spark's spellings."""
-    name = _ALIASES.get(str(how).lower().replace("_", ""))
+    name = next((name for name, aliases in _ALIASES.items() if str(how).lower().replace("_", "") in aliases), None)
     if name is None or name not in _ALLOWED[index_side]:
         cause = "keeps the index's unmatched rows, so it needs every file (join with to_df())" if name else "is unknown"
         raise UnsupportedJoinTypeError(

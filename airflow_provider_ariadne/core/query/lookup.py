@@ -13,6 +13,8 @@ from airflow_provider_ariadne.core.query.executor import Consumer, execute
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+AS_FRAME = Consumer(lambda scan, rows, plan: rows)
+
 
 def lookup(scan: BoundScan) -> tuple[pa.Table, Plan]:
     """Return the scan's rows, with no JVM wherever Arrow gives Spark's values."""
@@ -26,13 +28,4 @@ def as_table(scan: BoundScan) -> Consumer[pa.Table]:
 def _collected(scan: BoundScan, rows: "DataFrame", plan: Plan) -> pa.Table:
     from airflow_provider_ariadne.core.engines.spark.rows import collect
 
-    return collect(_result(scan, rows, plan), Budget())
-
-
-def _result(scan: BoundScan, rows: "DataFrame", _: Plan) -> "DataFrame":
-    from airflow_provider_ariadne.core.query.spark_rows import result
-
-    return result(scan, rows)
-
-
-AS_FRAME = Consumer(_result)
+    return collect(rows, Budget())

@@ -11,7 +11,7 @@ from airflow_provider_ariadne.core.planning.planner import SPARK_SCAN
 from airflow_provider_ariadne.core.query import spark_rows
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.executor import execute, explain
-from airflow_provider_ariadne.core.query.latest.pruning import key_columns, matching_versions
+from airflow_provider_ariadne.core.query.latest.pruning import matching_versions
 from airflow_provider_ariadne.core.query.latest.spark import distinct_keys
 from airflow_provider_ariadne.core.query.lookup import AS_FRAME
 from airflow_provider_ariadne.core.query.probed import read_spec
@@ -28,7 +28,7 @@ def sample(scan: BoundScan, count: int) -> DataFrame:
             # These files' rows may be superseded in others, so only their keys are taken.
             versions = matching_versions(scan)
             keys = distinct_keys(versions, spark_rows.of_route(versions, some, read_spec(versions, TRUE))).limit(count)
-            on = dict(zip((each.name for each in key_columns(scan)), keys.columns, strict=True))
+            on = dict(zip((each.name for each in scan.temporal_key), keys.columns, strict=True))
             frame = execute(scan.with_join(FrameKeys(keys, on)), AS_FRAME)[0]
         else:
             frame = spark_rows.result(scan, spark_rows.of_route(scan, some, read_spec(scan, TRUE)))

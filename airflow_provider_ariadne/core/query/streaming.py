@@ -159,7 +159,7 @@ class _Producer:
     def _from_frame(self, scan: BoundScan, rows: "DataFrame", plan: Plan) -> None:
         if self._rows:
             raise _Restarted(plan.route_reason)
-        for table in _spark_tables(scan, rows):
+        for table in _spark_tables(rows):
             self.emit(table)
 
     def _resume(self, scan: BoundScan, consumer: Consumer[None], cause: str) -> None:
@@ -175,7 +175,7 @@ class _Producer:
             )
 
         def from_frame(scan: BoundScan, rows: "DataFrame", plan: Plan) -> None:
-            for table in _spark_tables(scan, rows):
+            for table in _spark_tables(rows):
                 files = table[FILE].combine_chunks().dictionary_encode()
                 done = np.array([last_rows.get(url, -1) for url in files.dictionary.to_pylist()], np.int64)
                 self.emit(table.filter(table[ROW].to_numpy() > done[files.indices.to_numpy()]).select(range(width)))
@@ -210,8 +210,7 @@ class _Emitter(Collector):
         return pa.table({})
 
 
-def _spark_tables(scan: BoundScan, rows: "DataFrame") -> Iterator[pa.Table]:
+def _spark_tables(rows: "DataFrame") -> Iterator[pa.Table]:
     from airflow_provider_ariadne.core.engines.spark.rows import streamed
-    from airflow_provider_ariadne.core.query.spark_rows import result
 
-    return streamed(result(scan, rows))
+    return streamed(rows)

@@ -1,7 +1,8 @@
 """Joins a scan's rows with keys that are in this process's memory, in Arrow wherever that gives Spark's result."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +34,8 @@ def join_table(scan: BoundScan, join: JoinType) -> tuple[pa.Table, Plan]:
     def collected(frame: "DataFrame") -> pa.Table:
         from airflow_provider_ariadne.core.engines.spark.rows import collect
 
-        return without_stand_ins(collect(frame, Budget()), _TableJoin(scan, join, IN_MEMORY).theirs)
+        assert scan.keys
+        return without_stand_ins(collect(frame, Budget()), scan.keys.other_side)
 
     return join_in_memory(scan, join, collected)
 
@@ -50,15 +52,8 @@ def join_in_memory(
 
     scan, in_arrow = in_memory(scan, join, IN_MEMORY)
     why_spark = "the engine is spark" if engine == "spark" else in_arrow.why_spark
-    consumer = Consumer[pa.Table | T](
-        from_frame,
-        in_arrow.from_table,
-        IN_MEMORY,
-        scales_out=True,
-        why_spark=why_spark,
-        may_start_spark=engine != "arrow",
-    )
-    return execute(scan, consumer)
+    consumer: Consumer[Any] = replace(in_arrow, scales_out=True, why_spark=why_spark, may_start_spark=engine != "arrow")
+    return execute(scan, replace(consumer, from_frame=from_frame, does_joins=True))
 
 
 def in_memory(scan: BoundScan, join: JoinType, budget: Budget) -> tuple[BoundScan, Consumer[pa.Table]]:
@@ -77,10 +72,10 @@ def narrowed(scan: BoundScan, join: JoinType) -> BoundScan:
 class _TableJoin:
     def __init__(self, scan: BoundScan, join: JoinType, budget: Budget) -> None:
         assert scan.keys and scan.keys.other_side is not None
-        self.theirs, (self._keys,), self._join = scan.keys.other_side, scan.keys.tables, join
+        self._theirs, (self._keys,), self._join = scan.keys.other_side, scan.keys.tables, join
         self._times, self._budget = scan.keys.times, budget
         self._output, self._paths = scan.output, [*map(scan.path_of, scan.keys.on)]
-        self._their_paths = [path_in(self.theirs, name) for name in scan.keys.on.values()]
+        self._their_paths = [path_in(self._theirs, name) for name in scan.keys.on.values()]
         # With equal names, Spark keeps the kept side's copy of each join column, and puts it first.
         self._is_using = all(
             len(ours) == 1 and lowered(ours) == lowered(theirs)
@@ -90,7 +85,7 @@ class _TableJoin:
     def why_spark(self) -> str:
         ours = [path[-1] for path in (*set(self._paths) - set(self._output), *self._output)]
         is_ambiguous = any(
-            len({name.lower() for name in names}) < len(names) for names in (self.theirs.column_names, ours)
+            len({name.lower() for name in names}) < len(names) for names in (self._theirs.column_names, ours)
         )
         return "two columns of one side have the same name" if self._is_using and is_ambiguous else ""
 
@@ -103,7 +98,7 @@ class _TableJoin:
             sides.append((_columns(rows, shared if self._is_using else [], self._output), ours_at))
         if not join.keeps_only_the_index:
             columns = _columns(
-                self.theirs, self._their_paths if self._is_using else [], [*zip(self.theirs.column_names)]
+                self._theirs, self._their_paths if self._is_using else [], [*zip(self._theirs.column_names)]
             )
             sides.insert(len(sides) if join.side == "left" else 0, (columns, theirs_at))
         # One large row can match many keys, so the result is measured before it is built.

@@ -1,6 +1,6 @@
 """The interface of a route, which either streams Arrow batches in this process or returns a DataFrame."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
 from airflow_provider_ariadne.core.errors import AriadneError, UnreadableFileError
 from airflow_provider_ariadne.core.planning.plan import ReadTask
-from airflow_provider_ariadne.core.planning.planner import PATH, ROW_NUMBER, Offer, ReadSpec, RouteRequest
+from airflow_provider_ariadne.core.planning.planner import PATH, ROW_NUMBER, ReadSpec, Route, RouteRequest
 from airflow_provider_ariadne.core.storage.storage import Storage
 
 if TYPE_CHECKING:
@@ -39,27 +39,16 @@ class Sink(Protocol):
         """Take a batch. The number of its task puts it in order."""
 
 
-class LocalRoute(ABC):
-    name: str
-    least_cost: float = 0
+class LocalRoute(Route):
     # Whether, given `with_position`, each batch is of one file, and each file's rows come in order.
     keeps_row_order = False
-
-    @abstractmethod
-    def offer(self, request: RouteRequest) -> Offer | str: ...
 
     @abstractmethod
     def read(self, storage: Storage, tasks: Sequence[ReadTask], spec: ReadSpec, sink: Sink) -> Mapping[str, int]:
         """Stream the rows that pass the filter into the sink. Returns the bytes fetched, for the files it counted."""
 
 
-class SparkRoute(ABC):
-    name: str
-    least_cost: float = 0
-
-    @abstractmethod
-    def offer(self, request: RouteRequest) -> Offer | str: ...
-
+class SparkRoute(Route):
     @abstractmethod
     def frame(self, spark: "SparkSession", storage: Storage, tasks: Sequence[ReadTask], spec: ReadSpec) -> "DataFrame":
         """Return at least the rows that pass the filter. Columns that the spec doesn't name may be all NULL."""

@@ -39,7 +39,7 @@ class ExecutorsRoute(SparkRoute):
         if why := why_only_spark_reads(request):
             return why
         # Deleted rows need packages that executors may lack.
-        has_deletes = any(task.file.mapping and task.file.mapping.deletes for task in tasks)
+        has_deletes = any(task.file.has_deletes for task in tasks)
         if not request.why_spark or not 0 < len(tasks) <= _MOST_FILES or has_deletes:
             return "the executors can't read these files by pages"
         scanned = sum(task.bytes for task in tasks if task.method == "scan")

@@ -57,7 +57,7 @@ class PolarsRoute(LocalRoute):
             and not request.has_limit
             # Polars holds whole row groups, and would deadlock under a reader that has all of its threads.
             and not request.is_stream
-            and not any(task.file.mapping and task.file.mapping.deletes for task in tasks)
+            and not any(task.file.has_deletes for task in tasks)
             and all(is_local(task.file.url) and _fits_in_memory(task, spec.columns) for task in tasks)
             and sum(_MOST_ROWS if task.file.rows is None else task.file.rows for task in tasks) < _MOST_ROWS
             and set(spec.filter_columns) <= _plain_columns(tasks, spec)

@@ -139,7 +139,7 @@ class Pruning:
         scan, pushdown = self._scans[reference], self._pushdowns[reference]
         probes, unusable = self._probes(reference)
         scan = replace(scan, pushed=all_of([pushdown.predicate, *unusable]), joins=tuple(probes))
-        rows, plan = execute(scan, Consumer(lambda scan, rows, plan: rows))
+        rows, plan = execute(scan, Consumer(lambda scan, rows, plan: rows, does_joins=True))
         self.rewriting.replace_reference(reference, rows)
         plan = replace(plan, notes=pushdown.notes + plan.notes)
         self._chosen[reference] = _Chosen(plan, rows, probes, self._is_restricted(reference))

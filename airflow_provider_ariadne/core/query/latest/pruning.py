@@ -10,25 +10,20 @@ from dataclasses import replace
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.expressions.leaves import IsNull, any_of, key_rows
-from airflow_provider_ariadne.core.expressions.tree import TRUE, ColumnRef, is_stored, restrict
+from airflow_provider_ariadne.core.expressions.tree import TRUE, is_stored, restrict
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.probed import Probed, probe
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 
 _NOT_THE_KEY = "the temporal key alone chooses the files"
-# Runs a plain scan over some candidates, and returns its `key_columns`. None if they can't be had.
+# Runs a plain scan over some candidates, and returns its `temporal_key`. None if they can't be had.
 ReadKeys = Callable[[BoundScan, Probed], pa.Table | None]
-
-
-def key_columns(scan: BoundScan) -> list[ColumnRef]:
-    assert scan.definition.temporal
-    return [*map(scan.definition.column_ref, scan.definition.temporal.spec.key_columns)]
 
 
 def matching_versions(scan: BoundScan) -> BoundScan:
     """Return the plain scan of the keys of all versions that might match, superseded or not."""
-    columns = (*(each.name for each in key_columns(scan)), *(each.name for each in scan.exploded))
+    columns = (*(each.name for each in scan.temporal_key), *(each.name for each in scan.exploded))
     plain = scan.with_spec(
         columns=columns, predicates=(), filters=(), all_versions=True, as_of_column=None, with_source=False
     )
@@ -38,7 +33,7 @@ def matching_versions(scan: BoundScan) -> BoundScan:
 
 def probe_by_key(scan: BoundScan) -> Probed:
     """Probe with the key's columns alone."""
-    key = key_columns(scan)
+    key = scan.temporal_key
     others = (name for name in scan.prunable if name not in (each.name for each in key))
     probed = probe(scan, replace(scan.latest_prober, barred=scan.prober.barred | dict.fromkeys(others, _NOT_THE_KEY)))
     return replace(probed, read_filter=restrict(probed.predicate, key.__contains__))
@@ -49,7 +44,7 @@ def probe_latest(scan: BoundScan, read_keys: ReadKeys, reads_twice_unpruned: boo
 
     With `reads_twice_unpruned`, the matching keys are found first even if that takes a read of every file.
     """
-    key, present, by_key = key_columns(scan), scan.dataset.files.present, probe_by_key(scan)
+    key, present, by_key = scan.temporal_key, scan.dataset.files.present, probe_by_key(scan)
     reasons = by_key.candidates.reasons
     others = [name for name, plan in reasons.items() if plan.reason == _NOT_THE_KEY]
     is_whole_key = len(key) == 1 or sum(plan.pruned for plan in reasons.values()) >= len(key)

@@ -17,7 +17,6 @@ from airflow_provider_ariadne.core.keys.frames import DRIVER_KEYS, semi_joined
 from airflow_provider_ariadne.core.planning.planner import AS_OF, BLOCK, PATH, ROW_NUMBER
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.latest import UnorderedDeleteError
-from airflow_provider_ariadne.core.query.latest.pruning import key_columns
 from airflow_provider_ariadne.core.schema.model import Field, Schema, SparkType, quoted
 from airflow_provider_ariadne.core.segments.versions import ISO_TIME, SECONDS_BIAS
 
@@ -72,7 +71,7 @@ def _at_each_time(
     aliases = {scan.path_of(each.name): each.path for each in keys.columns}
     names = [f"key{place}" for place in range(len(key))]
     moments = keys.frame.select(
-        *(column(aliases[it.path]).alias(name) for it, name in zip(key_columns(scan), names, strict=True)), AS_OF
+        *(column(aliases[it.path]).alias(name) for it, name in zip(scan.temporal_key, names, strict=True)), AS_OF
     )
     moments = moments.where(reduce(and_, (F.col(name).isNotNull() for name in moments.columns)))
     wanted = moments.toDF(*(f"{_VERSION}{name}" for name in moments.columns))
@@ -116,7 +115,7 @@ def distinct_keys(scan: BoundScan, rows: DataFrame) -> DataFrame:
     """Return the keys in the rows of a `matching_versions` scan."""
     rows = semi_joined(rows.where(to_sql(scan.pushed)), scan.joins, scan.definition)
     return rows.select(
-        *(column(each.path).alias(f"key{place}") for place, each in enumerate(key_columns(scan)))
+        *(column(each.path).alias(f"key{place}") for place, each in enumerate(scan.temporal_key))
     ).distinct()
 
 
