@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from airflow_provider_ariadne.hooks.ariadne import AriadneHook
 
 _PATH_VARIABLE = "ARIADNE_STORAGE_PATH"
+# `advise` neither reads nor writes its catalog, so it can do with one that can't exist.
+_NO_CATALOG = f"{os.devnull}/indexes"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ def open_backend(arguments: Namespace) -> Iterator[Backend]:
     if path is not None and conn_id is not None:
         raise InvalidArgumentError("Give either --storage-path or --conn-id.")
     if path is None and conn_id is None:
-        path = os.environ.get(_PATH_VARIABLE) or None
+        needs_none = arguments.subcommand == "advise" and not arguments.in_airflow
+        path = os.environ.get(_PATH_VARIABLE) or (_NO_CATALOG if needs_none else None)
     if path is not None:
         catalog = IndexCatalog(path, spark=partial(start_embedded, conf) if conf else None)
         spark_provider(catalog).expect(conf, embedded=True)

@@ -14,6 +14,7 @@ def test_the_command_to_paste_creates_the_index(ariadne, lake, tmp_path, monkeyp
     assert [row.split()[-3:] for row in table] == [["12%", "100%", "100%"], ["100%"] * 3]
     assert not where[1].exists()
     assert ariadne(*asked, "--json").json["command"] == command
+    assert ariadne(*asked[:-2], "--json").json["command"] == command.partition(" --storage-path")[0]
 
     _, *words = shlex.split(command)
     assert ariadne(*words).code == ariadne("update", words[1], *where).code == 0
