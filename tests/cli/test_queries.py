@@ -190,7 +190,8 @@ def test_rows_go_to_a_folder(ariadne, files, tmp_path, spark):
 def test_a_limit_stops_the_read(ariadne, files, monkeypatch):
     monkeypatch.setattr("airflow_provider_ariadne.core.engines.budget.MOST_ROWS", 20)
     keys = [f"id={id_}" for id_ in range(50)]
-    assert "at most 20 rows" in ariadne("lookup", "orders", *keys).err
+    refusal = ariadne("lookup", "orders", *keys).err
+    assert "at most 20 rows" in refusal and "Use --select or --limit, or `ariadne join` for more." in refusal
     limited = ariadne("lookup", "orders", *keys, "--limit", 3, "--json")
     assert (len(limited.json), "Found no row" in limited.err) == (3, False)
 

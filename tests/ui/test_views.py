@@ -99,6 +99,8 @@ def test_a_computed_key_can_be_sought_before_the_first_update(catalog, lake):
         ("no index. add_index('id') and update()", "no index. `ariadne create --index 'id'` and `ariadne update`"),
         ("call create() with schema='infer'", "run `ariadne create` with --schema infer"),
         ("remove_source() or delete_files()", "`ariadne remove-source` or `ariadne delete-files`"),
+        ("Call drop_column_index('id'), and", "Run `ariadne drop-column` for 'id', and"),
+        ("drop_column_index() or add_index()", "`ariadne drop-column` or `ariadne create --index`"),
         ("/lake/update().parquet", "/lake/update().parquet"),
     ],
 )
