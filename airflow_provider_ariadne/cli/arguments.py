@@ -194,7 +194,7 @@ _SQL = (
 COMMANDS = (
     Command("list", "List the indexes"),
     Command("describe", "Show an index's columns, size and pending files", (_NAME,)),
-    Command("advise", "Estimate what an index on each column would cost and save", _ADVISE, "lake/orders"),
+    Command("advise", "Estimate what indexing each column would cost and save", _ADVISE, "lake/orders"),
     Command("create", "Create an index, or add to one", _DEFINITION, "orders --source lake/orders --index customer_id"),
     Command("apply", "Make the definitions match those in a file", _APPLY, "indexes.yaml --dry-run"),
     Command("update", "Index new and changed files", _UPDATE),
@@ -209,7 +209,7 @@ COMMANDS = (
         (
             _NAME,
             Argument("column", "the column", metavar="COLUMN"),
-            Argument("--kind", "of a column's two indexes, the one to drop, as in text"),
+            Argument("--kind", "drop only the column index of this kind, as in text"),
         ),
     ),
     Command("add-files", "Track single files, or bring back ones that were taken out", (_NAME, _FILES)),

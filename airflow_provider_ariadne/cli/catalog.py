@@ -132,7 +132,7 @@ def advise(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     if advice.include:
         sizes = ", ".join(f"{name} {size(count)}" for name, count in advice.include.column_bytes.items())
         terminal.note(f"--include adds {size(advice.include.entry_bytes)}, and for each column: {sizes}.", "dim")
-    terminal.report(asdict(advice), advice.command or "None of these columns is worth an index.")
+    terminal.report(asdict(advice), advice.command or "None of these columns is worth indexing.")
 
 
 def _format_percent(share: float) -> str:

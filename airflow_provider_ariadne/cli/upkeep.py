@@ -40,7 +40,7 @@ def update(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
 def drop_column(backend: Backend, arguments: Namespace, terminal: Terminal) -> None:
     backend.catalog.get(arguments.name).drop_column_index(arguments.column, arguments.kind)
     summary = backend.catalog.describe(arguments.name)
-    what = f"has a {arguments.kind} index on" if arguments.kind else "indexes"
+    what = f"has a {arguments.kind} column index on" if arguments.kind else "indexes"
     terminal.report(summary.to_json(), f"Index {arguments.name!r} no longer {what} {arguments.column}.")
 
 

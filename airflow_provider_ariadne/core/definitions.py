@@ -138,7 +138,7 @@ def _definition(arguments: object) -> IndexDefinition:
         )
     names = [(column.name.strip("`").lower(), column.kind == "text") for column in columns]
     if repeated := [column.name for column, name in zip(columns, names, strict=True) if names.count(name) > 1]:
-        raise InvalidArgumentError(f"columns: {repeated[0]!r} is there twice, and only a text index can join another.")
+        raise InvalidArgumentError(f"columns: {repeated[0]!r} is there twice. A second column index must be `text`.")
     return definition
 
 

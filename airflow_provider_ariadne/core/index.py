@@ -100,7 +100,7 @@ class Index(Scan):
 
         Raises:
             ColumnNotFoundError: No file has the column.
-            InvalidArgumentError: Its type can't be a key, or it has another kind of index.
+            InvalidArgumentError: Its type can't be a key, or it has another kind of column index.
         """
         self._add(Regular(column, include))
 
@@ -118,7 +118,7 @@ class Index(Scan):
         self._add(Range(column))
 
     def add_text_index(self, column: str) -> None:
-        """Index the words of a string column, beside any other index on it. It raises as `add_index` does."""
+        """Index the words of a string column, beside any other column index. It raises as `add_index` does."""
         self._add(Text(column))
 
     def add_temporal_index(

@@ -19,4 +19,4 @@ def test_the_command_to_paste_creates_the_index(ariadne, lake, tmp_path, monkeyp
     _, *words = shlex.split(command)
     assert ariadne(*words).code == ariadne("update", words[1], *where).code == 0
     assert ariadne("describe", words[1], *where, "--json").json["columns"] == {"regular": ["-id; x"]}
-    assert "worth an index" in ariadne(*asked, "--column", "same").out
+    assert "None of these columns is worth indexing" in ariadne(*asked, "--column", "same").out

@@ -121,5 +121,5 @@ def test_a_text_index_is_created_used_and_dropped(ariadne, files):
         ariadne("create", "orders", "--text", "name", "--index", "name").code == ariadne("update", "orders").code == 0
     )
     assert "reads 1 of 5 files" in ariadne("explain", "orders", "--where", "name ILIKE '%N42%'").out
-    assert "no longer has a text index on name" in ariadne("drop-column", "orders", "name", "--kind", "text").out
+    assert "no longer has a text column index on name" in ariadne("drop-column", "orders", "name", "--kind", "text").out
     assert "`ariadne create --text 'name'`" in ariadne("explain", "orders", "--where", "name LIKE '%42%'").out
