@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyiceberg import manifest
 from pyiceberg.avro.file import AvroFile
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import DataFileContent, ManifestEntry
+from pyiceberg.manifest import DataFileContent, ManifestEntry, ManifestFile
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot, ancestors_of
 from pyiceberg.transforms import IdentityTransform, VoidTransform
@@ -31,17 +31,6 @@ from airflow_provider_ariadne.core.tables.snapshot import TableFile, TableSnapsh
 
 _FIELD_POSITIONS = {each.name: place for place, each in enumerate(manifest.DATA_FILE_TYPE[3].fields)}
 _PATH_FIELD_ID = 2147483546
-
-
-@dataclass(frozen=True)
-class _ListedManifest:
-    """An entry of a manifest list. The defaults are for a snapshot that has no list."""
-
-    path: str
-    spec_id: int | None = None
-    snapshot_id: int | None = None
-    sequence_number: int = 0
-    live_files: int = 0
 
 
 @dataclass(frozen=True)
@@ -95,9 +84,9 @@ class ManifestReader:
         current, cached, table = metadata.current_snapshot(), self._entries, file_url(metadata.location)
         listed = _manifests_of(files, current) if current else []
         found = requests_in_parallel(
-            lambda each: cached.get(each.path) or _live_entries(files, each, table), listed, file_url(location)
+            lambda each: cached.get(each.manifest_path) or _live_entries(files, each, table), listed, file_url(location)
         )
-        self._entries = {each.path: entries for each, entries in zip(listed, found, strict=True)}
+        self._entries = {each.manifest_path: entries for each, entries in zip(listed, found, strict=True)}
         entries = [entry for each in found for entry in each]
         matcher = _DeleteMatcher(metadata, entries)
         data = (matcher.table_file(each) for each in entries if each.content == DataFileContent.DATA)
@@ -123,22 +112,15 @@ def all_data_files(files: FileIO, metadata: TableMetadata) -> set[str]:
 
     table = file_url(metadata.location)
     lists = requests_in_parallel(lambda each: _manifests_of(files, each), metadata.snapshots, table)
-    return set().union(*requests_in_parallel(urls_in, {each.path for listed in lists for each in listed}, table))
+    paths = {each.manifest_path for listed in lists for each in listed}
+    return set().union(*requests_in_parallel(urls_in, paths, table))
 
 
-def _manifests_of(files: FileIO, snapshot: Snapshot) -> list[_ListedManifest]:
+def _manifests_of(files: FileIO, snapshot: Snapshot) -> list[ManifestFile]:
+    """Return the entries of a snapshot's manifest list. With no list, they have only a path."""
     if snapshot.manifest_list.startswith("["):
-        return [*map(_ListedManifest, json.loads(snapshot.manifest_list))]
-    return [
-        _ListedManifest(
-            each.manifest_path,
-            each.partition_spec_id,
-            each.added_snapshot_id,
-            each.sequence_number,
-            (each.added_files_count or 0) + (each.existing_files_count or 0),
-        )
-        for each in manifest.read_manifest_list(files.new_input(snapshot.manifest_list))
-    ]
+        return [ManifestFile.from_args(manifest_path=path) for path in json.loads(snapshot.manifest_list)]
+    return list(manifest.read_manifest_list(files.new_input(snapshot.manifest_list)))
 
 
 def _open_manifest(files: FileIO, path: str) -> AvroFile[ManifestEntry]:
@@ -146,17 +128,18 @@ def _open_manifest(files: FileIO, path: str) -> AvroFile[ManifestEntry]:
     return AvroFile[ManifestEntry](files.new_input(path), schema, {-1: ManifestEntry, 2: manifest.DataFile})
 
 
-def _live_entries(files: FileIO, listed: _ListedManifest, table: str) -> list[_ContentFile]:
-    with _open_manifest(files, listed.path) as reader:
+def _live_entries(files: FileIO, listed: ManifestFile, table: str) -> list[_ContentFile]:
+    with _open_manifest(files, listed.manifest_path) as reader:
         live = [each for each in reader if each.status != manifest.ManifestEntryStatus.DELETED]
-        spec_id = int(reader.header.meta.get("partition-spec-id", 0)) if listed.spec_id is None else listed.spec_id
+        if (spec_id := listed.partition_spec_id) is None:
+            spec_id = int(reader.header.meta.get("partition-spec-id", 0))
     # pyiceberg reads a truncated file as a shorter one, with no error.
-    if len(live) < listed.live_files:
-        raise StorageError(f"The manifest {listed.path} is cut short.")
+    if len(live) < (listed.added_files_count or 0) + (listed.existing_files_count or 0):
+        raise StorageError(f"The manifest {listed.manifest_path} is cut short.")
     return [_content_file(each, listed, spec_id, table) for each in live]
 
 
-def _content_file(entry: ManifestEntry, listed: _ListedManifest, spec_id: int, table: str) -> _ContentFile:
+def _content_file(entry: ManifestEntry, listed: ManifestFile, spec_id: int, table: str) -> _ContentFile:
     stored = entry.data_file
     format_, url = str(stored.file_format).upper(), file_url(stored.file_path)
     if format_ not in ("PARQUET", "PUFFIN"):
@@ -172,7 +155,7 @@ def _content_file(entry: ManifestEntry, listed: _ListedManifest, spec_id: int, t
     return _ContentFile(
         DataFileContent(stored.content),
         stored.file_path,
-        DataFile(url, stored.file_size_in_bytes, f"{IMMUTABLE}{entry.snapshot_id or listed.snapshot_id}"),
+        DataFile(url, stored.file_size_in_bytes, f"{IMMUTABLE}{entry.snapshot_id or listed.added_snapshot_id}"),
         # NaN differs from NaN, but tuples that hold the same NaN object are equal.
         _PartitionKey(spec_id, tuple(each if each == each else math.nan for each in values)),
         listed.sequence_number if entry.sequence_number is None else entry.sequence_number,

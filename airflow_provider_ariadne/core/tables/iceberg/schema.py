@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 from pyiceberg import types
+from pyiceberg.schema import prune_columns
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.name_mapping import MappedField
 
@@ -35,7 +36,7 @@ def equality_columns(metadata: TableMetadata, ids: Collection[int]) -> tuple[Col
     """Return the columns that an equality delete compares. They may come from an old schema, if since dropped."""
     for schema in [metadata.schema(), *sorted(metadata.schemas, key=lambda each: -each.schema_id)]:
         if set(ids) <= set(schema.field_ids):
-            return _select(_columns(metadata.location, schema.fields, metadata.name_mapping() or ()), ids)
+            return _columns(metadata.location, prune_columns(schema, set(ids)).fields, metadata.name_mapping() or ())
     raise unsupported(metadata.location, f"an equality delete on the field ids {ids}, which no schema has together,")
 
 
@@ -89,14 +90,3 @@ def _column(table: str, field: types.NestedField, mapped: MappedField) -> Column
         return column
     default = to_scalar(field.initial_default, column)
     return replace(column, default=default.as_py().hex() if type_ == "binary" else default.cast(pa.string()).as_py())
-
-
-def _select(columns: Iterable[Column], ids: Collection[int]) -> tuple[Column, ...]:
-    """Return the columns with these field ids, inside the structs that contain them."""
-    kept = []
-    for each in columns:
-        if each.field_id in ids:
-            kept.append(each)
-        elif members := _select(each.members, ids):
-            kept.append(replace(each, type=_struct_of(members), members=members))
-    return tuple(kept)
