@@ -90,7 +90,7 @@ class Dataset:
                 errors[url] = (self.conflicts[row.layout] if row.layout else row.error) or ""
             elif self.table:
                 try:
-                    found.append(_of_table(self.table, definition, row, row.layout, with_deletes=True))
+                    found.append(_table_file(self.table, definition, row, row.layout, with_deletes=True))
                 except BadFileError as error:
                     errors[url] = str(error)
             else:
@@ -112,7 +112,7 @@ def held_to(definition: Definition, finding: Finding) -> Finding:
     return finding
 
 
-def _of_table(
+def _table_file(
     table: TableSnapshot, definition: Definition, row: FileRow, layout: Layout, with_deletes: bool
 ) -> LakeFile:
     mapping = table.files[row.file.url].mapped(definition.table or table.schema, layout, with_deletes)
@@ -131,7 +131,7 @@ def to_index(snapshot: Snapshot, rows: Sequence[FileRow]) -> tuple[list[FileRow]
             continue
         if row.layout and not row.error and table:
             try:
-                files[row.file] = _of_table(table, definition, row, row.layout, with_deletes=False)
+                files[row.file] = _table_file(table, definition, row, row.layout, with_deletes=False)
             except BadFileError as error:
                 row = row._replace(layout=None, error=str(error))
         elif row.layout and not row.error:

@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.storage.base import KEYS_PER_LIST_RANGE, Stat
 from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local, parents
-from airflow_provider_ariadne.core.tables.logs import ICEBERG_METADATA
+from airflow_provider_ariadne.core.tables.logs import ICEBERG_METADATA, has_iceberg_metadata
 
 _TABLE_FOLDERS = {"_delta_log": "a Delta table", ".hoodie": "a Hudi table", "_spark_metadata": "a streaming sink"}
 _NOTABLE_ENDINGS = ("._COPYING_", *ICEBERG_METADATA)
@@ -86,9 +86,7 @@ class FolderSource:
                 return
             for name in names & _TABLE_FOLDERS.keys():
                 raise self._refusal(folder, _TABLE_FOLDERS[name])
-            if {"data", "metadata"} <= names and any(
-                url.endswith(ICEBERG_METADATA) for url in storage.list(f"{folder}/metadata")
-            ):
+            if {"data", "metadata"} <= names and has_iceberg_metadata(storage, folder):
                 raise self._refusal(folder, "an Iceberg table")
 
     def _refusal(self, folder: str, table: str) -> UnsupportedSourceError:

@@ -102,17 +102,14 @@ def compared(snapshot: Snapshot, listing: Listing) -> Files:
 
 
 def _added_files(snapshot: Snapshot, listed: Listed) -> dict[str, Stat]:
-    urls, found = sorted(url for url in snapshot.membership.added if url not in listed), {}
-    near = next((url for url in urls if not is_local(url)), "/")
-    for url, stat in zip(urls, requests_in_parallel(snapshot.stored.storage.stat, urls, near), strict=True):
-        if stat is None:
-            raise SourceNotFoundError(
-                f"File {url} of index {snapshot.stored.name!r} is gone. "
-                "Restore it, or confirm the loss with delete_files()."
-            )
-        if stat.size:
-            found[url] = stat
-    return found
+    urls = {url for url in snapshot.membership.added if url not in listed}
+    found = snapshot.stored.storage.stat_existing(urls)
+    if gone := urls - found.keys():
+        raise SourceNotFoundError(
+            f"File {min(gone)} of index {snapshot.stored.name!r} is gone. "
+            "Restore it, or confirm the loss with delete_files()."
+        )
+    return {url: stat for url, stat in found.items() if stat.size}
 
 
 def is_version(storage: Storage, url: str, stat: Stat, version: TakenOut) -> bool:

@@ -1,7 +1,7 @@
 """The interface that folders and tables implement to list their data files."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from airflow_provider_ariadne.core.expressions.tree import Expression, columns_needed
@@ -45,7 +45,7 @@ class SourceFiles:
     # False where Spark would say that there is no such path.
     exists: bool = True
     # The folders that a partition filter spared from listing.
-    unlisted: frozenset[str] = field(default_factory=frozenset)
+    unlisted: frozenset[str] = frozenset()
     # For a table, the snapshot that these files belong to.
     table: TableSnapshot | None = None
 

@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
+from airflow_provider_ariadne.core.errors import FilesChangedError
+
 # The number of attempts for requests that the store's client doesn't retry itself.
 ATTEMPTS = 8
 # A remote file up to this size is fetched whole, since range requests would save no time.
@@ -64,6 +66,11 @@ class DataFile(NamedTuple):
     def is_as_in(self, now: Stat | None) -> bool:
         """Return whether a fresh `stat` result shows this same version of the file."""
         return now is not None and now.size == self.size and (now.token == self.token or self.is_immutable)
+
+    def require_as_in(self, now: Stat | None) -> None:
+        """Raise `FilesChangedError` unless a fresh `stat` result shows this same version of the file."""
+        if not self.is_as_in(now):
+            raise FilesChangedError(f"{self.url} changed while it was being read.")
 
 
 class RangeReader(io.RawIOBase):

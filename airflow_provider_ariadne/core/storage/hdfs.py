@@ -8,8 +8,9 @@ from functools import partial
 
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.errors import FilesChangedError, StorageError
+from airflow_provider_ariadne.core.errors import StorageError
 from airflow_provider_ariadne.core.forks import require_usable
+from airflow_provider_ariadne.core.retry import retrying
 from airflow_provider_ariadne.core.storage.base import ATTEMPTS, DataFile, RangeReader, Stat, back_off
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 
@@ -37,11 +38,6 @@ def _as_storage_error(url: str) -> Iterator[None]:
 def _to_stat(status: FileStatus) -> Stat:
     # The name node stamps a file, to the millisecond, whenever it is written, appended to or truncated.
     return Stat(status.length, str(status.modification_time), status.modification_time / 1000)
-
-
-def _require_unchanged(file: DataFile, now: Stat | None) -> None:
-    if not file.is_as_in(now):
-        raise FilesChangedError(f"{file.url} changed while it was being read.")
 
 
 class HdfsStore:
@@ -92,9 +88,7 @@ class HdfsStore:
 
         with _as_storage_error(url):
             # A file that is replaced, as the head marker often is, can lose its blocks between the two requests.
-            with suppress(RuntimeError):
-                return attempt()
-            return attempt()
+            return retrying(attempt, RuntimeError, 2)
 
     def read_ranges(self, file: DataFile, starts: Sequence[int], buffers: Sequence[memoryview]) -> None:
         def fill(place: int) -> None:
@@ -155,7 +149,7 @@ class HdfsStore:
         """Open a file and check its token. One check covers all reads, since a reader keeps its original blocks."""
         with _as_storage_error(file.url):
             reader, now = self._opened(file.url)
-        _require_unchanged(file, now)
+        file.require_as_in(now)
         return reader
 
     def _range(self, file: DataFile, reader: FileReader, start: int, length: int) -> bytes:
@@ -163,7 +157,7 @@ class HdfsStore:
             with _as_storage_error(file.url):
                 return reader.read_range(start, length) if length else b""
         except StorageError:
-            _require_unchanged(file, self.stat(file.url))
+            file.require_as_in(self.stat(file.url))
             raise
 
     def _write(self, url: str, data: bytes | bytearray, overwrite: bool) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.errors import FilesChangedError, InvalidArgumentError, StorageError
+from airflow_provider_ariadne.core.errors import InvalidArgumentError, StorageError
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
 from airflow_provider_ariadne.core.storage.listed import Listed
 
@@ -137,11 +137,9 @@ class LocalStore:
                 for start, buffer in zip(starts, buffers, strict=True):
                     while (count := os.preadv(descriptor, [buffer], start)) and count < len(buffer):
                         start, buffer = start + count, buffer[count:]
-                now = _to_stat(os.fstat(descriptor))
+                file.require_as_in(_to_stat(os.fstat(descriptor)))
             finally:
                 os.close(descriptor)
-        if not file.is_as_in(now):
-            raise FilesChangedError(f"{file.url} changed while it was being read.")
 
     def open(self, file: DataFile, whole_bytes: int) -> pa.NativeFile:
         with _as_storage_error(file.url):

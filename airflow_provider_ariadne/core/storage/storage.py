@@ -1,7 +1,7 @@
 """Routes each URL to its store."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -88,6 +88,13 @@ class Storage:
 
     def stat(self, url: str) -> Stat | None:
         return self.store(url).stat(url)
+
+    def stat_existing(self, urls: Iterable[str]) -> dict[str, Stat]:
+        """Return the `Stat` of each of these files that exists, in order of URL."""
+        ordered = sorted(urls)
+        # Local paths sort first, so the last URL is remote if any is.
+        stats = requests_in_parallel(self.stat, ordered, ordered[-1] if ordered else "/")
+        return {url: stat for url, stat in zip(ordered, stats, strict=True) if stat}
 
     def read(self, url: str, start: int = 0, length: int | None = None) -> bytes:
         return self.store(url).read(url, start, length)

@@ -16,7 +16,6 @@ from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.retry import retrying
 from airflow_provider_ariadne.core.storage.storage import Storage
-from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
 T = TypeVar("T")
@@ -60,9 +59,7 @@ def dropped_files(storage: Storage, definition: Definition, table: TableSnapshot
     path, current = definition.sources[0], table.files.keys() | table.delete_files
     past = _read(storage, path.url, _open_log(definition.format, path.url, definition.options).past_files) - current
     listed = {url for url in storage.list(table.location, skip) if url.endswith(".parquet")} - current
-    unlisted = sorted(past - listed)
-    stats = requests_in_parallel(storage.stat, unlisted, table.location)
-    return sorted(listed.union(url for url, stat in zip(unlisted, stats, strict=True) if stat))
+    return sorted(listed.union(storage.stat_existing(past - listed)))
 
 
 def named_table(storage: Storage, catalog: str, name: str) -> SourcePath:
@@ -105,7 +102,8 @@ def table_format_at(storage: Storage, folder: str) -> str | None:
         return None
     if "_delta_log" in names:
         return "delta"
-    is_iceberg = "metadata" in names and any(
-        url.endswith(ICEBERG_METADATA) for url in storage.list(f"{folder}/metadata")
-    )
-    return "iceberg" if is_iceberg else None
+    return "iceberg" if "metadata" in names and has_iceberg_metadata(storage, folder) else None
+
+
+def has_iceberg_metadata(storage: Storage, folder: str) -> bool:
+    return any(url.endswith(ICEBERG_METADATA) for url in storage.list(f"{folder}/metadata"))

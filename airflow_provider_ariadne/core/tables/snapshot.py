@@ -13,6 +13,7 @@ from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.columns import Binding, TableSchema, bind, project
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE, zone_named
 from airflow_provider_ariadne.core.storage.base import DataFile, Stat
+from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.tables.deletes import Deletes
 
 
@@ -80,8 +81,8 @@ class TableSnapshot:
     written_at: float = 0
 
     @cached_property
-    def stats(self) -> dict[str, Stat]:
-        return {url: Stat(each.file.size, each.file.token, 0) for url, each in self.files.items()}
+    def stats(self) -> Listed:
+        return Listed.of({url: Stat(each.file.size, each.file.token, 0) for url, each in self.files.items()})
 
     @cached_property
     def partition_columns(self) -> tuple[str, ...]:
