@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, UnsupportedTypeError
-from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings
+from airflow_provider_ariadne.core.formats.base import Inspection, ReadSettings
 from airflow_provider_ariadne.core.formats.typed import (
     SPARK_TYPE,
     TypedFormat,
@@ -155,4 +155,4 @@ def _spark_type(node: dict[str, Any], *parents: dict[str, Any]) -> SparkType:
     return _LOGICAL.get((name, str(logical))) or annotated_type(node.get(SPARK_TYPE, "")) or _SCALARS[name]
 
 
-FORMAT: Format = Avro()
+FORMAT = Avro()

@@ -1,8 +1,8 @@
-"""The protocol that every file format implements, so that no other package branches on the format."""
+"""The base class of every file format, so that no other package branches on the format."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.log.layout import Layout, Pairs
@@ -56,25 +56,27 @@ class SparkScan:
     condition: str = ""
 
 
-class Format(Protocol):
+class Format(ABC):
     # The name of Spark's data source.
     name: str
     # Whether a file states its types. If not, an inspection reads all of it, and a file may grow as it is read.
-    is_typed: bool
+    is_typed = False
     # Whether Spark gives `_metadata.row_index`, so that the index can address blocks of rows.
-    has_row_numbers: bool
-    is_read_by_arrow: bool
+    has_row_numbers = False
+    is_read_by_arrow = False
     # Whether Spark sorts inferred fields by name.
-    sorts_fields: bool
+    sorts_fields = False
     # The type that Spark gives a column in which no file has a value.
     empty_type: str
 
+    @abstractmethod
     def check_options(self, given: Mapping[str, str]) -> dict[str, str]:
         """Validate and normalize the user's read options. Raise `InvalidArgumentError` for an unsafe one."""
 
-    def check_schema(self, pinned: Schema) -> None:
+    def check_schema(self, pinned: Schema) -> None:  # noqa: B027
         """Raise `InvalidArgumentError` for a user's schema that the format can't hold."""
 
+    @abstractmethod
     def inspect(self, storage: Storage, file: DataFile, settings: ReadSettings) -> Inspection:
         """Infer one file's layout with no JVM, or raise `BadFileError`. Bytes past `file.size` are ignored.
 
@@ -82,14 +84,17 @@ class Format(Protocol):
         a value that doesn't fit is an error. A file with no records is valid, and its columns are `void`.
         """
 
+    @abstractmethod
     def widen(self, first: SparkType, second: SparkType) -> SparkType | None:
         """Return the observed type that holds the values of both, in either order, or None if they conflict.
 
         They differ, neither is `void`, and they are not both structs, both arrays or both maps.
         """
 
+    @abstractmethod
     def spark_scan(self, layout: Layout, wanted: Schema, settings: ReadSettings) -> SparkScan:
         """Return the scan that gives the wanted columns, less partition columns, from files of this layout."""
 
+    @abstractmethod
     def write_options(self, settings: ReadSettings) -> dict[str, str]:
         """Return the Spark writer options under which a file reads back as the same rows."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import orc
 
 from airflow_provider_ariadne.core.errors import BadFileError
-from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings, SparkScan
+from airflow_provider_ariadne.core.formats.base import Inspection, ReadSettings, SparkScan
 from airflow_provider_ariadne.core.formats.parquet.thrift import read_varint
 from airflow_provider_ariadne.core.formats.typed import (
     SPARK_TYPE,
@@ -128,4 +128,4 @@ def _spark_type(column: pa.Field, declared: Iterator[_Message]) -> SparkType:
     return "timestamp" if pa.types.is_timestamp(type_) else to_spark(type_)
 
 
-FORMAT: Format = Orc()
+FORMAT = Orc()

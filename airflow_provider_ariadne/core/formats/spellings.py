@@ -10,7 +10,7 @@ from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from airflow_provider_ariadne.core.log.layout import Pairs
-from airflow_provider_ariadne.core.schema.model import INTEGERS, SparkType, kind
+from airflow_provider_ariadne.core.schema.model import INTEGER_RANGES, INTEGERS, SparkType, kind
 from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType
 
 # The names of spellings. Any other is a day's pattern, which `CLOCK` may follow.
@@ -101,7 +101,7 @@ def _as_inferred(options: Mapping[str, str]) -> list[TypePattern]:
 
 def _as_pinned(options: Mapping[str, str], type_: SparkType) -> list[TypePattern]:
     if type_ in INTEGERS:
-        return [TypePattern(type_, _integer(8 << INTEGERS.index(type_), "0*"), True)]
+        return [TypePattern(type_, _integer(kind(type_), "0*"), True)]
     if type_ in ("float", "double"):
         return [_plain_numbers()[-1], TypePattern(type_, _java_double(r"\d+", options))]
     if isinstance(type_, DecimalType) and (marks := marks_of(options.get("locale", "en"))):
@@ -128,8 +128,8 @@ def _plain_numbers() -> list[TypePattern]:
     # Java takes 1.5E1 for a whole number, as it has as many decimals as its exponent.
     shifted = "|".join(rf"[1-9]\.\d{{{count}}}[eE]\+?0*{count}" for count in range(1, 18))
     return [
-        TypePattern("integer", _integer(32), True),
-        TypePattern("long", _integer(64), True),
+        TypePattern("integer", _integer("integer"), True),
+        TypePattern("long", _integer("long"), True),
         TypePattern("decimal", rf"[+-]?(?:{_WHOLE}\.?(?:[eE][+-]?0+)?|{shifted})"),
         TypePattern("double", rf"[+-]?(?:{_WHOLE}(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", True),
     ]
@@ -164,9 +164,9 @@ def _local_numbers(point: str, group: str, digits: int, doubles: list[TypePatter
     ]
 
 
-def _integer(bits: int, zeros: str = "") -> str:
-    """Return a pattern for the integers that fit in a signed type of this many bits."""
-    top = str(2 ** (bits - 1))
+def _integer(type_: str, zeros: str = "") -> str:
+    """Return a pattern for the integers that fit in one of Spark's integer types."""
+    top = str(INTEGER_RANGES[type_].stop)
     below = (
         rf"{top[:at]}[{int(at == 0)}-{int(digit) - 1}]\d{{{len(top) - at - 1}}}"
         for at, digit in enumerate(top)

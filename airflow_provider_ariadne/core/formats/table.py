@@ -1,6 +1,6 @@
 """The data files of Delta and Iceberg tables, which are Parquet."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 from typing import ClassVar
@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentError
-from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings
+from airflow_provider_ariadne.core.formats.base import Inspection, ReadSettings
 from airflow_provider_ariadne.core.formats.parquet import Parquet
 from airflow_provider_ariadne.core.formats.parquet.footer import opened
+from airflow_provider_ariadne.core.schema.arrays import leaf_arrays
 from airflow_provider_ariadne.core.schema.model import TIMES, Schema, kind, leaves
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
@@ -52,20 +53,12 @@ class IcebergFiles(TableFiles):
         with opened(storage, file) as parquet:
             for name in {path[0] for path, leaf in leaves(inspection.layout.schema) if kind(leaf) in TIMES}:
                 batches = parquet.iter_batches(columns=[name], use_threads=False)
-                if any(_is_rebased(leaf) for batch in batches for leaf in _leaf_arrays(batch[0])):
+                if any(_is_rebased(leaf) for batch in batches for leaf in leaf_arrays(batch.columns)):
                     raise BadFileError(
                         f"column {name!r} has dates before 1582 or timestamps before 1900 in the Julian calendar, "
                         "which Spark and Iceberg's connector read differently. Rewrite it with rewrite_data_files"
                     )
         return replace(inspection, layout=replace(inspection.layout, needs_spark=False))
-
-
-def _leaf_arrays(values: pa.Array) -> Iterator[pa.Array]:
-    if not values.type.num_fields:
-        yield values
-        return
-    for child in values.flatten() if pa.types.is_struct(values.type) else [values.values]:
-        yield from _leaf_arrays(child)
 
 
 def _is_rebased(values: pa.Array) -> bool:
@@ -74,4 +67,4 @@ def _is_rebased(values: pa.Array) -> bool:
     return pa.types.is_date(values.type) and bool(pc.less(values, _FIRST_SAFE_DATE).true_count)
 
 
-TABLE_FILES: dict[str, Format] = {"delta": TableFiles(), "iceberg": IcebergFiles()}
+TABLE_FILES = {"delta": TableFiles(), "iceberg": IcebergFiles()}

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Mapping
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.formats.base import ReadSettings
+from airflow_provider_ariadne.core.formats.base import Format, ReadSettings
 from airflow_provider_ariadne.core.schema.model import Schema, SparkType, common_decimal, kind, quoted
 from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType, ScalarType
 
@@ -20,11 +20,7 @@ SPARK_CHARSETS = ("UTF-8", "UTF-16", "UTF-16LE", "UTF-16BE", "ISO-8859-1", "US-A
 _SPARK_ENCODINGS = {codecs.lookup(name).name: name for name in SPARK_CHARSETS} | {"utf-8-sig": "UTF-8"}
 
 
-class TextFormat:
-    """Implements the parts of `Format` that don't depend on the syntax."""
-
-    name: str
-    is_typed = has_row_numbers = is_read_by_arrow = False
+class TextFormat(Format):
     empty_type = "string"
     # Each read option with its allowed values, or () for any. Spark would ignore a misspelt name.
     options: Mapping[str, tuple[str, ...]] = {
@@ -54,9 +50,6 @@ class TextFormat:
                 raise InvalidArgumentError(f"Unknown encoding {encoding!r} in the read options.") from None
         # These are detected for each file. One value for all would misread the files that differ.
         return {name: value for name, value in options.items() if name not in ("lineSep", "multiLine")}
-
-    def check_schema(self, pinned: Schema) -> None:
-        """Accept any schema."""
 
     def widen(self, first: SparkType, second: SparkType) -> SparkType:
         return wider(first, second)

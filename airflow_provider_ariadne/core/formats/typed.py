@@ -11,10 +11,10 @@ from airflow_provider_ariadne.core.errors import (
     UnsupportedSourceError,
     UnsupportedTypeError,
 )
-from airflow_provider_ariadne.core.formats.base import ReadSettings, SparkScan
+from airflow_provider_ariadne.core.formats.base import Format, ReadSettings, SparkScan
 from airflow_provider_ariadne.core.formats.widening import conversion_sql, misfit, widen
 from airflow_provider_ariadne.core.log.layout import Layout, Pairs
-from airflow_provider_ariadne.core.schema.merging import settled, without_notes
+from airflow_provider_ariadne.core.schema.merging import without_notes
 from airflow_provider_ariadne.core.schema.model import Field, Schema, SparkType, kind, quoted
 from airflow_provider_ariadne.core.schema.scalars import ScalarType, scalar_from_json
 
@@ -25,15 +25,12 @@ _EXTENSION = re.compile(r"\.(parquet|orc|avro|csv|tsv|json|jsonl|ndjson)(\.\w+)?
 _FORMAT_OF = {"tsv": "csv", "jsonl": "json", "ndjson": "json"}
 
 
-class TypedFormat:
-    """Implements `Format`, except for `name` and `inspect`."""
-
+class TypedFormat(Format):
     title: ClassVar[str]
     # The read options that a user may give, and defaults that keep session settings from changing the rows.
     option_names: ClassVar[tuple[str, ...]] = ("timeZone", "mergeSchema")
     default_options: ClassVar[Mapping[str, str]] = {}
     is_typed = True
-    has_row_numbers = is_read_by_arrow = sorts_fields = False
     empty_type = "integer"
     widen = staticmethod(widen)
 
@@ -43,9 +40,6 @@ class TypedFormat:
             names = ", ".join(known.values())
             raise InvalidArgumentError(f"{self.title} has no read option {unknown[0]!r}. It has: {names}.")
         return {known[name.lower()]: value for name, value in given.items()}
-
-    def check_schema(self, pinned: Schema) -> None:
-        """Accept any schema."""
 
     def reads_as(self, stored: SparkType, wanted: SparkType, settings: ReadSettings) -> bool:
         """Tell whether Spark's reader gives the wanted type directly. If not, SQL converts the stored one."""
@@ -58,7 +52,7 @@ class TypedFormat:
             if stored is None or self.reads_as(stored.type, each.type, settings):
                 read.append(each)
             elif kind(stored.type) != "void":
-                read.append(settled(Schema.of([Field(each.name, stored.type)]), self.empty_type).fields[0])
+                read.append(Field(each.name, without_notes(stored.type, self.empty_type)))
                 columns.append((each.name, conversion_sql(quoted([each.name]), stored.type, each.type)))
         return SparkScan(Schema.of(read), (*self.write_options(settings).items(),), tuple(columns))
 

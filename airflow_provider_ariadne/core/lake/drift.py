@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
-from typing import cast
 
 import numpy as np
 
@@ -20,8 +19,8 @@ from airflow_provider_ariadne.core.schema.merging import (
     described,
     in_name_order,
     merge,
-    settled,
     without_empty_structs,
+    without_notes,
 )
 from airflow_provider_ariadne.core.schema.model import (
     Array,
@@ -29,6 +28,7 @@ from airflow_provider_ariadne.core.schema.model import (
     Map,
     Path,
     Schema,
+    SchemaOrType,
     SparkType,
     describe,
     find_path,
@@ -100,10 +100,10 @@ def _merge_into(definition: Definition, uses: Sequence[LayoutUse]) -> SchemaMerg
     named = tuple((use.layout, use.first_url) for use in uses)
     observed, partition, conflicts = _merge_layouts(definition.format, definition.pinned is not None, named)
     if definition.pinned:
-        schema = definition.pinned + settled(partition, "string")
+        schema = definition.pinned + without_notes(partition, "string")
     else:
         unknown = [each.name for each in observed.only(partition.names).fields if each.type == "void"]
-        schema = without_empty_structs(settled(observed, format_.empty_type))
+        schema = without_empty_structs(without_notes(observed, format_.empty_type))
         if unknown:
             types = {name: "string" if definition.indexes_named(name) else "void" for name in unknown}
             schema = Schema.of(replace(each, type=types.get(each.name, each.type)) for each in schema.fields)
@@ -162,32 +162,25 @@ def _merge_layouts(
             _ordered_like(merged.stored, names.stored), _ordered_like(merged.partition, names.partition)
         )
     if format_.sorts_fields:
-        merged = replace(merged, stored=cast(Schema, in_name_order(merged.stored)))
+        merged = replace(merged, stored=in_name_order(merged.stored))
     return merged.schema(widen), merged.partition, conflicts
 
 
-def _ordered_like(schema: Schema, model: Schema) -> Schema:
-    """Return the schema with the model's field order, spelling and defaults, at every depth."""
-
-    def ordered(type_: SparkType, like: SparkType) -> SparkType:
-        match type_, like:
-            case Schema(), Schema():
-                return _ordered_like(type_, like)
-            case Array(), Array():
-                return Array(ordered(type_.element, like.element))
-            case Map(), Map():
-                return Map(type_.key, ordered(type_.value, like.value))
-        return type_
-
-    pairs = ((schema.find(each.name), each) for each in model.fields)
-    return (
-        Schema.of(
-            replace(own, name=each.name, type=ordered(own.type, each.type), default=each.default)
-            for own, each in pairs
-            if own
-        )
-        + schema
-    )
+def _ordered_like(type_: SchemaOrType, model: SparkType) -> SchemaOrType:
+    """Return the type with the model's field order, spelling and defaults, at every depth."""
+    match type_, model:
+        case Schema(), Schema():
+            shared = (
+                replace(own, name=each.name, type=_ordered_like(own.type, each.type), default=each.default)
+                for each in model.fields
+                if (own := type_.find(each.name))
+            )
+            return Schema.of(shared) + type_
+        case Array(), Array():
+            return Array(_ordered_like(type_.element, model.element))
+        case Map(), Map():
+            return Map(type_.key, _ordered_like(type_.value, model.value))
+    return type_
 
 
 def _conflict_message(conflict: TypeConflictError, accepted: Sequence[tuple[Layout, str]]) -> str:

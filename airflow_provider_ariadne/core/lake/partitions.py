@@ -18,7 +18,15 @@ from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression
 from airflow_provider_ariadne.core.log.definition import NO_SCHEMA
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type, to_arrow
-from airflow_provider_ariadne.core.schema.model import INTEGERS, Field, Schema, SparkType, common_decimal, kind
+from airflow_provider_ariadne.core.schema.model import (
+    INTEGER_RANGES,
+    INTEGERS,
+    Field,
+    Schema,
+    SparkType,
+    common_decimal,
+    kind,
+)
 from airflow_provider_ariadne.core.schema.scalars import LOCAL_TIMESTAMP, DecimalType, ScalarType
 from airflow_provider_ariadne.core.schema.zones import KNOWN_YEARS, known_years, zone_named
 from airflow_provider_ariadne.core.storage.urls import is_within
@@ -32,7 +40,6 @@ _DOUBLE = re.compile(
     re.ASCII,
 )
 _TIME = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d)?)?", re.ASCII)
-_BITS = dict(zip(INTEGERS, (8, 16, 32, 64), strict=True))
 
 
 @dataclass(frozen=True)
@@ -119,13 +126,9 @@ def widen_partition(first: SparkType, second: SparkType) -> SparkType:
     pair = {first, second}
     if all(kind(each) in ("integer", "long", "decimal") for each in pair):
         return "long" if pair == {"integer", "long"} else common_decimal(pair)
-    return (
-        "double"
-        if pair == {"integer", "double"}
-        else LOCAL_TIMESTAMP
-        if pair == {"date", LOCAL_TIMESTAMP}
-        else "string"
-    )
+    if pair == {"integer", "double"}:
+        return "double"
+    return LOCAL_TIMESTAMP if pair == {"date", LOCAL_TIMESTAMP} else "string"
 
 
 def check_partition(partition: Partition, pinned: Schema | None) -> None:
@@ -133,28 +136,21 @@ def check_partition(partition: Partition, pinned: Schema | None) -> None:
         if text == "" or not name:
             raise BadFileError(f"Spark can't read the partition folder {name}={text}, which lacks a name or a value")
         wanted = pinned and pinned.find(name)
-        if (
-            text is not None
-            and wanted
-            and isinstance(wanted.type, str)
-            and wanted.type in INTEGERS
-            and not _fits(text, wanted.type)
-        ):
+        if text and wanted and wanted.type in INTEGERS and not _fits(text, kind(wanted.type)):
             raise BadFileError(f"the partition value {name}={text} doesn't fit the type {wanted.type}")
 
 
 @lru_cache(2**16)
 def partition_value(text: str | None, type_: SparkType, zone: str) -> pa.Scalar | None:
     """Parse a folder's value, or return None if only Spark can say what it means."""
-    value: object = text
     if not is_arrow_type(type_):
         return None
-    if text is not None and type_ != "string":
-        with suppress(ValueError, ArithmeticError):
-            value = _parsed(text, kind(type_), zone)
-            return None if value is None else pa.scalar(value, to_arrow(type_))
-        return None
-    return pa.scalar(value, to_arrow(type_))
+    if text is None or type_ == "string":
+        return pa.scalar(text, to_arrow(type_))
+    with suppress(ValueError, ArithmeticError):
+        if (value := _parsed(text, kind(type_), zone)) is not None:
+            return pa.scalar(value, to_arrow(type_))
+    return None
 
 
 def _parsed(text: str, type_: str, zone: str) -> int | float | Decimal | date | None:
@@ -173,7 +169,7 @@ def _parsed(text: str, type_: str, zone: str) -> int | float | Decimal | date | 
 
 
 def _fits(text: str, type_: str) -> bool:
-    return bool(_INTEGER.fullmatch(text)) and -(2 ** (_BITS[type_] - 1)) <= int(text) < 2 ** (_BITS[type_] - 1)
+    return bool(_INTEGER.fullmatch(text)) and int(text) in INTEGER_RANGES[type_]
 
 
 def _time(text: str) -> datetime | None:

@@ -24,7 +24,7 @@ from airflow_provider_ariadne.core.planning.planner import Offer, ReadSpec, Rout
 from airflow_provider_ariadne.core.routes.base import LocalRoute, RouteError, Sink, why_only_spark_reads
 from airflow_provider_ariadne.core.routes.pages import opened, required_keys, to_table, with_other_columns
 from airflow_provider_ariadne.core.routes.polars_narrowing import WITH_STATISTICS, narrowing, to_polars
-from airflow_provider_ariadne.core.schema.merging import settled
+from airflow_provider_ariadne.core.schema.merging import without_notes
 from airflow_provider_ariadne.core.schema.model import Schema, quoted
 from airflow_provider_ariadne.core.schema.scalars import ScalarType
 from airflow_provider_ariadne.core.segments.selection import comparable
@@ -185,7 +185,7 @@ def _plain_columns(tasks: Sequence[ReadTask], spec: ReadSpec) -> set[str]:
 
 @lru_cache(256)
 def _plain_columns_of(layout: Layout, schema: Schema) -> set[str]:
-    stored = {each.name: each.type for each in settled(layout.schema, "void").fields}
+    stored = {each.name: each.type for each in without_notes(layout.schema).fields}
     flat = (
         each for each in schema.fields if isinstance(each.type, ScalarType) and not layout.partition.find(each.name)
     )

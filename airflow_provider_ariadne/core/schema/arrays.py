@@ -1,6 +1,6 @@
 """Operations on Arrow arrays that follow Spark's rules for nested values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -36,22 +36,39 @@ def conform(values: pa.Array, type_: pa.DataType) -> pa.Array:
         exact = {each.name: values.field(place) for place, each in enumerate(values.type)}
         found, missing = {name.lower(): field for name, field in exact.items()}, pa.nulls(len(values))
         fields = [conform(exact.get(it.name, found.get(it.name.lower(), missing)), it.type) for it in type_]
-        return pa.StructArray.from_arrays(fields, fields=list(type_), mask=values.is_null())
+        return with_members(values, type_, fields)
     if pa.types.is_map(type_):
         keys, items = conform(values.keys, type_.key_type), conform(values.items, type_.item_type)
-        return pa.MapArray.from_arrays(_offsets(values), keys, items, type_, mask=values.is_null())
+        return with_members(values, type_, [keys, items])
     if pa.types.is_list(type_):
         if not pa.types.is_list(values.type):
             offsets = np.append(0, _lengths(values).cumsum()).astype(np.int32)
             values = pa.ListArray.from_arrays(offsets, values.flatten(), mask=values.is_null())
-        elements = conform(values.values, type_.value_type)
-        return pa.ListArray.from_arrays(_offsets(values), elements, type_, mask=values.is_null())
+        return with_members(values, type_, [conform(values.values, type_.value_type)])
     return values.cast(type_)
 
 
-def _offsets(lists: pa.Array) -> pa.Array:
+def with_members(values: pa.Array, type_: pa.DataType, members: Sequence[pa.Array]) -> pa.Array:
+    """Rebuild a nested array as `type_`, with new fields, elements, or keys and values. Its NULLs stay."""
+    if pa.types.is_struct(type_):
+        return pa.StructArray.from_arrays(members, fields=list(type_), mask=values.is_null())
     # A copy, because Arrow refuses a mask beside sliced offsets.
-    return pa.array(lists.offsets.to_numpy().copy())
+    offsets = pa.array(values.offsets.to_numpy().copy())
+    array_class = pa.MapArray if pa.types.is_map(type_) else pa.ListArray
+    return array_class.from_arrays(offsets, *members, type_, mask=values.is_null())
+
+
+def leaf_arrays(arrays: Iterable[pa.Array]) -> Iterator[pa.Array]:
+    """Yield the scalar arrays inside these arrays, in Parquet's column order."""
+    for array in arrays:
+        if not array.type.num_fields:
+            yield array
+        elif pa.types.is_struct(array.type):
+            yield from leaf_arrays(array.flatten())
+        elif pa.types.is_map(array.type):
+            yield from leaf_arrays([array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()]])
+        else:
+            yield from leaf_arrays([array.flatten()])
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.errors import BadFileError
+from airflow_provider_ariadne.core.schema.arrays import with_members
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.model import Array, Map, Path, Schema, SparkType, describe, kind
 
@@ -91,22 +92,18 @@ def member_types(type_: SparkType) -> list[SparkType]:
     return []
 
 
-def field_ids(schema: pa.Schema) -> FieldIds:
-    def inside(fields: Sequence[pa.Field], path: Path) -> Iterator[tuple[Path, int]]:
-        for each in fields:
+def field_ids(type_: pa.Schema | pa.DataType, path: Path = ()) -> Iterator[tuple[Path, int]]:
+    """Yield the path and the Parquet field id of each column and struct field that has one."""
+    if isinstance(type_, pa.Schema | pa.StructType):
+        for each in type_:
             if id_ := (each.metadata or {}).get(b"PARQUET:field_id"):
                 yield (*path, each.name), int(id_)
-            yield from within(each.type, (*path, each.name))
-
-    def within(type_: pa.DataType, path: Path) -> Iterator[tuple[Path, int]]:
-        if pa.types.is_struct(type_):
-            yield from inside(list(type_), path)
-        elif pa.types.is_map(type_):
-            yield from (*within(type_.key_type, (*path, "0")), *within(type_.item_type, (*path, "1")))
-        elif type_.num_fields:
-            yield from within(type_.value_type, (*path, "0"))
-
-    return tuple(inside(list(schema), ()))
+            yield from field_ids(each.type, (*path, each.name))
+    elif pa.types.is_map(type_):
+        yield from field_ids(type_.key_type, (*path, "0"))
+        yield from field_ids(type_.item_type, (*path, "1"))
+    elif type_.num_fields:
+        yield from field_ids(type_.value_type, (*path, "0"))
 
 
 @lru_cache(1024)
@@ -171,22 +168,15 @@ def _project(values: pa.Array, binding: Binding, type_: pa.DataType) -> pa.Array
         return _default_values(binding.column, type_, len(values))
     if pa.types.is_struct(type_):
         stored = (values if each.stored_name is None else values.field(each.stored_name) for each in members)
-        fields = list(map(_project, stored, members, (each.type for each in type_)))
-        return pa.StructArray.from_arrays(fields, fields=list(type_), mask=values.is_null())
+        return with_members(values, type_, list(map(_project, stored, members, (each.type for each in type_))))
     if pa.types.is_map(type_):
         keys = _project(values.keys, members[0], type_.key_type)
         items = _project(values.items, members[1], type_.item_type)
-        return pa.MapArray.from_arrays(_offsets(values), keys, items, type_, mask=values.is_null())
+        return with_members(values, type_, [keys, items])
     if pa.types.is_list(type_):
         values = values.cast(pa.list_(values.type.value_field))
-        elements = _project(values.values, members[0], type_.value_type)
-        return pa.ListArray.from_arrays(_offsets(values), elements, type_, mask=values.is_null())
+        return with_members(values, type_, [_project(values.values, members[0], type_.value_type)])
     return _uuid_text(values) if binding.column.is_uuid else values.cast(type_)
-
-
-def _offsets(lists: pa.Array) -> pa.Array:
-    # A copy, because Arrow refuses a mask beside sliced offsets.
-    return pa.array(lists.offsets.to_numpy().copy())
 
 
 def _uuid_text(values: pa.Array) -> pa.Array:

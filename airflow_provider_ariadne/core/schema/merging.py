@@ -1,7 +1,7 @@
 """Merges the schemas of files into the dataset's.
 
 A file's schema has *observed* types. They are Spark's, except that `void` means that the file has no value there, and
-that `Refined` and `AllNull` say what else the file shows. `settled` drops all of this.
+that `Refined` and `AllNull` say what else the file shows. `without_notes` drops all of this.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,10 +10,10 @@ from dataclasses import replace
 from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.schema.model import (
     Array,
-    Field,
     Map,
     Path,
     Schema,
+    SchemaOrType,
     SparkType,
     describe,
     kind,
@@ -73,27 +73,22 @@ def declared(type_: SparkType) -> SparkType:
     return type_.declared if isinstance(type_, AllNull) else type_
 
 
-def without_notes(type_: SparkType) -> SparkType:
-    """Strip an observed type's annotations: `SMALL_LONG` becomes "long"."""
-    return settled(Schema.of([Field("", type_)]), "void").fields[0].type
+def without_notes(observed: SchemaOrType, empty_type: str = "void") -> SchemaOrType:
+    """Convert observed types to plain ones: `SMALL_LONG` becomes "long", and a column with no type `empty_type`."""
+
+    def plain(leaf: ScalarType) -> ScalarType:
+        if isinstance(leaf, AllNull):
+            return plain(leaf.declared)
+        return leaf.name if isinstance(leaf, Refined) else leaf
+
+    return with_leaves(observed, lambda leaf: empty_type if leaf == "void" else plain(leaf))
 
 
 def described(observed: SparkType) -> str:
     return describe(without_notes(observed))
 
 
-def settled(observed: Schema, empty_type: str) -> Schema:
-    """Convert observed types to plain Spark types. A column with no type gets `empty_type`."""
-    return with_leaves(observed, lambda leaf: empty_type if leaf == "void" else _without_note(leaf))
-
-
-def _without_note(leaf: ScalarType) -> ScalarType:
-    if isinstance(leaf, AllNull):
-        return _without_note(leaf.declared)
-    return leaf.name if isinstance(leaf, Refined) else leaf
-
-
-def in_name_order(type_: SparkType) -> SparkType:
+def in_name_order(type_: SchemaOrType) -> SchemaOrType:
     """Sort the fields of every struct by name, as Spark's JSON inference does."""
     match type_:
         case Schema(fields):

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, final
 
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError
 from airflow_provider_ariadne.core.schema.scalars import CollatedString, DecimalType, ScalarType, scalar_from_json
 
 Path = tuple[str, ...]
 INTEGERS = ("byte", "short", "integer", "long")
+INTEGER_RANGES = {name: range(-(2**bits), 2**bits) for name, bits in zip(INTEGERS, (7, 15, 31, 63), strict=True)}
 TIMES = ("date", "timestamp", "timestamp_ntz")
 _COLLATIONS = "__COLLATIONS"
 # Where Spark notes that a string was declared as CHAR or VARCHAR.
@@ -36,7 +37,8 @@ class Field:
         """Parse a field from Spark's JSON form."""
         metadata = field.get("metadata", {})
         collations = (*metadata.get(_COLLATIONS, {}).items(),)
-        width, default = char_width(metadata.get(DECLARED_TYPE, "")), metadata.get(_EXISTS_DEFAULT, "")
+        char = re.fullmatch(r"char\((\d+)\)", metadata.get(DECLARED_TYPE, ""))
+        width, default = int(char[1]) if char else 0, metadata.get(_EXISTS_DEFAULT, "")
         return cls(field["name"], type_from_json(field["type"]), collations, width, default)
 
     @property
@@ -70,6 +72,7 @@ class UserDefined:
     attributes: tuple[tuple[str, str], ...]
 
 
+@final
 @dataclass(frozen=True)
 class Schema:
     """The columns of a dataset or a file, or the type of a struct. Names match without case, as in Spark."""
@@ -154,6 +157,8 @@ class Schema:
 
 
 SparkType: TypeAlias = ScalarType | Schema | Array | Map | UserDefined
+# For functions that turn a schema into a schema, and any other type into a type.
+SchemaOrType = TypeVar("SchemaOrType", Schema, SparkType)
 _KINDS = {Schema: "struct", Array: "array", Map: "map", UserDefined: "udt"}
 
 
@@ -169,10 +174,6 @@ def common_decimal(numbers: Collection[SparkType]) -> DecimalType:
     decimals = [it if isinstance(it, DecimalType) else DecimalType(20 if kind(it) == "long" else 10) for it in numbers]
     scale = max((each.scale for each in decimals), default=0)
     return DecimalType(max((each.whole_digits for each in decimals), default=0) + scale, scale)
-
-
-def char_width(declared: str) -> int:
-    return int(found[1]) if (found := re.fullmatch(r"char\((\d+)\)", declared)) else 0
 
 
 def type_from_json(stored: str | Mapping[str, Any]) -> SparkType:
@@ -233,22 +234,18 @@ def leaves(type_: SparkType, path: Path = ()) -> Iterator[tuple[Path, ScalarType
             yield path, type_
 
 
-def with_leaves(schema: Schema, change: Callable[[ScalarType], ScalarType]) -> Schema:
-    """Apply `change` to each scalar type in the schema, in the order of `leaves`."""
-
-    def changed(type_: SparkType) -> SparkType:
-        match type_:
-            case Schema():
-                return with_leaves(type_, change)
-            case Array(element):
-                return Array(changed(element))
-            case Map(key, value):
-                return Map(changed(key), changed(value))
-            case UserDefined(stored_as):
-                return replace(type_, stored_as=changed(stored_as))
-        return change(type_)
-
-    return Schema.of(replace(each, type=changed(each.type)) for each in schema.fields)
+def with_leaves(type_: SchemaOrType, change: Callable[[ScalarType], ScalarType]) -> SchemaOrType:
+    """Apply `change` to each scalar in a type, in the order of `leaves`."""
+    match type_:
+        case Schema(fields):
+            return Schema.of(replace(each, type=with_leaves(each.type, change)) for each in fields)
+        case Array(element):
+            return Array(with_leaves(element, change))
+        case Map(key, value):
+            return Map(with_leaves(key, change), with_leaves(value, change))
+        case UserDefined(stored_as):
+            return replace(type_, stored_as=with_leaves(stored_as, change))
+    return change(type_)
 
 
 def describe(type_: SparkType) -> str:

@@ -131,7 +131,7 @@ def _read_columns(
 ) -> pa.Table:
     """Read these table columns from a Parquet file, with structs flattened."""
     with opened(storage, file) as parquet:
-        bindings = bind_columns(columns, schema_of(parquet.schema_arrow), field_ids(parquet.schema_arrow))
+        bindings = bind_columns(columns, schema_of(parquet.schema_arrow), tuple(field_ids(parquet.schema_arrow)))
         names = {each.stored_name for each in bindings}
         leaves = [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in names]
         stored = parquet.reader.read_all(leaves, use_threads=False)

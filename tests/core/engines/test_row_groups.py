@@ -16,13 +16,13 @@ DAYS = [date(1969 + year, 1, 1) for year in range(6)]
 
 @pytest.fixture
 def decoded(monkeypatch):
-    groups, read = set(), reader._ByGroups._read
+    groups, read = set(), reader._RowGroupReader._read
 
     def spy(self, group, *arguments):
         groups.add(group)
         return read(self, group, *arguments)
 
-    monkeypatch.setattr(reader._ByGroups, "_read", spy)
+    monkeypatch.setattr(reader._RowGroupReader, "_read", spy)
     return groups
 
 

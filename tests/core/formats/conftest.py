@@ -6,7 +6,7 @@ import pytest
 
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.base import ReadSettings
-from airflow_provider_ariadne.core.schema.merging import in_name_order, merge, settled, without_empty_structs
+from airflow_provider_ariadne.core.schema.merging import in_name_order, merge, without_empty_structs, without_notes
 from airflow_provider_ariadne.core.schema.model import Schema, quoted
 from airflow_provider_ariadne.core.schema.parse import parse_schema
 from airflow_provider_ariadne.core.storage.base import DataFile
@@ -44,7 +44,7 @@ class TextSource:
     def schema(self, *contents):
         observed = (self.inspect(each).layout.schema for each in contents)
         merged = reduce(lambda first, second: merge(first, second, self.format.widen), observed, Schema())
-        merged = without_empty_structs(settled(merged, self.format.empty_type))
+        merged = without_empty_structs(without_notes(merged, self.format.empty_type))
         return self.settings.pinned or (in_name_order(merged) if self.format.sorts_fields else merged)
 
     def frame(self, *contents):

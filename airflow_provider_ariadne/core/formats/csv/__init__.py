@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 
 from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentError
-from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings, SparkScan
+from airflow_provider_ariadne.core.formats.base import Inspection, ReadSettings, SparkScan
 from airflow_provider_ariadne.core.formats.csv.columns import ColumnInference, choose_spellings
 from airflow_provider_ariadne.core.formats.csv.dialect import Preamble, Quoting, find_preamble
 from airflow_provider_ariadne.core.formats.csv.rows import RowScanner, SplitError
@@ -42,7 +42,6 @@ _VALUE_OPTIONS = ("nanValue", "positiveInf", "negativeInf", "locale", "enableDat
 
 class Csv(TextFormat):
     name = "csv"
-    sorts_fields = False
     options: Mapping[str, tuple[str, ...]] = {
         **TextFormat.options,
         **dict.fromkeys(("header", "enforceSchema", "inferSchema"), FLAG),
@@ -218,4 +217,4 @@ def _literal(text: str) -> str:
     return f"string(X'{text.encode().hex()}')"
 
 
-FORMAT: Format = Csv()
+FORMAT = Csv()

@@ -6,13 +6,13 @@ from itertools import chain
 from typing import TextIO
 
 from airflow_provider_ariadne.core.errors import BadFileError
-from airflow_provider_ariadne.core.formats.base import Format, Inspection, ReadSettings, SparkScan
+from airflow_provider_ariadne.core.formats.base import Inspection, ReadSettings, SparkScan
 from airflow_provider_ariadne.core.formats.json.records import InvalidJsonError, JsonRecords
 from airflow_provider_ariadne.core.formats.json.types import SchemaInference, TypeMismatchError
 from airflow_provider_ariadne.core.formats.text import open_text, shown, splits_into_lines
 from airflow_provider_ariadne.core.formats.textual import FLAG, TextFormat, options_in_force, parsing_all
 from airflow_provider_ariadne.core.log.layout import Layout
-from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Path, Schema, SparkType
+from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Path, Schema, SchemaOrType, SparkType
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -43,7 +43,6 @@ class Json(TextFormat):
         # Spark would never fill a real field named _corrupt_record.
         options = {"columnNameOfCorruptRecord": "_ariadne_corrupt"} | options_in_force(settings) | dict(layout.options)
         schema = _in_file_case(wanted, layout.schema)
-        assert isinstance(schema, Schema)
         condition = parsing_all(schema) if options["mode"] == "DROPMALFORMED" and schema.fields else ""
         return SparkScan(schema, tuple(sorted(options.items())), condition=condition)
 
@@ -62,7 +61,6 @@ def _inspect(storage: Storage, file: DataFile, settings: ReadSettings, is_docume
             raise BadFileError(f"{error}. The read option mode=DROPMALFORMED leaves out such lines") from None
         needed = {"multiLine": "true"} if records.is_document else _line_end(text, options.get("encoding", "UTF-8"))
     schema, pinned = _normalized(inference.schema, ()), settings.pinned
-    assert isinstance(schema, Schema)
     if pinned and schema.fields and not pinned.only(schema.names).fields:
         raise BadFileError(f"its fields, {shown(schema.names)}, include none of {shown(pinned.names)}")
     needed |= {"mode": "PERMISSIVE"} if inference.has_empty_text else {}
@@ -94,7 +92,7 @@ def _infer(records: JsonRecords, inference: SchemaInference, drops: bool) -> Non
                     records.dropped += 1
 
 
-def _normalized(type_: SparkType, path: Path) -> SparkType:
+def _normalized(type_: SchemaOrType, path: Path) -> SchemaOrType:
     """Sort the fields, so that files share layouts, and drop unnamed ones as Spark does. Refuse case duplicates."""
     match type_:
         case Schema(fields):
@@ -111,7 +109,7 @@ def _normalized(type_: SparkType, path: Path) -> SparkType:
     return type_
 
 
-def _in_file_case(wanted: SparkType, own: SparkType) -> SparkType:
+def _in_file_case(wanted: SchemaOrType, own: SparkType) -> SchemaOrType:
     """Return the wanted type with the file's own case of each name, as Spark's JSON reader is case-sensitive."""
     match wanted, own:
         case Schema(), Schema():
@@ -124,4 +122,4 @@ def _in_file_case(wanted: SparkType, own: SparkType) -> SparkType:
     return wanted
 
 
-FORMAT: Format = Json()
+FORMAT = Json()

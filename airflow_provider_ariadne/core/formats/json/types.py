@@ -17,6 +17,7 @@ from airflow_provider_ariadne.core.formats.textual import whole_decimal, wider
 from airflow_provider_ariadne.core.log.layout import Pairs
 from airflow_provider_ariadne.core.schema.merging import MOST_FIELDS
 from airflow_provider_ariadne.core.schema.model import (
+    INTEGER_RANGES,
     INTEGERS,
     Array,
     Field,
@@ -123,7 +124,7 @@ class SchemaInference:
     def _validate(self, value: Any, type_: SparkType, path: Path) -> SparkType:
         name, own = kind(type_), type(value)
         if name in INTEGERS:
-            fits = own is int and (value if value >= 0 else ~value).bit_length() < 8 << INTEGERS.index(name)
+            fits = own is int and value in INTEGER_RANGES[name]
         elif name in ("float", "double"):
             fits = own in (int, float) or (own is str and value in _SPECIAL_FLOATS)
         elif isinstance(type_, DecimalType) and own in (int, float):
@@ -161,8 +162,7 @@ def _decoder(schema: Schema, is_pinned: bool, has_empty_text: bool, options: Pai
             case Map(_, value):
                 return dict[str, nullable(value)]  # type: ignore[misc]
             case str() if type_ in INTEGERS:
-                top = 2 ** ((8 << INTEGERS.index(type_)) - 1)
-                return Annotated[int, msgspec.Meta(ge=-top, le=top - 1)]
+                return Annotated[int, msgspec.Meta(ge=INTEGER_RANGES[type_][0], le=INTEGER_RANGES[type_][-1])]
             case DecimalType() if is_pinned:
                 top = 10**type_.whole_digits
                 return Annotated[float, msgspec.Meta(gt=-float(top), lt=float(top))]

@@ -16,18 +16,10 @@ import pyarrow.parquet as pq
 import xxhash
 
 from airflow_provider_ariadne.core.errors import BadFileError
-from airflow_provider_ariadne.core.formats.parquet.decoding import Excerpt, decoder, footer_for
-from airflow_provider_ariadne.core.formats.parquet.page_map import BYTE_ARRAY, DICTIONARY_PAGE, MAGIC, MappedColumn
-from airflow_provider_ariadne.core.formats.parquet.thrift import (
-    BINARY,
-    I32,
-    STOP,
-    STRUCT,
-    binary,
-    field,
-    integer,
-    read_struct,
-)
+from airflow_provider_ariadne.core.formats.parquet.decoding import dictionary_entries
+from airflow_provider_ariadne.core.formats.parquet.page_map import DICTIONARY_PAGE
+from airflow_provider_ariadne.core.formats.parquet.thrift import integer, read_struct
+from airflow_provider_ariadne.core.schema.arrays import leaf_arrays
 from airflow_provider_ariadne.core.segments.selection import spread
 
 BATCH_BYTES = 16 * 2**20
@@ -46,16 +38,6 @@ _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_
 # Measuring a dictionary costs as much as reading a row through it, so the result is cached.
 _MOST_CACHED_DICTIONARIES = 65_536
 _longest_by_digest: dict[int, int] = {}
-
-# SchemaElement: type, repetition (required), name.
-_ENTRIES = MappedColumn(
-    "entry",
-    [field(I32) + integer(BYTE_ARRAY) + field(I32, 2) + integer(0) + field(BINARY) + binary(b"entry") + STOP],
-    [BYTE_ARRAY],
-    0,
-)
-# PageHeader: type, the sizes uncompressed and compressed, then DataPageHeader: num_values and three encodings.
-_PLAIN_PAGE = (field(I32) + b"%b") * 3 + field(STRUCT, 2) + (field(I32) + b"%b") * 4 + STOP + STOP
 
 # Opens a decoder that returns the given leaves as dictionary codes.
 OpenDecoder = Callable[[tuple[int, ...]], pq.ParquetReader]
@@ -113,7 +95,7 @@ def read_rows(open_decoder: OpenDecoder, read: GroupRead, ranges: np.ndarray, li
             yield from expanded(_take_ranges(batch, inside), limit)
         if start >= rows:
             return
-        shared = sum(each.dictionary.get_total_buffer_size() for each in _leaf_arrays(batch.columns) if _is_coded(each))
+        shared = sum(each.dictionary.get_total_buffer_size() for each in leaf_arrays(batch.columns) if _is_coded(each))
         reader.set_batch_size(fitting(max(row_bytes, (batch.get_total_buffer_size() - shared) / max(len(batch), 1))))
     raise BadFileError("it can't be read as Parquet (a column has fewer rows than the footer says)")
 
@@ -138,20 +120,17 @@ def _longest_entry(chunk: TextChunk, affordable: float, skipped_rows: int) -> in
     if size <= affordable:
         return size
     page = chunk.head[start : start + compressed]
-    longest = _measured(page, chunk.codec, size, entries) if len(page) == compressed and entries > 0 else size
+    longest = _measure_dictionary(page, chunk.codec, size, entries) if len(page) == compressed and entries > 0 else size
     is_long = longest > max(_LONG_ENTRY_BYTES, affordable)
     return None if is_long and data_bytes <= _MOST_HASHED_BYTES else longest
 
 
-def _measured(page: memoryview, codec: int, size: int, entries: int) -> int:
-    """Return the length of a dictionary page's longest entry, by decoding it as the plain data page it resembles."""
+def _measure_dictionary(page: memoryview, codec: int, size: int, entries: int) -> int:
+    """Return the length of a dictionary page's longest entry."""
     if (longest := _longest_by_digest.get(digest := xxhash.xxh3_128_intdigest(page))) is None:
-        head = _PLAIN_PAGE % tuple(map(integer, (0, size, len(page), entries, 0, 3, 3)))
-        excerpt = Excerpt(codec, entries, len(MAGIC), 0, len(head) + len(page), entries)
-        file = b"".join([MAGIC, head, page, footer_for([_ENTRIES], [{0: excerpt}], "")])
         if len(_longest_by_digest) >= _MOST_CACHED_DICTIONARIES:
             _longest_by_digest.clear()
-        lengths = pc.binary_length(decoder(pa.BufferReader(file)).read_column(0))
+        lengths = pc.binary_length(dictionary_entries(page, codec, size, entries))
         longest = _longest_by_digest[digest] = pc.max(lengths).as_py() or 0
     return int(longest)
 
@@ -176,13 +155,13 @@ def _take_ranges(batch: pa.RecordBatch, ranges: np.ndarray) -> pa.RecordBatch:
 
 def expanded(batch: pa.RecordBatch, limit: int) -> Iterator[pa.RecordBatch]:
     """Yield a batch's rows with dictionaries decoded, in slices whose repeated values take at most `limit` bytes."""
-    if not any(map(_is_shared, batch.schema.types)):
+    if not any(map(_has_shared_values, batch.schema.types)):
         yield batch
         return
     schema = pa.schema(each.with_type(_decoded_type(each.type)) for each in batch.schema)
 
     def slices(part: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        if len(part) > 1 and sum(map(_repeated_bytes, _leaf_arrays(part.columns))) > limit:
+        if len(part) > 1 and sum(map(_repeated_bytes, leaf_arrays(part.columns))) > limit:
             yield from slices(part[: len(part) // 2])
             yield from slices(part[len(part) // 2 :])
         else:
@@ -192,10 +171,10 @@ def expanded(batch: pa.RecordBatch, limit: int) -> Iterator[pa.RecordBatch]:
     yield from slices(batch)
 
 
-def _is_shared(type_: pa.DataType) -> bool:
+def _has_shared_values(type_: pa.DataType) -> bool:
     """Return whether a type has dictionaries or views at any depth, whose values rows can share."""
     if count := type_.num_fields:
-        return any(_is_shared(type_.field(at).type) for at in range(count))
+        return any(_has_shared_values(type_.field(at).type) for at in range(count))
     return isinstance(type_, pa.DictionaryType) or type_.id in _VIEWS
 
 
@@ -209,18 +188,6 @@ def _decoded_type(type_: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(type_):
         return pa.struct(fields)
     return pa.map_(*fields[0].type) if pa.types.is_map(type_) else pa.list_(fields[0])
-
-
-def _leaf_arrays(arrays: Sequence[pa.Array]) -> Iterator[pa.Array]:
-    for array in arrays:
-        if not array.type.num_fields:
-            yield array
-        elif pa.types.is_struct(array.type):
-            yield from _leaf_arrays([array.field(at) for at in range(array.type.num_fields)])
-        elif pa.types.is_map(array.type):
-            yield from _leaf_arrays([array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()]])
-        else:
-            yield from _leaf_arrays([array.flatten()])
 
 
 def _is_coded(array: pa.Array) -> bool:

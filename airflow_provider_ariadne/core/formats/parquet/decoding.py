@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, MappedColumn
+from airflow_provider_ariadne.core.formats.parquet.page_map import BYTE_ARRAY, MAGIC, MappedColumn
 from airflow_provider_ariadne.core.formats.parquet.thrift import (
     BINARY,
     I32,
@@ -39,6 +39,10 @@ _CHUNK = b"".join(
         field(I32) + b"%b" + _NUMBER + field(I64) + integer(0) + _NUMBER + field(I64, 2) + b"%b" + STOP + STOP,
     ]
 )
+# SchemaElement: type, repetition (required), name.
+_ENTRY = field(I32) + integer(BYTE_ARRAY) + field(I32, 2) + integer(0) + field(BINARY) + binary(b"entry") + STOP
+# PageHeader: type, the sizes uncompressed and compressed, then DataPageHeader: num_values and three encodings.
+_PLAIN_PAGE = (field(I32) + b"%b") * 3 + field(STRUCT, 2) + (field(I32) + b"%b") * 4 + STOP + STOP
 
 
 @dataclass(slots=True)
@@ -99,6 +103,14 @@ def decoder(
 
 def column_type(column: MappedColumn) -> pa.DataType:
     return decoder(pa.BufferReader(MAGIC + footer_for([column], [], ""))).schema_arrow.field(0).type
+
+
+def dictionary_entries(page: memoryview, codec: int, size: int, entries: int) -> pa.ChunkedArray:
+    """Decode a dictionary page of text, as the plain data page that it resembles. `size` is its uncompressed size."""
+    head = _PLAIN_PAGE % tuple(map(integer, (0, size, len(page), entries, 0, 3, 3)))
+    excerpt = Excerpt(codec, entries, len(MAGIC), 0, len(head) + len(page), entries)
+    footer = footer_for([MappedColumn("entry", [_ENTRY], [BYTE_ARRAY], 0)], [{0: excerpt}], "")
+    return decoder(pa.BufferReader(b"".join([MAGIC, head, page, footer]))).read_column(0)
 
 
 def assembled(leaves: Sequence[pa.Array], type_: pa.DataType) -> pa.Array:

@@ -11,39 +11,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.errors import BadFileError, UnsupportedTypeError
+from airflow_provider_ariadne.core.errors import UnsupportedTypeError
+from airflow_provider_ariadne.core.formats.base import Inspection
 from airflow_provider_ariadne.core.formats.parquet.decoding import decoder, faults, leaf_types
-from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC
+from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, TAIL_BYTES
 from airflow_provider_ariadne.core.formats.parquet.thrift import read_struct
-from airflow_provider_ariadne.core.log.layout import Pairs
-from airflow_provider_ariadne.core.schema.arrow import schema_of
+from airflow_provider_ariadne.core.formats.typed import check_columns
+from airflow_provider_ariadne.core.log.layout import Layout, Pairs
+from airflow_provider_ariadne.core.schema.arrays import leaf_arrays
+from airflow_provider_ariadne.core.schema.arrow import to_spark
 from airflow_provider_ariadne.core.schema.columns import FieldIds, field_ids
-from airflow_provider_ariadne.core.schema.model import Field, Path, Schema, leaves, with_leaves
+from airflow_provider_ariadne.core.schema.merging import declared
+from airflow_provider_ariadne.core.schema.model import TIMES, Field, Path, Schema, kind, leaves, with_leaves
 from airflow_provider_ariadne.core.schema.scalars import SMALL_LONG, AllNull, ScalarType
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 _VARIANT = re.compile(r"^  \w+ group field_id=-?\d+ (.*) \(Variant.*\{$", re.MULTILINE)
-_TAIL_BYTES = 64 * 1024
 # From parquet.thrift: the converted types MAP and MAP_KEY_VALUE, and two repetitions.
 _MAP_TYPES, _OPTIONAL, _REPEATED = (1, 2), 1, 2
 
 
 @dataclass(frozen=True)
-class Footer:
-    schema: Schema
-    # Why Spark can't read a column, by its name.
-    problems: Pairs
-    rows: int
-    has_old_calendar: bool
-    is_read_by_arrow: bool
-    field_ids: FieldIds
-
-
-@dataclass(frozen=True)
 class _ConvertedSchema:
     schema: Schema
+    # Why Spark can't read a column, by its name.
     problems: Pairs
     # The leaf numbers of the longs, and the names of the unnested columns by leaf number.
     longs: tuple[int, ...]
@@ -52,22 +45,23 @@ class _ConvertedSchema:
 
 
 @dataclass(frozen=True)
-class _OpenFile:
-    parquet: pq.ParquetFile
+class Footer:
+    metadata: pq.FileMetaData
     # If not, use only the schema: pyarrow aborts the process on column metadata that it can't parse.
-    is_read_by_arrow: bool = True
-    encrypted_columns: tuple[str, ...] = ()
+    is_read_by_arrow: bool
+    encrypted_columns: tuple[str, ...]
 
     @property
     def row_groups(self) -> list[pq.RowGroupMetaData]:
-        metadata = self.parquet.metadata
-        return [*map(metadata.row_group, range(metadata.num_row_groups))] if self.is_read_by_arrow else []
+        return [*map(self.metadata.row_group, range(self.metadata.num_row_groups))] if self.is_read_by_arrow else []
 
 
-def inspect_footer(storage: Storage, file: DataFile) -> Footer:
-    with _inspected(storage, file) as found:
-        parquet, groups = found.parquet, found.row_groups
-        stored, key_values = parquet.schema, parquet.metadata.metadata or {}
+def inspect_footer(storage: Storage, file: DataFile, pinned: Schema | None, is_rebased: bool) -> Inspection:
+    """Infer a file's layout. `is_rebased` says that the read options make Spark take dates as in the old calendar."""
+    with storage.open(file) as source, faults(file.url):
+        footer = read_footer(source)
+        parquet = pq.ParquetFile(source, metadata=footer.metadata, coerce_int96_timestamp_unit="us")
+        groups, stored, key_values = footer.row_groups, parquet.schema, footer.metadata.metadata or {}
         columns = _convert_schema(
             parquet.schema_arrow.remove_metadata().serialize().to_pybytes(),
             str(stored).partition("\n")[2],
@@ -75,21 +69,31 @@ def inspect_footer(storage: Storage, file: DataFile) -> Footer:
             key_values.get(_SPARK_SCHEMA, b""),
         )
         schema = columns.schema
-        if found.is_read_by_arrow:
+        if footer.is_read_by_arrow:
             small = tuple(leaf for leaf in columns.longs if _is_exact_as_double(parquet, groups, leaf))
             empty = tuple(name for leaf, name in columns.flat.items() if all(_is_null(each, leaf) for each in groups))
             schema = _annotated(schema, columns.longs, small, empty)
     written_by = key_values.get(b"org.apache.spark.version", b"9")
     is_old = written_by < b"3.1" or any(key.startswith(b"org.apache.spark.legacy") for key in key_values)
     # Even where Spark has the keys, an index would store the column's values in the clear.
-    problems = (*columns.problems, *((name, "it is encrypted") for name in found.encrypted_columns))
-    return Footer(schema, problems, parquet.metadata.num_rows, is_old, found.is_read_by_arrow, columns.field_ids)
+    problems = (*columns.problems, *((name, "it is encrypted") for name in footer.encrypted_columns))
+    layout = _layout(schema, columns.field_ids, problems, is_old or is_rebased, pinned)
+    return Inspection(
+        layout if footer.is_read_by_arrow else replace(layout, needs_spark=True), footer.metadata.num_rows
+    )
+
+
+@lru_cache(256)
+def _layout(schema: Schema, ids: FieldIds, problems: Pairs, is_rebased: bool, pinned: Schema | None) -> Layout:
+    check_columns(schema, problems, pinned)
+    has_times = any(kind(declared(leaf)) in TIMES for _, leaf in leaves(schema))
+    return Layout(schema, needs_spark=is_rebased and has_times, field_ids=ids)
 
 
 def bounds_of(storage: Storage, file: DataFile, path: Path) -> list[bytes]:
     """Return each row group's minimum and maximum of a binary column, where the footer has them."""
-    with _inspected(storage, file) as found:
-        chunks = (group.column(leaf) for group in found.row_groups for leaf in range(group.num_columns))
+    with storage.open(file) as source, faults(file.url):
+        chunks = (group.column(leaf) for group in read_footer(source).row_groups for leaf in range(group.num_columns))
         statistics = [chunk.statistics for chunk in chunks if chunk.path_in_schema.lower() == ".".join(path).lower()]
         return [bound for each in statistics if each and each.has_min_max for bound in (each.min_raw, each.max_raw)]
 
@@ -101,27 +105,10 @@ def opened(storage: Storage, file: DataFile) -> Iterator[pq.ParquetFile]:
         yield pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
 
 
-@contextmanager
-def _inspected(storage: Storage, file: DataFile) -> Iterator[_OpenFile]:
-    """Open a file for inspection, even if only Spark can decode it."""
-    with storage.open(file) as source, faults(file.url):
-        metadata, is_read_by_arrow, encrypted = _read_metadata(source)
-        parquet = pq.ParquetFile(source, metadata=metadata, coerce_int96_timestamp_unit="us")
-        yield _OpenFile(parquet, is_read_by_arrow, encrypted)
-
-
-def decodable_metadata(source: pa.NativeFile) -> pq.FileMetaData:
-    """Read a file's footer. Raise `BadFileError` if pyarrow can't decode the file, or would abort the process."""
-    metadata, is_read_by_arrow, _ = _read_metadata(source)
-    if not is_read_by_arrow:
-        raise BadFileError("Arrow can't read it (it has encrypted columns or optional map keys)")
-    return metadata
-
-
-def _read_metadata(source: pa.NativeFile) -> tuple[pq.FileMetaData, bool, tuple[str, ...]]:
-    """Return the footer, whether Arrow can decode the file, and the names of its encrypted columns."""
+def read_footer(source: pa.NativeFile) -> Footer:
+    """Read a file's footer, even if only Spark can decode its rows."""
     size = source.size()
-    tail = source.read_at(min(size, _TAIL_BYTES), max(size - _TAIL_BYTES, 0))
+    tail = source.read_at(min(size, TAIL_BYTES), max(size - TAIL_BYTES, 0))
     length = int.from_bytes(tail[-8:-4], "little")
     if len(tail) < length + 8 <= size and tail.endswith(MAGIC):
         tail = source.read_at(length + 8, size - length - 8)
@@ -134,7 +121,7 @@ def _read_metadata(source: pa.NativeFile) -> tuple[pq.FileMetaData, bool, tuple[
     patched, encrypted = (tail, ()) if is_ordinary else _parse_unusual(tail, length)
     if metadata is None:
         metadata = decoder(pa.BufferReader(patched)).metadata
-    return metadata, patched == tail and not encrypted, encrypted
+    return Footer(metadata, patched == tail and not encrypted, encrypted)
 
 
 def _parse_unusual(tail: bytes, length: int) -> tuple[bytes, tuple[str, ...]]:
@@ -194,13 +181,13 @@ def _convert_schema(arrow: bytes, text: str, overrides: tuple[str, ...], spark: 
             flat[first] = column.name
         fields.append(found)
         first += len(stored)
-    return _ConvertedSchema(Schema.of(fields), tuple(problems), tuple(longs), flat, field_ids(schema))
+    return _ConvertedSchema(Schema.of(fields), tuple(problems), tuple(longs), flat, tuple(field_ids(schema)))
 
 
 def _field(column: pa.Field, overrides: Iterator[str]) -> Field:
     if any(pa.types.is_timestamp(leaf) and leaf.unit == "ns" for leaf in leaf_types(column.type)):
         raise UnsupportedTypeError("Spark can't read nanosecond timestamps, only microseconds")
-    return with_leaves(schema_of(pa.schema([column])), lambda leaf: next(overrides) or leaf).fields[0]
+    return Field(column.name, with_leaves(to_spark(column.type), lambda leaf: next(overrides) or leaf))
 
 
 def _is_exact_as_double(parquet: pq.ParquetFile, groups: list[pq.RowGroupMetaData], leaf: int) -> bool:
@@ -223,10 +210,8 @@ def _is_exact_as_double(parquet: pq.ParquetFile, groups: list[pq.RowGroupMetaDat
 
 def _read_bounds(parquet: pq.ParquetFile, group: int, leaf: int) -> list[int | None]:
     values = parquet.reader.read_row_groups([group], [leaf], use_threads=False)[0].combine_chunks()
-    values = getattr(values, "storage", values)
-    while values.type.num_fields:
-        values = values.field(0) if pa.types.is_struct(values.type) else values.values
-    return list(pc.min_max(values.cast(pa.int64())).as_py().values())
+    numbers = next(leaf_arrays([getattr(values, "storage", values)]))
+    return list(pc.min_max(numbers.cast(pa.int64())).as_py().values())
 
 
 def _is_null(group: pq.RowGroupMetaData, leaf: int) -> bool:

@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local
 
 MAGIC = b"PAR1"
-_TAIL_BYTES = 64 * 1024
+TAIL_BYTES = 64 * 1024
 _HEADER_BYTES = 512
 _STREAMED_BYTES = 8 * 2**20
 
@@ -212,7 +212,7 @@ class _Window:
 
 
 def _map_pages(window: _Window, size: int) -> PageMap:
-    tail = window.read(max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
+    tail = window.read(max(size - TAIL_BYTES, 0), TAIL_BYTES)
     if tail[-4:] != MAGIC:
         raise ValueError("no footer")
     length = int.from_bytes(tail[-8:-4], "little")

@@ -51,6 +51,7 @@ class _PageFetch:
     """Some pages of aligned leaves, which are fetched and decoded together."""
 
     def __init__(self, aligned: _AlignedLeaves, pages: np.ndarray) -> None:
+        self.aligned = aligned
         # The bytes at file offset `starts[n]` go to `buffer[bounds[n] : bounds[n + 1]]`.
         self.starts: list[int] = []
         self.bounds = [len(MAGIC)]
@@ -89,12 +90,16 @@ class _PageFetch:
 
 
 class PageReader:
+    """Fetches and decodes only the pages that hold the wanted rows, in batches of bounded size."""
+
     def __init__(self, storage: Storage, file: DataFile, page_map: PageMap, stack: ExitStack) -> None:
         self._storage, self._file, self._map, self._stack = storage, file, page_map, stack
-        self.bytes_read = 0
+        self.rows, self.bytes_read = page_map.rows, 0
 
-    def read(self, columns: Sequence[MappedColumn], ranges: np.ndarray) -> Iterator[pa.RecordBatch]:
-        """Yield exactly the rows in `ranges`. Batches have a bounded size."""
+    def read(self, names: Sequence[str], ranges: np.ndarray) -> Iterator[pa.RecordBatch] | None:
+        """Return the batches of the rows in `ranges`, or None if the file has none of the columns."""
+        if not (columns := self._map.find(names)):
+            return None
         groups, split = self._group_by_paging(columns)
         count = sum(len(column.types) for column in columns)
         streams, first_fetches = [], []
@@ -103,19 +108,19 @@ class PageReader:
             leaf = next(iter(aligned.leaves.values()))
             pages = leaf.holding(ranges)
             fetches = [_PageFetch(aligned, part) for part in _split(aligned, pages, limit)]
-            first_fetches.append((aligned, fetches[0]))
+            first_fetches.append(fetches[0])
             # The ranges, counted in the rows of the chosen pages alone.
             stops = leaf.stops[pages]
             wanted = ranges - (stops - leaf.rows[pages].cumsum())[stops.searchsorted(ranges[:, :1], "right")]
-            streams.append(self._decoded(aligned, fetches, wanted, limit))
+            streams.append(self._decoded(fetches, wanted, limit))
         if not is_local(self._file.url):
             self._fetch(first_fetches)
         if len(streams) == 1:
             return streams[0]
         leaves = iter(streams[len(groups) :])
         nested = [_nested([next(leaves) for _ in each], each[0].columns[0]) for each in split]
-        names = [column.name for column in columns]
-        return (_join_columns(parts).select(names) for parts in _align_batches(streams[: len(groups)] + nested))
+        order = [column.name for column in columns]
+        return (_join_columns(parts).select(order) for parts in _align_batches(streams[: len(groups)] + nested))
 
     def _group_by_paging(
         self, columns: Sequence[MappedColumn]
@@ -133,39 +138,38 @@ class PageReader:
                 aligned.leaves.update(enumerate(leaves, len(aligned.leaves)))
         return list(groups.values()), split
 
-    def _decoded(
-        self, aligned: _AlignedLeaves, fetches: list[_PageFetch], ranges: np.ndarray, limit: int
-    ) -> Iterator[pa.RecordBatch]:
-        row_bytes, start = sum(leaf.row_bytes for leaf in aligned.leaves.values()), 0
+    def _decoded(self, fetches: list[_PageFetch], ranges: np.ndarray, limit: int) -> Iterator[pa.RecordBatch]:
+        leaves = fetches[0].aligned.leaves
+        row_bytes, start = sum(leaf.row_bytes for leaf in leaves.values()), 0
         for fetch in fetches:
-            source, open_decoder = self._open(aligned, fetch)
+            source, open_decoder = self._open(fetch)
             for place, (group, excerpts) in enumerate(fetch.excerpts.items()):
                 texts = [
                     _text_chunk(source, number, each, fetch.is_streamed)
                     for number, each in excerpts.items()
-                    if each.has_chunk_start and aligned.leaves[number].is_text
+                    if each.has_chunk_start and leaves[number].is_text
                 ]
                 read = GroupRead(place, list(excerpts), self._map.group_rows[group], row_bytes, texts)
                 rows = next(iter(excerpts.values())).rows
                 yield from read_rows(open_decoder, read, ranges_within(ranges, start, start := start + rows), limit)
 
-    def _open(self, aligned: _AlignedLeaves, fetch: _PageFetch) -> tuple[pa.NativeFile, OpenDecoder]:
+    def _open(self, fetch: _PageFetch) -> tuple[pa.NativeFile, OpenDecoder]:
         self.bytes_read += fetch.bounds[-1] - len(MAGIC)
         if fetch.is_streamed:
-            footer = footer_for(aligned.columns, fetch.excerpts.values(), self._map.writer, in_file=True)
+            footer = footer_for(fetch.aligned.columns, fetch.excerpts.values(), self._map.writer, in_file=True)
             source = self._stack.enter_context(self._storage.open(self._file))
-            metadata, ahead = decoder(pa.BufferReader(MAGIC + footer)).metadata, stream_bytes(len(aligned.leaves))
+            metadata, ahead = decoder(pa.BufferReader(MAGIC + footer)).metadata, stream_bytes(len(fetch.aligned.leaves))
             return source, lambda coded: decoder(source, metadata, buffer_size=ahead, read_dictionary=coded)
         if fetch.buffer is None:
-            self._fetch([(aligned, fetch)])
+            self._fetch([fetch])
         source, fetch.buffer = pa.BufferReader(fetch.buffer), None
         return source, cache(lambda coded: decoder(source, read_dictionary=coded))
 
-    def _fetch(self, fetches: Sequence[tuple[_AlignedLeaves, _PageFetch]]) -> None:
+    def _fetch(self, fetches: Sequence[_PageFetch]) -> None:
         starts, views = [], []
-        for aligned, fetch in fetches:
+        for fetch in fetches:
             if not fetch.is_streamed:
-                footer = footer_for(aligned.columns, fetch.excerpts.values(), self._map.writer)
+                footer = footer_for(fetch.aligned.columns, fetch.excerpts.values(), self._map.writer)
                 fetch.buffer = pa.allocate_buffer(fetch.bounds[-1] + len(footer))
                 view = memoryview(fetch.buffer).cast("B")
                 view[fetch.bounds[-1] :] = footer
@@ -190,10 +194,8 @@ def _split(aligned: _AlignedLeaves, pages: np.ndarray, limit: int) -> list[np.nd
 def _text_chunk(source: pa.NativeFile, leaf: int, excerpt: Excerpt, is_streamed: bool) -> TextChunk:
     source.seek(excerpt.start_in_file if is_streamed else excerpt.start)
     head = memoryview(source.read_buffer(min(excerpt.size, DICTIONARY_BYTES) if is_streamed else excerpt.size))
-    size, is_mixed = (
-        excerpt.uncompressed_size * excerpt.has_other_pages,
-        excerpt.has_coded_pages and excerpt.has_other_pages,
-    )
+    size = excerpt.uncompressed_size if excerpt.has_other_pages else 0
+    is_mixed = excerpt.has_coded_pages and excerpt.has_other_pages
     return TextChunk(leaf, excerpt.codec, head.cast("B"), excerpt.values, size, may_hold_deltas=is_mixed)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.formats.parquet.batches import (
     BATCH_BYTES,
     DICTIONARY_BYTES,
@@ -19,7 +20,7 @@ from airflow_provider_ariadne.core.formats.parquet.batches import (
     read_rows,
 )
 from airflow_provider_ariadne.core.formats.parquet.decoding import decoder, faults
-from airflow_provider_ariadne.core.formats.parquet.footer import decodable_metadata
+from airflow_provider_ariadne.core.formats.parquet.footer import read_footer
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.formats.parquet.pages import PageReader, stream_bytes
 from airflow_provider_ariadne.core.segments.selection import Points, comparable
@@ -49,18 +50,18 @@ class ParquetReader:
 
     def __init__(self, storage: Storage, file: DataFile, page_map: PageMap | None = None) -> None:
         self._url, self._stack = file.url, ExitStack()
-        self._way: _ByPages | _ByGroups
+        self._reader: PageReader | _RowGroupReader
         if page_map is not None:
-            self._way = _ByPages(PageReader(storage, file, page_map, self._stack), page_map)
+            self._reader = PageReader(storage, file, page_map, self._stack)
             return
         with faults(self._url), ExitStack() as stack:
-            self._way = _ByGroups(storage, file, stack.enter_context(storage.open(file, _WHOLE_FILE_BYTES)))
+            self._reader = _RowGroupReader(storage, file, stack.enter_context(storage.open(file, _WHOLE_FILE_BYTES)))
             self._stack = stack.pop_all()
 
     @property
     def bytes_read(self) -> int | None:
         """The bytes fetched so far, or None if the file is read by row groups."""
-        return self._way.pages.bytes_read if isinstance(self._way, _ByPages) else None
+        return self._reader.bytes_read if isinstance(self._reader, PageReader) else None
 
     def __enter__(self) -> Self:
         return self
@@ -76,9 +77,11 @@ class ParquetReader:
         With no page map, row groups are skipped whose statistics rule out `keys`. Give keys only for columns that
         the dataset has as integers, dates or strings.
         """
-        ranges = np.array([[0, self._way.rows]]) if ranges is None else np.minimum(ranges, self._way.rows)
-        with faults(self._url):
-            ranges = self._way.narrowed(ranges[ranges[:, 0] < ranges[:, 1]], keys or {})
+        ranges = np.array([[0, self._reader.rows]]) if ranges is None else np.minimum(ranges, self._reader.rows)
+        ranges = ranges[ranges[:, 0] < ranges[:, 1]]
+        if keys and isinstance(self._reader, _RowGroupReader):
+            with faults(self._url):
+                ranges = self._reader.narrowed(ranges, keys)
         waiting = ranges.tolist()[::-1]
         for table in self._read(names, ranges):
             yield Batch(_next_rows(waiting, len(table)), table)
@@ -91,26 +94,10 @@ class ParquetReader:
         if not len(ranges):
             return
         with faults(self._url):
-            if (batches := self._way.read(names, ranges)) is None:
-                yield _without_columns(int(np.diff(ranges).sum()))
+            if (batches := self._reader.read(names, ranges)) is None:
+                yield pa.table({"": pa.nulls(int(np.diff(ranges).sum()))}).select([])
             else:
                 yield from (pa.Table.from_batches([batch]) for batch in batches)
-
-
-def _without_columns(rows: int) -> pa.Table:
-    return pa.table({"": pa.nulls(rows)}).select([])
-
-
-class _ByPages:
-    def __init__(self, pages: PageReader, page_map: PageMap) -> None:
-        self.pages, self._map, self.rows = pages, page_map, page_map.rows
-
-    def narrowed(self, ranges: np.ndarray, keys: Mapping[str, Points]) -> np.ndarray:
-        return ranges
-
-    def read(self, names: Sequence[str], ranges: np.ndarray) -> Iterator[pa.RecordBatch] | None:
-        """Return the batches of the rows in `ranges`, or None if the file has none of the columns."""
-        return self.pages.read(columns, ranges) if (columns := self._map.find(names)) else None
 
 
 def _next_rows(waiting: list[list[int]], count: int) -> np.ndarray:
@@ -133,11 +120,13 @@ def _as_ranges(rows: np.ndarray) -> np.ndarray:
     return np.column_stack([rows[firsts], rows[np.append(firsts[1:], len(rows)) - 1] + 1])
 
 
-class _ByGroups:
+class _RowGroupReader:
     def __init__(self, storage: Storage, file: DataFile, source: pa.NativeFile) -> None:
         self._storage, self._file, self._source = storage, file, source
-        self._footer, self._is_remote = decodable_metadata(source), isinstance(source, pa.PythonFile)
-        self._groups = [self._footer.row_group(group) for group in range(self._footer.num_row_groups)]
+        if not (footer := read_footer(source)).is_read_by_arrow:
+            raise BadFileError("Arrow can't read it (it has encrypted columns or optional map keys)")
+        self._footer, self._groups = footer.metadata, footer.row_groups
+        self._is_remote = isinstance(source, pa.PythonFile)
         self._bounds = [0, *accumulate(group.num_rows for group in self._groups)]
         self.rows = self._bounds[-1]
         self._leaves: dict[str, list[int]] = {}
@@ -146,7 +135,7 @@ class _ByGroups:
 
     def narrowed(self, ranges: np.ndarray, keys: Mapping[str, Points]) -> np.ndarray:
         """Drop the parts of `ranges` in row groups whose statistics rule out the keys."""
-        if len(groups := self._that_might_hold(keys)) == len(self._groups):
+        if len(groups := self._candidate_groups(keys)) == len(self._groups):
             return ranges
         return np.concatenate([ranges[:0], *(self._within(ranges, group) + self._bounds[group] for group in groups)])
 
@@ -197,7 +186,7 @@ class _ByGroups:
                 self._source.readinto(each.head)
         return texts
 
-    def _that_might_hold(self, keys: Mapping[str, Points]) -> list[int]:
+    def _candidate_groups(self, keys: Mapping[str, Points]) -> list[int]:
         groups = list(range(len(self._groups)))
         for name, points in keys.items():
             if len(groups) > 1 and (leaf := self._leaf_with_ordinal_bounds(name, points)) is not None:
