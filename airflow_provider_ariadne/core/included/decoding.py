@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.included.chunks import CheckedBytes, Ranges
-from airflow_provider_ariadne.core.included.layout import Bits, Column, Records
+from airflow_provider_ariadne.core.included.layout import Bits, Records, StoredColumn
 from airflow_provider_ariadne.core.segments.selection import spread
 
 _TEXT_TYPES = (pa.string(), pa.binary())
@@ -28,7 +28,7 @@ class RecordReader:
     def __init__(self, body: CheckedBytes, records: Records) -> None:
         self.body, self.records = body, records
 
-    def require(self, rows: Ranges, columns: Sequence[Column] = ()) -> None:
+    def require(self, rows: Ranges, columns: Sequence[StoredColumn] = ()) -> None:
         """Check these rows' records. From an object store, fetch the columns' offsets in the same round of requests."""
         if self.body.is_all_checked:
             return
@@ -36,12 +36,12 @@ class RecordReader:
         offsets = [_offset_bytes(each, rows) for each in _with_offsets(columns)] if self.body.is_remote else []
         self.body.require(Ranges(start + rows.starts * stride, start + rows.stops * stride), *offsets)
 
-    def require_text(self, rows: Ranges, columns: Sequence[Column]) -> None:
+    def require_text(self, rows: Ranges, columns: Sequence[StoredColumn]) -> None:
         """Check the plain text of these rows in all the columns, with one round of requests."""
         if not self.body.is_all_checked:
             self._require_text(rows, [each for each in _with_offsets(columns) if not each.elements])
 
-    def _require_text(self, rows: Ranges, columns: Sequence[Column]) -> None:
+    def _require_text(self, rows: Ranges, columns: Sequence[StoredColumn]) -> None:
         self.body.require(*(_offset_bytes(each, rows) for each in columns))
         ranges = []
         for each in columns:
@@ -68,7 +68,7 @@ class RecordReader:
             numbers += field.base
         return numbers
 
-    def column(self, column: Column, type_: pa.DataType, rows: np.ndarray) -> pa.Array:
+    def column(self, column: StoredColumn, type_: pa.DataType, rows: np.ndarray) -> pa.Array:
         count, types = len(rows), pa.types
         if not count or types.is_null(type_):
             return pa.nulls(count, type_)
@@ -89,7 +89,7 @@ class RecordReader:
         bounds = np.append(0, (elements.stops - elements.starts).cumsum()).astype(np.int32)
         return pa.Array.from_buffers(type_, count, [validity, pa.py_buffer(bounds)], children=[values])
 
-    def _fixed_width(self, column: Column, type_: pa.DataType, rows: np.ndarray) -> pa.Buffer:
+    def _fixed_width(self, column: StoredColumn, type_: pa.DataType, rows: np.ndarray) -> pa.Buffer:
         numbers, bits = self.numbers(column.numbers[0], rows), type_.bit_width
         if bits == 1:
             return _bitmap(numbers)
@@ -97,7 +97,7 @@ class RecordReader:
             return pa.py_buffer(np.column_stack([numbers, self.numbers(column.numbers[1], rows) ^ (numbers >> 63)]))
         return pa.py_buffer(numbers if bits == 64 else numbers.astype(f"<i{bits // 8}"))
 
-    def _text(self, column: Column, type_: pa.DataType, rows: np.ndarray) -> pa.Array:
+    def _text(self, column: StoredColumn, type_: pa.DataType, rows: np.ndarray) -> pa.Array:
         positions = self.numbers(column.numbers[0], rows) if column.numbers else rows
         if column.dictionary:
             return text_array(type_, column.count, pa.py_buffer(column.dictionary)).take(int64_array(positions))
@@ -105,18 +105,18 @@ class RecordReader:
             self._require_text(Ranges(positions, positions + 1), [column])
         return self.checked_text(column, type_, positions)
 
-    def checked_text(self, column: Column, type_: pa.DataType, positions: np.ndarray) -> pa.Array:
+    def checked_text(self, column: StoredColumn, type_: pa.DataType, positions: np.ndarray) -> pa.Array:
         """Return the values at these positions of a text region, whose bytes the caller has required."""
         # Arrow reads an array's first and last offset, so those must be among the checked ones.
         first, last, region = int(positions.min()), int(positions.max()), self.body.buffer[column.offsets :]
         buffers = [None, region[4 * first :], region[4 * column.count + 4 :]]
         return pa.Array.from_buffers(type_, last + 1 - first, buffers).take(int64_array(positions - first))
 
-    def _offsets(self, column: Column) -> np.ndarray:
+    def _offsets(self, column: StoredColumn) -> np.ndarray:
         return np.ndarray(column.count + 1, np.int32, self.body.view, column.offsets)
 
 
-def _with_offsets(columns: Sequence[Column]) -> Iterator[Column]:
+def _with_offsets(columns: Sequence[StoredColumn]) -> Iterator[StoredColumn]:
     """Yield the columns and struct fields that have an offset for each record."""
     for column in columns:
         if column.count and not column.numbers:
@@ -125,7 +125,7 @@ def _with_offsets(columns: Sequence[Column]) -> Iterator[Column]:
             yield from _with_offsets(column.children)
 
 
-def _offset_bytes(column: Column, rows: Ranges) -> Ranges:
+def _offset_bytes(column: StoredColumn, rows: Ranges) -> Ranges:
     return Ranges(column.offsets + 4 * rows.starts, column.offsets + 4 + 4 * rows.stops)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_ariadne.core.included.layout import WORD_BYTES, Bits, Column, Records
+from airflow_provider_ariadne.core.included.layout import WORD_BYTES, Bits, Records, StoredColumn
 from airflow_provider_ariadne.core.segments.selection import comparable
 
 _SAMPLE_VALUES = 4096
@@ -67,8 +67,8 @@ class RecordWriter:
         self.bits += width
         return field
 
-    def add_column(self, values: pa.Array) -> Column:
-        column, type_, types = Column(), values.type, pa.types
+    def add_column(self, values: pa.Array) -> StoredColumn:
+        column, type_, types = StoredColumn(), values.type, pa.types
         if types.is_null(type_):
             return column
         is_valid = comparable(values.is_valid()) if values.null_count else None
@@ -87,10 +87,10 @@ class RecordWriter:
                 column.numbers.append(self.add_numbers(numbers))
         return column
 
-    def add_plain_text(self, values: pa.Array) -> Column:
-        return Column(offsets=self._body.add(*text_parts(values)), count=len(values))
+    def add_plain_text(self, values: pa.Array) -> StoredColumn:
+        return StoredColumn(offsets=self._body.add(*text_parts(values)), count=len(values))
 
-    def _add_text(self, column: Column, values: pa.Array) -> None:
+    def _add_text(self, column: StoredColumn, values: pa.Array) -> None:
         sample = values.take(_sample(np.arange(len(values))))
         # Even a few repeats in a sample suggest that a long column repeats most of its values.
         if len(pc.unique(sample)) < 0.99 * len(sample):
@@ -104,7 +104,7 @@ class RecordWriter:
         else:
             column.offsets = self._body.add(*text_parts(values))
 
-    def _add_lists(self, column: Column, lists: pa.Array) -> None:
+    def _add_lists(self, column: StoredColumn, lists: pa.Array) -> None:
         offsets = np.append(0, pc.list_value_length(lists).fill_null(0).to_numpy().cumsum()).astype(np.int32)
         column.offsets, column.count = self._body.add(offsets.data), len(lists)
         elements = RecordWriter(self._body, int(offsets[-1]))

@@ -25,7 +25,7 @@ class Records(Struct):
     count: int
 
 
-class Column(Struct, omit_defaults=True):
+class StoredColumn(Struct, omit_defaults=True):
     """How one column, struct field or array element is stored."""
 
     # None if no value is NULL.
@@ -38,7 +38,7 @@ class Column(Struct, omit_defaults=True):
     # A small dictionary's offsets and bytes, which are then not in the body.
     dictionary: bytes = b""
     # A struct's fields, which are in the same records, or an array's element, which is in `elements`.
-    children: list["Column"] = []
+    children: list["StoredColumn"] = []
     elements: Records | None = None
 
     @property
@@ -52,7 +52,7 @@ class Directory(Struct):
     block_bits: int
     fences: bytes
     # An integer key is stored as its distance from its block's fence.
-    key: Column
+    key: StoredColumn
     key_bytes: int
     most_rows_per_key: int
     # The least and the greatest file id.
@@ -61,7 +61,7 @@ class Directory(Struct):
     row: Bits
     # The values' Arrow schema, and the size of each column when it is decoded.
     schema: bytes
-    columns: list[Column]
+    columns: list[StoredColumn]
     column_bytes: list[int]
     # One uint64 for each chunk of the body.
     checksums: bytes

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_provider_ariadne.core.batching import batched
 from airflow_provider_ariadne.core.included.chunks import CHUNK_BYTES, Ranges
 from airflow_provider_ariadne.core.included.decoding import RecordReader
-from airflow_provider_ariadne.core.included.layout import Column
+from airflow_provider_ariadne.core.included.layout import StoredColumn
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.included.segment import OPEN_SEGMENTS, OpenSegment, Side
 from airflow_provider_ariadne.core.schema.arrays import conform, follow
@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.segments.composite import Prefixes, by_first_column
 from airflow_provider_ariadne.core.segments.merging import LiveIds
 from airflow_provider_ariadne.core.segments.model import Run, Segment
-from airflow_provider_ariadne.core.segments.reader import EVERYTHING, that_might_match
+from airflow_provider_ariadne.core.segments.reader import EVERYTHING
 from airflow_provider_ariadne.core.segments.selection import Points, Selection, Span, comparable, spread
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel, streamed, workers
@@ -34,17 +34,19 @@ _MIN_KEYS_FOR_THREADS = 2000
 _SCAN_STEP_BYTES = 2**20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Matches:
     """A batch of matching entries."""
 
     # One for each wanted path.
-    columns: list[pa.ChunkedArray]
+    columns: list[pa.Array | pa.ChunkedArray]
     # Each entry's rank among the selection's points, or 0 for a span.
     ranks: np.ndarray
     # Absolute file ids and row numbers, if they were asked for.
     files: np.ndarray | None
     rows: np.ndarray | None
+    # The estimated size of the columns.
+    bytes: int
 
     def __len__(self) -> int:
         return len(self.ranks)
@@ -88,14 +90,6 @@ class _Probe:
         return np.zeros(1, np.int64) if self.lows is None else opened.blocks_of(self.lows, self.low_side), last
 
 
-class _Found(NamedTuple):
-    columns: list[pa.Array]
-    ranks: np.ndarray
-    files: np.ndarray | None
-    rows: np.ndarray | None
-    size: int
-
-
 @dataclass(frozen=True)
 class IncludedReader:
     folder: IndexFolder
@@ -119,25 +113,27 @@ class IncludedReader:
         positions, probes = self._positions(paths), self._probes(selection)
         inner = [path[len(self.covering.columns[at].path) :] for path, at in zip(paths, positions, strict=True)]
 
-        def read(probe: _Probe) -> Iterator[_Found]:
+        def read(probe: _Probe) -> Iterator[Matches]:
             opened = OPEN_SEGMENTS.open(self.folder, probe.segment)
             records, stored = opened.records(self.folder, release), opened.stored(positions)
             row_bytes = _row_bytes(opened, positions)
             step = min(_BATCH_ROWS, _BATCH_BYTES // row_bytes + 1)
             for rows, ranks in _matching_rows(opened, records, probe, stored, step):
                 files = None
-                if with_positions or not _all_count(opened, probe.run, live):
+                if with_positions or not _are_all_live(opened, probe.run, live):
                     files = records.numbers(opened.directory.file, rows) + probe.run.base
-                    if not (counts := _that_count(files, probe.run, live)).all():
-                        rows, ranks, files = rows[counts], ranks[counts], files[counts]
+                    if not (is_live := _is_live(files, probe.run, live)).all():
+                        rows, ranks, files = rows[is_live], ranks[is_live], files[is_live]
                 if len(rows):
                     columns = [*map(follow, self._values(opened, records, positions, rows), inner)]
                     numbers = records.numbers(opened.directory.row, rows) if with_positions else None
-                    yield _Found(columns, ranks, files if with_positions else None, numbers, len(rows) * row_bytes)
+                    yield Matches(columns, ranks, files if with_positions else None, numbers, len(rows) * row_bytes)
 
-        if (threads := self._threads(probes, paths, threads)) > 1:
-            return _batched(chain.from_iterable(streamed(lambda probe: list(read(probe)), probes, threads)))
-        return _batched(chain.from_iterable(map(read, probes)))
+        threads = self._threads(probes, paths, threads)
+        by_probe = streamed(lambda probe: list(read(probe)), probes, threads) if threads > 1 else map(read, probes)
+        # The segments' small results are gathered, since a caller pays for each batch.
+        groups = batched(chain.from_iterable(by_probe), lambda each: each.bytes, _BATCH_BYTES, len, _BATCH_ROWS)
+        return map(_concatenated, groups)
 
     def estimate(self, selection: Selection, paths: Sequence[Path]) -> Estimate:
         estimates = self._estimates(self._probes(selection), paths)
@@ -158,7 +154,7 @@ class IncludedReader:
                 records.require(Ranges(rows[:1], rows[-1:] + 1), [directory.key, *stored])
                 files = records.numbers(directory.file, rows) + run.base
                 if run.excluded:
-                    rows, files = (each[_that_count(files, run, None)] for each in (rows, files))
+                    rows, files = (each[_is_live(files, run, None)] for each in (rows, files))
                 keys = opened.keys(records, rows)
                 entries = {
                     "key": keys if opened.has_integer_keys else keys.cast(pa.large_binary()),
@@ -232,8 +228,7 @@ class IncludedReader:
 
 
 def _point_probes(run: Run, points: Points) -> Iterator[_Probe]:
-    dtype = object if isinstance(run.segments[0].low, bytes) else np.int64
-    firsts, aboves = points.ranks_between(*np.array([(each.low, each.high) for each in run.segments], dtype).T)
+    firsts, aboves = points.ranks_between(*run.bounds())
     for place in np.flatnonzero(firsts < aboves).tolist():
         first, above = int(firsts[place]), int(aboves[place])
         keys = points.values[first:above]
@@ -246,10 +241,10 @@ def _span_probes(run: Run, span: Span) -> list[_Probe]:
     low, high = (None if bound is None else np.array([bound], dtype) for bound in (span.low, span.high))
     low_side: Side = "right" if span.low_open else "left"
     high_side: Side = "left" if span.high_open else "right"
-    return [_Probe(run, segment, 0, low, high, low_side, high_side) for segment in that_might_match(run, span)]
+    return [_Probe(run, segment, 0, low, high, low_side, high_side) for segment in run.overlapping(span)]
 
 
-def _intervals(opened: OpenSegment, records: RecordReader, probe: _Probe, wanted: list[Column]) -> Ranges:
+def _intervals(opened: OpenSegment, records: RecordReader, probe: _Probe, wanted: list[StoredColumn]) -> Ranges:
     """Return the rows in each of the probe's intervals. Only the blocks at their ends are checked."""
     first, last = probe.blocks(opened)
     if not records.body.is_all_checked:
@@ -274,7 +269,7 @@ def _intervals(opened: OpenSegment, records: RecordReader, probe: _Probe, wanted
 
 
 def _matching_rows(
-    opened: OpenSegment, records: RecordReader, probe: _Probe, wanted: list[Column], step: int
+    opened: OpenSegment, records: RecordReader, probe: _Probe, wanted: list[StoredColumn], step: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the matching rows, whose records are checked, and their ranks, `step` at a time."""
     starts, stops = _intervals(opened, records, probe, wanted)
@@ -289,15 +284,15 @@ def _matching_rows(
         yield rows[start : start + step], ranks[start : start + step]
 
 
-def _all_count(opened: OpenSegment, run: Run, live: LiveIds | None) -> bool:
+def _are_all_live(opened: OpenSegment, run: Run, live: LiveIds | None) -> bool:
     """Return whether the directory alone shows that none of a segment's entries is to be dropped."""
     low, high = opened.directory.file_bounds
     return not run.excluded and (live is None or live.contains_all(low + run.base, high + run.base))
 
 
-def _that_count(files: np.ndarray, run: Run, live: LiveIds | None) -> np.ndarray:
-    counts = np.ones(len(files), bool) if live is None else live.contains(files)
-    return counts & ~np.isin(files, run.excluded) if run.excluded else counts
+def _is_live(files: np.ndarray, run: Run, live: LiveIds | None) -> np.ndarray:
+    is_live = np.ones(len(files), bool) if live is None else live.contains(files)
+    return is_live & ~np.isin(files, run.excluded) if run.excluded else is_live
 
 
 def _row_bytes(opened: OpenSegment, positions: Iterable[int]) -> int:
@@ -315,24 +310,13 @@ def _key_values(ordinals: pa.Array, type_: pa.DataType) -> pa.Array:
     )
 
 
-def _batched(found: Iterable[_Found]) -> Iterator[Matches]:
-    """Gather the segments' small results, since a caller pays for each batch."""
-    held: list[_Found] = []
-    rows = size = 0
-    for each in found:
-        held.append(each)
-        rows, size = rows + len(each.ranks), size + each.size
-        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
-            yield _concatenated(held)
-            held, rows, size = [], 0, 0
-    if held:
-        yield _concatenated(held)
-
-
-def _concatenated(found: list[_Found]) -> Matches:
-    columns, ranks, files, rows, _ = zip(*found, strict=True)
+def _concatenated(found: list[Matches]) -> Matches:
+    files = [each.files for each in found if each.files is not None]
+    rows = [each.rows for each in found if each.rows is not None]
     return Matches(
-        [pa.chunked_array(chunks) for chunks in zip(*columns, strict=True)],
-        np.concatenate(ranks),
-        *(None if parts[0] is None else np.concatenate(parts) for parts in (files, rows)),
+        [pa.chunked_array(chunks) for chunks in zip(*(each.columns for each in found), strict=True)],
+        np.concatenate([each.ranks for each in found]),
+        np.concatenate(files) if files else None,
+        np.concatenate(rows) if rows else None,
+        sum(each.bytes for each in found),
     )

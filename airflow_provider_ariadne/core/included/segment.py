@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.included.chunks import (
     require_whole,
 )
 from airflow_provider_ariadne.core.included.decoding import RecordReader, int64_array, text_array
-from airflow_provider_ariadne.core.included.layout import Column, Directory
+from airflow_provider_ariadne.core.included.layout import Directory, StoredColumn
 from airflow_provider_ariadne.core.segments.model import Segment
 from airflow_provider_ariadne.core.segments.selection import comparable
 from airflow_provider_ariadne.core.storage.base import WHOLE_BYTES, Stat
@@ -144,7 +144,7 @@ class OpenSegment:
             return int64_array(self.integer_keys(records, rows))
         return records.column(self.directory.key, pa.binary(), rows)
 
-    def stored(self, positions: list[int]) -> list[Column]:
+    def stored(self, positions: list[int]) -> list[StoredColumn]:
         return [self.columns[position][0] for position in positions if position in self.columns]
 
 

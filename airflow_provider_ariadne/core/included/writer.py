@@ -1,7 +1,7 @@
 """Writes sorted entries with included columns as segments."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -10,12 +10,11 @@ import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.included.chunks import chunk_checksums
 from airflow_provider_ariadne.core.included.encoding import Body, RecordWriter, text_parts
-from airflow_provider_ariadne.core.included.layout import Column, Directory
+from airflow_provider_ariadne.core.included.layout import Directory, StoredColumn
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.model import Segment
 from airflow_provider_ariadne.core.segments.selection import comparable
-from airflow_provider_ariadne.core.segments.sorting import release_freed_memory
-from airflow_provider_ariadne.core.segments.writer import lower_bound, upper_bound
+from airflow_provider_ariadne.core.segments.writer import lower_bound, upper_bound, write_in_background
 from airflow_provider_ariadne.core.storage.folder import IndexFolder, checksum
 
 # Of decoded entries. A lookup pays for each segment that it touches, and a build holds about three.
@@ -26,47 +25,26 @@ _MIN_BLOCK_BITS, _MAX_BLOCK_BITS = 4, 8
 
 
 def write_included(folder: IndexFolder, batches: Iterable[pa.Table]) -> tuple[Segment, ...]:
-    written: list[Future[Segment]] = []
-    # One segment is encoded and stored while the next is being merged.
-    with ThreadPoolExecutor(1) as pool:
-        for columns in _segment_sized(batches):
-            if written:
-                written[-1].result()
-                release_freed_memory()
-            written.append(pool.submit(_write, folder, columns))
-    return tuple(future.result() for future in written)
+    return write_in_background(_slices(batches), SEGMENT_BYTES, partial(_write, folder))
 
 
-def _segment_sized(batches: Iterable[pa.Table]) -> Iterator[dict[str, pa.ChunkedArray]]:
-    """Group entries into segments. Each is a dictionary, from which the encoder removes columns to free them."""
-    held: list[pa.Table] = []
-    size = 0
-
-    def flush() -> dict[str, pa.ChunkedArray]:
-        entries = pa.concat_tables(held)
-        held.clear()
-        return dict(zip(entries.column_names, entries.columns, strict=True))
-
+def _slices(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
     for batch in filter(len, batches):
         step = max(len(batch) * SEGMENT_BYTES // 8 // batch.nbytes, 1)
-        for start in range(0, len(batch), step):
-            held.append(batch.slice(start, step))
-            size += held[-1].nbytes
-            if size >= SEGMENT_BYTES:
-                size = 0
-                yield flush()
-    if held:
-        yield flush()
+        yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
-def _write(folder: IndexFolder, columns: dict[str, pa.ChunkedArray]) -> Segment:
+def _write(folder: IndexFolder, slices: list[pa.Table]) -> Segment:
+    columns = dict(zip(slices[0].column_names, pa.concat_tables(slices).columns, strict=True))
+    # Only `columns` now refers to the entries, so the encoder frees each column as it removes it.
+    slices.clear()
     count, low, high = len(columns["key"]), columns["key"][0].as_py(), columns["key"][-1].as_py()
-    data, tail = encode_segment(columns)
+    data, tail = _encode(columns)
     blob = folder.write(data, "rows")
     return Segment(blob, count, len(tail), checksum(tail), lower_bound(low), upper_bound(high))
 
 
-def encode_segment(columns: dict[str, pa.ChunkedArray]) -> tuple[bytearray, bytes]:
+def _encode(columns: dict[str, pa.ChunkedArray]) -> tuple[bytearray, bytes]:
     """Return a segment's bytes, and the directory with which they end. This empties `columns`."""
     body, keys = Body(), flat(columns.pop("key"))
     records = RecordWriter(body, len(keys))
@@ -80,7 +58,7 @@ def encode_segment(columns: dict[str, pa.ChunkedArray]) -> tuple[bytearray, byte
     firsts = keys.take(np.arange(0, len(keys), 2**block_bits))
     if keys.type == pa.int64():
         distances = keys.to_numpy() - np.repeat(firsts.to_numpy(), 2**block_bits)[: len(keys)]
-        key, fences = Column(numbers=[records.add_distances(distances)]), firsts.to_numpy().tobytes()
+        key, fences = StoredColumn(numbers=[records.add_distances(distances)]), firsts.to_numpy().tobytes()
     else:
         key, fences = records.add_plain_text(keys), b"".join(text_parts(firsts))
     region = records.finish()

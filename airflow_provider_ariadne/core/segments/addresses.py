@@ -2,9 +2,8 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from airflow_provider_ariadne.core.segments.selection import comparable, distinct
+from airflow_provider_ariadne.core.segments.selection import comparable, dense_ranks, distinct
 
 BLOCK_ROWS = 4096
 WHOLE_FILE = -1
@@ -75,8 +74,7 @@ def _grouped(
     keys, addresses = encoded.dictionary.take(codes[starts]), address_of(blocks[starts], last)
     if times is None:
         return keys, addresses, None
-    # A NULL time ranks below all others.
-    ranks = comparable(pc.if_else(times.is_valid(), pc.rank(times, tiebreaker="dense").cast(pa.int64()), 0))
+    ranks = dense_ranks(times)
     latest, earliest = (each.reduceat(ranks[order] << 32 | order, starts) for each in (np.maximum, np.minimum))
     differing = np.flatnonzero(latest >> 32 != earliest >> 32)
     entries, rows = np.append(np.arange(len(starts)), differing), np.append(latest, earliest[differing])

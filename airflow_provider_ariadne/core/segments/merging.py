@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.segments.keys import Ordinal
 from airflow_provider_ariadne.core.segments.model import Run, Segment
-from airflow_provider_ariadne.core.segments.reader import that_might_match
 from airflow_provider_ariadne.core.segments.selection import Span, comparable
 from airflow_provider_ariadne.core.segments.sorting import merge_sorted, shifted
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
@@ -95,7 +94,7 @@ class KeyRange:
         return [replace(self, low=low, above=above)._trimmed() for low, above in pairwise([None, *bounds, None])]
 
     def _trimmed(self) -> "KeyRange":
-        runs = (replace(run, segments=tuple(that_might_match(run, self._span(run)))) for run in self.runs)
+        runs = (replace(run, segments=tuple(run.overlapping(self._span(run)))) for run in self.runs)
         return replace(self, runs=[run for run in runs if run.segments])
 
     def _span(self, run: Run) -> Span:

@@ -6,7 +6,10 @@ Entries are tables of `key` (an ordinal), `file` (an id), `block` (an address) a
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from airflow_provider_ariadne.core.segments.keys import Ordinal
+from airflow_provider_ariadne.core.segments.selection import Selection
 from airflow_provider_ariadne.core.storage.folder import Blob
 
 
@@ -44,3 +47,13 @@ class Run:
     @property
     def size(self) -> int:
         return sum(segment.blob.size for segment in self.segments)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each segment's least and greatest key."""
+        dtype = object if isinstance(self.segments[0].low, bytes) else np.int64
+        lows, highs = np.array([(segment.low, segment.high) for segment in self.segments], dtype).T
+        return lows, highs
+
+    def overlapping(self, selection: Selection) -> list[Segment]:
+        """Return the segments that might hold a selected key."""
+        return [self.segments[position] for position in np.flatnonzero(selection.might_match(*self.bounds()))]

@@ -78,13 +78,13 @@ class SegmentReader:
 
     def count_groups(self, runs: list[Run], selection: Selection) -> int:
         """Return how many row groups `find` would read."""
-        segments = [segment for run in runs for segment in that_might_match(run, selection)]
+        segments = [segment for run in runs for segment in run.overlapping(selection)]
         tails = requests_in_parallel(self._tail, segments, self.folder.url)
         return sum(int(selection.might_match(tail.lows, tail.highs).sum()) for tail in tails)
 
     def scan(self, run: Run, span: Span = EVERYTHING) -> Iterator[pa.Table]:
         """Yield all of a run's entries within the span, in key order and with absolute file ids."""
-        for segment in that_might_match(run, span):
+        for segment in run.overlapping(span):
             tail = self._read_tail(segment)
             size = max(_ENTRIES_PER_MERGE_STEP * len(tail.lows) // segment.entries, 1)
             for groups in _steps(tail, span, size):
@@ -97,7 +97,7 @@ class SegmentReader:
         return self._read_tail(segment).lows
 
     def _reads(self, runs: list[Run], selection: Selection) -> list[_Read]:
-        segments = [(run, segment) for run in runs for segment in that_might_match(run, selection)]
+        segments = [(run, segment) for run in runs for segment in run.overlapping(selection)]
         tails = requests_in_parallel(self._tail, [segment for _, segment in segments], self.folder.url)
         return [
             _Read(run, segment, tail, groups)
@@ -142,12 +142,6 @@ class SegmentReader:
         reader = pq.ParquetReader()
         reader.open(pa.BufferReader(sparse), metadata=tail.footer, pre_buffer=False)
         return _with_blocks(reader.read_row_groups(groups, use_threads=False))
-
-
-def that_might_match(run: Run, selection: Selection) -> list[Segment]:
-    dtype = object if isinstance(run.segments[0].low, bytes) else np.int64
-    lows, highs = np.array([(segment.low, segment.high) for segment in run.segments], dtype).T
-    return [run.segments[position] for position in np.flatnonzero(selection.might_match(lows, highs))]
 
 
 def _steps(tail: _Tail, selection: Selection, size: int) -> list[list[int]]:

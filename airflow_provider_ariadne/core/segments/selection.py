@@ -31,6 +31,11 @@ def distinct(ordinals: pa.Array) -> pa.Array:
     return pa.array(numbers[np.append(True, ~is_repeat)] if is_repeat.any() else numbers)
 
 
+def dense_ranks(values: pa.Array) -> np.ndarray:
+    """Return each value's rank in sorted order, counting from 1. Equal values share one, and NULL gets 0."""
+    return comparable(pc.if_else(values.is_valid(), pc.rank(values, tiebreaker="dense").cast(pa.int64()), 0))
+
+
 @dataclass(frozen=True)
 class Points:
     """A sorted set of ordinals. A key's position in it is called its rank."""

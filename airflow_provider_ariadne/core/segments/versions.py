@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.keys import Ordinal, to_ordinals
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import comparable, dense_ranks
 
 # A time with no offset counts as UTC, so that the order is the same in every session.
 ISO_TIME = (
@@ -33,10 +33,7 @@ def latest_rows(keys: pa.Array | pa.ChunkedArray, order: Iterable[pa.Array | pa.
         if len(rows) == count:
             break
         values = flat(values if len(rows) == len(keys) else values.take(rows))
-        if values.type == pa.int64() and not values.null_count:
-            ranks = values.to_numpy()
-        else:
-            ranks = comparable(pc.if_else(values.is_valid(), pc.rank(values, tiebreaker="dense").cast(pa.int64()), 0))
+        ranks = values.to_numpy() if values.type == pa.int64() and not values.null_count else dense_ranks(values)
         best = np.full(count, np.iinfo(np.int64).min)
         np.maximum.at(best, groups, ranks)
         is_best = ranks == best[groups]

@@ -4,13 +4,15 @@ A segment is a Parquet file with a directory between its last row group and its 
 The directory gives each row group's key bounds, byte range and checksum, so a probe verifies just what it reads.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from airflow_provider_ariadne.core.batching import batched
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.addresses import WHOLE_FILE
 from airflow_provider_ariadne.core.segments.keys import Ordinal, after_prefix, from_ordinals
@@ -29,32 +31,27 @@ def write_segments(
     folder: IndexFolder, batches: Iterable[pa.Table], key_type: pa.DataType, is_piece: bool = False
 ) -> tuple[Segment, ...]:
     group_entries = GROUP_ENTRIES * (_PIECE_GROUP_FACTOR if is_piece else 1)
+    step = 32 * GROUP_ENTRIES
+    slices = (batch.slice(start, step) for batch in batches for start in range(0, len(batch), step))
+    return write_in_background(slices, SEGMENT_BYTES, partial(_write, folder, key_type, group_entries))
+
+
+def write_in_background(
+    slices: Iterable[pa.Table], segment_bytes: int, write: Callable[[list[pa.Table]], Segment]
+) -> tuple[Segment, ...]:
+    """Group slices of entries into segments, and write each in another thread while the next is being merged."""
     written: list[Future[Segment]] = []
-    # One segment is encoded and stored while the next is being merged.
     with ThreadPoolExecutor(1) as pool:
-        for entries in _segment_sized(batches):
+        for group in batched(slices, lambda entries: entries.nbytes, segment_bytes):
             if written:
                 written[-1].result()
                 release_freed_memory()
-            written.append(pool.submit(_write, folder, entries, key_type, group_entries))
+            written.append(pool.submit(write, group))
     return tuple(future.result() for future in written)
 
 
-def _segment_sized(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    held: list[pa.Table] = []
-    size = 0
-    for batch in batches:
-        for start in range(0, len(batch), 32 * GROUP_ENTRIES):
-            held.append(batch.slice(start, 32 * GROUP_ENTRIES))
-            size += held[-1].nbytes
-            if size >= SEGMENT_BYTES:
-                yield pa.concat_tables(held)
-                held, size = [], 0
-    if held:
-        yield pa.concat_tables(held)
-
-
-def _write(folder: IndexFolder, entries: pa.Table, key_type: pa.DataType, group_entries: int) -> Segment:
+def _write(folder: IndexFolder, key_type: pa.DataType, group_entries: int, slices: list[pa.Table]) -> Segment:
+    entries = pa.concat_tables(slices)
     keys = flat(entries["key"])
     parquet = encode_entries(entries.set_column(0, "key", keys), key_type, group_entries)
     body_size = len(parquet) - 8 - int.from_bytes(parquet[-8:-4], "little")
@@ -115,5 +112,6 @@ def lower_bound(key: Ordinal) -> Ordinal:
 
 
 def upper_bound(key: Ordinal) -> Ordinal:
-    is_long = isinstance(key, bytes) and len(key) > _BOUND_BYTES
-    return (isinstance(key, bytes) and is_long and after_prefix(key[:_BOUND_BYTES])) or key
+    if isinstance(key, bytes) and len(key) > _BOUND_BYTES:
+        return after_prefix(key[:_BOUND_BYTES]) or key
+    return key

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
+from airflow_provider_ariadne.core.batching import batched
 from airflow_provider_ariadne.core.engines.arrow import build as arrow
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.engines.workers import Workers
@@ -73,16 +74,7 @@ class Builder:
         scale = max(self.workers.cores() // _CORES_FOR_A_BATCH, 1) if len(rows) > 1 else 1
         most_files = max(scale * BATCH_FILES, len(rows) // _MOST_BATCHES)
         most_bytes = max(scale * _BATCH_BYTES, sum(row.file.size for row in rows) // _MOST_BATCHES)
-        batch: list[FileRow] = []
-        size = 0
-        for row in rows:
-            batch.append(row)
-            size += row.file.size
-            if len(batch) >= most_files or size >= most_bytes:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
+        return batched(rows, lambda row: row.file.size, most_bytes, most_count=most_files)
 
     def inspect(self, snapshot: Snapshot, files: Sequence[DataFile]) -> Inspected:
         pool = self.workers.pool(snapshot, sum(_inspection_seconds(snapshot, files)))
