@@ -35,7 +35,7 @@ class KeySink:
             each.id: Sorter(max(_INCLUDED_SORT_BYTES // len(self.coverings), _MIN_SORT_BYTES))
             for each in self.coverings
         }
-        self.counts: dict[int, Counter[str]] = {column.id: Counter() for column in columns}
+        self.counts: dict[int, Counter[str]] = {owner.id: Counter() for owner in owners}
         self._lock = threading.Lock()
 
     def add(

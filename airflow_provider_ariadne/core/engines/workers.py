@@ -41,10 +41,10 @@ _REQUESTS_PER_TASK = 4
 class TaskPool:
     """Runs one piece of work as tasks: many on Spark's executors, or a single multi-threaded one in this process."""
 
+    snapshot: Snapshot
     tasks: int = 1
-    # Both are None in this process.
+    # None in this process.
     session: "SparkSession | None" = None
-    storage_check: "SharedStorageCheck | None" = None
 
     @property
     def is_remote(self) -> bool:
@@ -57,11 +57,12 @@ class TaskPool:
         return 1 if is_local(near) else _REQUESTS_PER_TASK
 
     def map(self, function: Callable[[T], R], tasks: Sequence[T]) -> Iterable[R]:
-        if self.session is None or self.storage_check is None:
+        if self.session is None:
             return in_parallel(function, tasks, CORES)
         from airflow_provider_ariadne.core.engines.spark.executors import map_tasks
 
-        return map_tasks(self.session, partial(self.storage_check.run, function), tasks)
+        storage, url = self.snapshot.stored.storage, self.snapshot.manifest_url
+        return map_tasks(self.session, partial(_run_on_shared_storage, storage, url, function), tasks)
 
     def split(self, items: Sequence[T], weights: Iterable[float]) -> list[Sequence[T]]:
         """Split the items into one contiguous slice per task, with about equal total weights."""
@@ -77,17 +78,11 @@ class TaskPool:
         return chain.from_iterable(self.map(partial(in_parallel, function, threads=self.threads(near)), shares))
 
 
-@dataclass(frozen=True)
-class SharedStorageCheck:
-    """Fails a task whose executor can't see a file of the index, and so would write to a disk of its own."""
-
-    storage: Storage
-    url: str
-
-    def run(self, function: Callable[[T], R], task: T) -> R:
-        if not self.storage.stat(self.url):
-            raise StorageError(f"An executor doesn't see {self.url}. The driver and all executors must share storage.")
-        return function(task)
+def _run_on_shared_storage(storage: Storage, url: str, function: Callable[[T], R], task: T) -> R:
+    """Run a task, unless its executor can't see a file of the index and so would write to a disk of its own."""
+    if not storage.stat(url):
+        raise StorageError(f"An executor doesn't see {url}. The driver and all executors must share storage.")
+    return function(task)
 
 
 @dataclass
@@ -130,10 +125,10 @@ class Workers:
 
     def pool(self, snapshot: Snapshot, seconds: float, force_remote: bool = False) -> TaskPool:
         """Return a pool sized for this much work. Small work stays in this process unless `force_remote` is set."""
-        storage, tasks = snapshot.stored.storage, int(seconds / MIN_TASK_SECONDS)
+        tasks = int(seconds / MIN_TASK_SECONDS)
         if self._executors is None or not (tasks or force_remote):
-            return TaskPool()
+            return TaskPool(snapshot)
         if tasks > 1:
             cores = self.cores()
             tasks = min(tasks, cores * math.ceil(seconds / cores / _MAX_TASK_SECONDS))
-        return TaskPool(max(tasks, 1), self._executors, SharedStorageCheck(storage, snapshot.manifest_url))
+        return TaskPool(snapshot, max(tasks, 1), self._executors)

@@ -16,7 +16,6 @@ from airflow_provider_ariadne.core.memo import memoized
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.model import Field, Path, Schema
 from airflow_provider_ariadne.core.segments.keys import composite_ordinals, to_ordinals
-from airflow_provider_ariadne.core.segments.model import Run
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,6 @@ class Covering:
     @property
     def is_composite(self) -> bool:
         return self.key_count > 1
-
-    def owns(self, run: Run) -> bool:
-        return run.column_id == self.id
 
     def column_at(self, path: Path) -> IncludedColumn | None:
         """Return the column that holds a path, which is that column or a field within it."""

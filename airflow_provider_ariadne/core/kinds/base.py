@@ -18,7 +18,6 @@ from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, 
 from airflow_provider_ariadne.core.schema.scalars import ScalarType
 from airflow_provider_ariadne.core.segments.addresses import addressed, rows_at
 from airflow_provider_ariadne.core.segments.keys import KEY_KINDS, Ordinal, is_key_type, keeps_ordinals, stored_type
-from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.segments.selection import Points, Selection, comparable
 from airflow_provider_ariadne.core.segments.sorting import with_whole_keys
 from airflow_provider_ariadne.core.segments.terms import TextSearch
@@ -95,15 +94,12 @@ class ColumnIndex(Generic[Spec]):
     encoding_version: int = 1
 
     newest_encoding: ClassVar[int] = 1
+    # Whether it can say where each of many values lies, as a join needs.
+    finds_keys: ClassVar[bool] = True
 
     @property
     def holds_every_key(self) -> bool:
         """Whether its entries' keys are the column's own values, all of them."""
-        return True
-
-    @property
-    def finds_keys(self) -> bool:
-        """Whether it can say where each of many values lies, as a join needs."""
         return True
 
     @property
@@ -156,9 +152,6 @@ class ColumnIndex(Generic[Spec]):
     def hits(self, entries: Entries, selection: Selection) -> Iterator[Hits]:
         """Yield the addresses that might hold the selected keys, in steps so that a probe can stop early."""
         return (Hits.of(found, selection) for found in entries.find(selection))
-
-    def owns(self, run: Run) -> bool:
-        return run.column_id == self.id
 
     def _key_type(self, type_: SparkType, role: str = "a key") -> ScalarType:
         if not is_key_type(type_):

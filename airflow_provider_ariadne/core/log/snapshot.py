@@ -10,10 +10,8 @@ from threading import Lock
 from typing import Any, TypeVar
 
 from airflow_provider_ariadne.core.errors import CommitConflictError, CorruptIndexError, IndexNotFoundError
-from airflow_provider_ariadne.core.included.model import Covering
-from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.log import version1
-from airflow_provider_ariadne.core.log.definition import Definition
+from airflow_provider_ariadne.core.log.definition import Definition, RunOwner
 from airflow_provider_ariadne.core.log.file_table import FileTable
 from airflow_provider_ariadne.core.log.log import Log, manifest_path
 from airflow_provider_ariadne.core.log.manifest import Commit, Manifest, State
@@ -131,8 +129,8 @@ class Snapshot:
     def segment_count(self) -> int:
         return sum(len(run.segments) for run in self.state.runs)
 
-    def runs_of(self, column: ColumnIndex[Any] | Covering) -> list[Run]:
-        return [run for run in self.state.runs if column.owns(run)]
+    def runs_of(self, owner: RunOwner) -> list[Run]:
+        return [run for run in self.state.runs if run.column_id == owner.id]
 
     def require_no_vacuum(self) -> None:
         """Raise `CommitConflictError` if a vacuum has run since this version, as it may have deleted staged files."""

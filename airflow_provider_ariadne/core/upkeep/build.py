@@ -12,11 +12,9 @@ from typing import TypeVar
 
 from airflow_provider_ariadne.core.batching import batched
 from airflow_provider_ariadne.core.engines.arrow import build as arrow
-from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.engines.workers import Workers
 from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentError, SparkUnavailableError
 from airflow_provider_ariadne.core.formats import format_named
-from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.lake.dataset import to_index
 from airflow_provider_ariadne.core.lake.files import LakeFile, is_addressed
 from airflow_provider_ariadne.core.lake.inspection import Inspected, InspectionTask, inspect_files
@@ -29,10 +27,11 @@ from airflow_provider_ariadne.core.segments.model import Run
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.upkeep.compact import merge_pieces
 from airflow_provider_ariadne.core.upkeep.extraction import (
+    ArrowFailure,
     ExtractedKeys,
     ExtractionTask,
     Extractor,
-    WrittenRuns,
+    hash_shift,
     write_runs,
 )
 
@@ -59,10 +58,6 @@ class Builder:
     _total: int = 0
     _is_large: bool = False
     _logged_at: float = 0
-
-    @property
-    def spark(self) -> SparkProvider:
-        return self.workers.spark
 
     def expect(self, snapshot: Snapshot, files: Sequence[DataFile]) -> None:
         self._done, self._total = 0, len(files)
@@ -92,9 +87,12 @@ class Builder:
         """Index these inspected files, and return their rows with the staged runs. Entries carry the rows' ids."""
         written, runs = self.read(snapshot, rows, columns, write_runs), list[Run]()
         for column in columns:
-            own = [run for each in written for run in each.runs if column.owns(run)]
+            own = [run for each in written for run in each.runs if run.column_id == column.id]
             if own and not written[0].is_whole:
-                own = merge_pieces(snapshot, self.workers, own, _shift(column, written))
+                counts = Counter[str]()
+                for each in written:
+                    counts.update(each.key_counts[column.id])
+                own = merge_pieces(snapshot, self.workers, own, hash_shift(column, counts))
             runs += [replace(run, clean_at=snapshot.retired_ids) for run in own]
         page_maps = [blob for each in written for blob in each.page_maps]
         return [row for each in written for row in each.rows], Staged(snapshot, runs, page_maps)
@@ -135,7 +133,7 @@ class Builder:
         with ExitStack() as stack:
             while tasks:
                 if for_spark:
-                    session = self.spark.session([stored.folder.url, *(file.url for file in for_spark)])
+                    session = self.workers.spark.session([stored.folder.url, *(file.url for file in for_spark)])
                     from airflow_provider_ariadne.core.engines.spark.build import Staging, staged_keys
 
                     self.engines_used.add("spark")
@@ -147,11 +145,11 @@ class Builder:
                     tasks = [replace(task, staged=[*task.staged, *own]) for task, own in zip(tasks, parts, strict=True)]
                 running, tasks = [task for task in tasks if task.rows or task.staged], []
                 causes: dict[DataFile, str] = {}
-                outcomes = pool.map(partial(_run, extractor, then, on_file), running)
+                outcomes = pool.map(partial(extractor.run, then, on_file), running)
                 for task, result in zip(running, outcomes, strict=True):
-                    if isinstance(result, _ArrowFailure):
-                        tasks.append(_marked_for_spark(task, result.causes))
-                        causes |= result.causes | result.inexact
+                    if isinstance(result, ArrowFailure):
+                        tasks.append(_marked_for_spark(task, result.undecodable))
+                        causes |= result.undecodable | result.inexact
                         self._require_spark_for(stored.name, result.inexact)
                     else:
                         results.append(result)
@@ -174,19 +172,18 @@ class Builder:
         if self.workers.engine == "arrow":
             return "Spark may read it: use engine='auto'"
         try:
-            self.spark.session()
+            self.workers.spark.session()
         except SparkUnavailableError as error:
             return f"Spark may read it. {error}".rstrip(".")
         return None
 
     def _needs_spark(self, snapshot: Snapshot, zone: str, columns: Sequence[RunOwner], file: LakeFile) -> bool:
-        obstacle = arrow.why_not_built(snapshot.definition, zone, columns, file)
-        if obstacle and self.workers.engine == "arrow":
+        obstacle, engine = arrow.why_not_built(snapshot.definition, zone, columns, file), self.workers.engine
+        if obstacle and engine == "arrow":
             raise InvalidArgumentError(
                 f"Arrow can't build index {snapshot.stored.name!r}: {obstacle}. Use engine='auto'."
             )
-        engine = self.workers.engine
-        wants_cluster = engine == "spark" or (engine == "auto" and self._is_large and self.spark.has_cluster())
+        wants_cluster = engine == "spark" or (engine == "auto" and self._is_large and self.workers.spark.has_cluster())
         return bool(obstacle) or (wants_cluster and self.workers.lacks_executors)
 
     def _advance(self, index: str, files: int) -> None:
@@ -195,30 +192,6 @@ class Builder:
         if time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOGS or (files and self._done == self._total):
             level, self._logged_at = logging.INFO, time.monotonic()
         logger.log(level, "Index %r: read %d of %d files", index, *progress, extra={"progress": progress})
-
-
-@dataclass(frozen=True)
-class _ArrowFailure:
-    """The result of a task in which Arrow failed on these files."""
-
-    causes: dict[DataFile, str]
-    inexact: dict[DataFile, str]
-
-
-def _run(
-    extractor: Extractor, then: Callable[[ExtractedKeys], T], on_file: Callable[[], None] | None, task: ExtractionTask
-) -> T | _ArrowFailure:
-    read = extractor.read(task, on_file)
-    return _ArrowFailure(read.undecodable, read.inexact) if read.undecodable or read.inexact else then(read)
-
-
-def _shift(owner: RunOwner, written: Sequence[WrittenRuns]) -> int:
-    if not isinstance(owner, ColumnIndex):
-        return 0
-    counts = Counter[str]()
-    for each in written:
-        counts.update(each.key_counts[owner.id])
-    return owner.shift(max(counts.values()))
 
 
 def _marked_for_spark(task: ExtractionTask, files: Collection[DataFile]) -> ExtractionTask:

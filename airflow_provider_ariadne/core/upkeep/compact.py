@@ -7,26 +7,21 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.engines.workers import Workers
 from airflow_provider_ariadne.core.errors import CommitConflictError, CorruptIndexError
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.included.reader import IncludedReader
-from airflow_provider_ariadne.core.included.writer import write_included
 from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, retry_on_conflict
-from airflow_provider_ariadne.core.log.definition import RunOwner
+from airflow_provider_ariadne.core.log.definition import Definition, RunOwner
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import CompactReport
 from airflow_provider_ariadne.core.segments.merging import KeyRange, LiveIds, RunReader
 from airflow_provider_ariadne.core.segments.model import Run, Segment
-from airflow_provider_ariadne.core.segments.reader import SegmentReader
-from airflow_provider_ariadne.core.segments.writer import write_segments
-from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.upkeep.erasure import fold_layers
-from airflow_provider_ariadne.core.upkeep.extraction import key_type
+from airflow_provider_ariadne.core.upkeep.extraction import write_entries
 
 MAX_RUNS = 4
 # A run isn't merged while it is this many times larger than all the smaller ones together.
@@ -43,37 +38,37 @@ def compact(stored: StoredIndex, workers: Workers) -> CompactReport:
     before, after = stored.snapshot(), fold_layers(stored)
     # Only the groups that exist now, so that concurrent updates can't keep this running forever.
     for group in _run_groups(before):
-        after = retry_on_conflict(partial(stored.reading, partial(_merge_group, workers, group, _all_if_untidy)))
+        after = retry_on_conflict(partial(stored.reading, partial(_merge_group, workers, group, _all_unless_compact)))
     return CompactReport(before.segment_count, after.segment_count, after.version)
 
 
 def runs_to_compact(snapshot: Snapshot) -> list[Run]:
     """Return the runs that `compact` would rewrite."""
-    return [run for runs in _run_groups(snapshot).values() for run in _all_if_untidy(snapshot, runs)]
+    return [run for runs in _run_groups(snapshot).values() for run in _all_unless_compact(snapshot, runs)]
 
 
-def _all_if_untidy(snapshot: Snapshot, runs: list[Run]) -> list[Run]:
+def _all_unless_compact(snapshot: Snapshot, runs: list[Run]) -> list[Run]:
     """Return a group's runs if there are several, or if they may hold entries of files that are gone."""
     return runs if len(runs) > 1 or any(run.excluded or run.clean_at < snapshot.retired_ids for run in runs) else []
 
 
 def merge_small_runs(snapshot: Snapshot, workers: Workers) -> Snapshot:
     """Merge each column's smallest runs if it has too many, which bounds a probe's cost with few rewrites."""
-
-    def choose(at: Snapshot, runs: list[Run]) -> list[Run]:
-        if not any(each.owns(run) for each in at.definition.coverings for run in runs[:1]):
-            return _smallest_runs(runs)
-        return runs if _are_mostly_dead(at, runs) else similar_runs(runs)
-
     for group, runs in _run_groups(snapshot).items():
-        if len(runs) > MAX_RUNS or any(each.owns(runs[0]) for each in snapshot.definition.coverings):
+        if len(runs) > MAX_RUNS or _have_included_columns(snapshot, runs):
             # Another writer has merged them first.
             with suppress(CommitConflictError):
-                snapshot = snapshot.stored.reading(partial(_merge_group, workers, group, choose))
+                snapshot = snapshot.stored.reading(partial(_merge_group, workers, group, _small_runs))
     return snapshot
 
 
-def _smallest_runs(runs: list[Run]) -> list[Run]:
+def _have_included_columns(snapshot: Snapshot, runs: list[Run]) -> bool:
+    return bool(runs) and any(each.id == runs[0].column_id for each in snapshot.definition.coverings)
+
+
+def _small_runs(snapshot: Snapshot, runs: list[Run]) -> list[Run]:
+    if _have_included_columns(snapshot, runs):
+        return runs if _are_mostly_dead(snapshot, runs) else similar_runs(runs)
     runs, kept = sorted(runs, key=lambda run: -run.entries), 0
     sizes = [run.entries for run in runs]
     while kept < MAX_RUNS - 1 < len(runs) and sizes[kept] > _SIZE_RATIO * sum(sizes[kept + 1 :]):
@@ -126,17 +121,16 @@ def merge_pieces(snapshot: Snapshot, workers: Workers, pieces: list[Run], shift:
 def _write_merged(snapshot: Snapshot, workers: Workers, groups: Sequence[KeyRange], live: LiveIds | None) -> list[Run]:
     """Merge each group of runs into one new run, with a task per key range. Empty results are left out."""
     stored, first = snapshot.stored, groups[0]
-    column = next(each for each in snapshot.definition.run_owners if each.owns(first.runs[0]))
+    column = next(each for each in snapshot.definition.run_owners if each.id == first.runs[0].column_id)
     runs = [run for group in groups for run in group.runs]
     if isinstance(column, Covering):
         seconds = sum(run.size for run in runs) / _INCLUDED_BYTES_PER_SECOND
-        write = partial(_write_included_range, IncludedReader(stored.folder, column), live)
     else:
         seconds = sum(run.entries for run in runs) / ENTRIES_PER_SECOND
-        write = partial(_write_range, stored.folder, key_type(snapshot.definition, column), live, len(groups) > 1)
     workers.expect(snapshot, seconds)
     pool = workers.pool(snapshot, seconds)
     cuts = [group.cut(run_reader(stored, column), math.ceil(pool.tasks / len(groups))) for group in groups]
+    write = partial(_write_range, stored, snapshot.definition, column, live, len(groups) > 1)
     written = iter(pool.map(write, [*chain.from_iterable(cuts)]))
     segments = (tuple(chain.from_iterable(islice(written, len(ranges)))) for ranges in cuts)
     return [Run(column.id, each, shift=first.shift) for each in segments if each]
@@ -146,14 +140,10 @@ def run_reader(stored: StoredIndex, owner: RunOwner) -> RunReader:
     return IncludedReader(stored.folder, owner) if isinstance(owner, Covering) else stored.segments
 
 
-def _write_included_range(reader: IncludedReader, live: LiveIds | None, keys: KeyRange) -> tuple[Segment, ...]:
-    return write_included(reader.folder, keys.entries(reader, live))
-
-
 def _write_range(
-    folder: IndexFolder, type_: pa.DataType, live: LiveIds | None, is_piece: bool, keys: KeyRange
+    stored: StoredIndex, definition: Definition, owner: RunOwner, live: LiveIds | None, is_piece: bool, keys: KeyRange
 ) -> tuple[Segment, ...]:
-    return write_segments(folder, keys.entries(SegmentReader(folder), live), type_, is_piece)
+    return write_entries(stored.folder, definition, owner, keys.entries(run_reader(stored, owner), live), is_piece)
 
 
 def _merge_group(

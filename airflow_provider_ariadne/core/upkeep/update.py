@@ -202,7 +202,7 @@ def inspect_and_commit_schema(
         definition = followed.definition
         if dict(conventions) != dict(definition.conventions):
             definition = replace(definition, conventions=conventions)
-        definition = with_spark_analysis(definition, builder.spark) if found or len(at.files) else definition
+        definition = with_spark_analysis(definition, builder.workers.spark) if found or len(at.files) else definition
         return None if definition == at.definition else definition_change(at, definition)
 
     newest = commit(snapshot.stored, "define", describe)[0] if describe(snapshot) else snapshot

@@ -11,7 +11,6 @@ from airflow_provider_ariadne.core.errors import CorruptIndexError, SourceNotFou
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.included.fingerprints import row_hashes
 from airflow_provider_ariadne.core.included.model import Covering
-from airflow_provider_ariadne.core.kinds.encodings.bloom import hashes
 from airflow_provider_ariadne.core.kinds.encodings.range import RangeIndex
 from airflow_provider_ariadne.core.lake.dataset import held_to
 from airflow_provider_ariadne.core.lake.listing import compared, list_files
@@ -21,7 +20,6 @@ from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.log import HEAD
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import VerifyReport
-from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.addresses import END
 from airflow_provider_ariadne.core.segments.merging import KeyRange, LiveIds
 from airflow_provider_ariadne.core.segments.selection import comparable
@@ -90,7 +88,9 @@ def _check(snapshot: Snapshot, builder: Builder) -> tuple[list[str], int]:
     expected = {column.id: _Fingerprints.zeros(len(table)) for column in columns}
     rows_read, wrong = list[FileRow](), list[tuple[str, str, str]]()
     for batch in builder.batches(rows):
-        for checked in builder.read(snapshot, batch, columns, partial(_check_share, live, shifts), True):
+        for checked in builder.read(
+            snapshot, batch, columns, partial(_check_task, live, shifts), keeps_files_whole=True
+        ):
             rows_read += checked.rows
             wrong += [("page map", "pages", url) for url in checked.wrong_page_maps]
             for column_id, some in checked.fingerprints.items():
@@ -117,8 +117,9 @@ def _check_blob(folder: IndexFolder, blob: Blob) -> None:
     folder.read(blob)
 
 
-def _check_share(live: LiveIds, shifts: dict[int, int], read: ExtractedKeys) -> _TaskResult:
-    stored = {row.file.url: PageMap.decode(read.folder.read_part(row.page_map)) for row in read.rows if row.page_map}
+def _check_task(live: LiveIds, shifts: dict[int, int], read: ExtractedKeys) -> _TaskResult:
+    folder = read.extractor.folder
+    stored = {row.file.url: PageMap.decode(folder.read_part(row.page_map)) for row in read.rows if row.page_map}
     wrong = [url for url, data in read.page_maps.items() if url in stored and stored[url].encode() != data]
     fingerprints = {
         each.id: _fingerprints(each, live, (shifted(entries, shifts[each.id]) for entries in read.sink.sorted(each)))
@@ -148,20 +149,12 @@ def _range_fingerprints(stored: StoredIndex, column: RunOwner, live: LiveIds, ke
 def _fingerprints(column: RunOwner, live: LiveIds, batches: Iterator[pa.Table]) -> _Fingerprints:
     found = _Fingerprints.zeros(len(live))
     for entries in batches if isinstance(column, Covering) else column.canonical(batches):
-        positions, mixed = live.ranks(comparable(entries["file"])), np.zeros(len(entries), np.int64)
-        if isinstance(column, Covering):
-            np.add.at(found.keys, positions, row_hashes(entries.drop_columns("file")))
-            continue
+        positions = live.ranks(comparable(entries["file"]))
         extent = [name for name in ("start_min", "stop_max") if name in entries.column_names]
-        for sums, part in (
-            (found.keys, entries.drop_columns(["file", *extent])),
-            (found.blocks, entries.select(extent)),
-        ):
-            for values in map(flat, part.columns):
-                valid = comparable(values.is_valid())
-                mixed[valid] = hashes(pa.array(mixed[valid] ^ hashes(values.drop_null())))
-            np.add.at(sums, positions, mixed)
+        hashes = row_hashes(entries.drop_columns(["file", *extent]))
+        np.add.at(found.keys, positions, hashes)
         if extent:
+            np.add.at(found.blocks, positions, row_hashes(entries.select(extent).append_column("key", [hashes])))
             np.add.at(found.unaddressed, positions[comparable(entries["stop_max"]) == END], 1)
     seen = np.flatnonzero(found.keys | found.blocks | found.unaddressed)
     return _Fingerprints(*(values[seen] for values in found))

@@ -112,12 +112,20 @@ def core_count(spark: SparkSession) -> int:
 
 
 def map_tasks(spark: SparkSession, function: Callable[[T], R], tasks: Sequence[T]) -> Iterator[R]:
-    """Run a function on the executors, once for each task. Spark may retry a task, and keeps one attempt's result."""
+    """Run a function on the executors, once for each task.
+
+    Our own errors are re-raised here. On any other, Spark retries the task, and it keeps one attempt's result.
+    """
     done = 0
     while done < len(tasks):
         count = TASKS_PER_CORE * (core_count(spark) if len(tasks) - done > TASKS_PER_CORE else 1)
         some = [pickle.dumps(task) for task in tasks[done : done + count]]
-        yield from map_partitions(numbered(spark, len(some)), partial(_run_task, function, some))
+        outcomes = numbered(spark, len(some)).mapInArrow(partial(_run_task, function, some), "outcome binary")
+        for (outcome,) in outcomes.collect():
+            result, error = pickle.loads(outcome)
+            if error:
+                raise error
+            yield result
         done += count
 
 
@@ -135,24 +143,11 @@ def number_in(batches: Iterable[pa.RecordBatch]) -> int:
     return number
 
 
-def _run_task(function: Callable[[T], R], tasks: Sequence[bytes], batches: Iterator[pa.RecordBatch]) -> R:
-    return function(pickle.loads(tasks[number_in(batches)]))
-
-
-def map_partitions(rows: DataFrame, function: Callable[[Iterator[pa.RecordBatch]], R]) -> Iterator[R]:
-    """Run a function on each partition. Our own errors are re-raised here, and Spark retries on any other."""
-    for (outcome,) in rows.mapInArrow(partial(_outcome, function), "outcome binary").collect():
-        result, error = pickle.loads(outcome)
-        if error:
-            raise error
-        yield result
-
-
-def _outcome(
-    function: Callable[[Iterator[pa.RecordBatch]], R], batches: Iterator[pa.RecordBatch]
+def _run_task(
+    function: Callable[[T], R], tasks: Sequence[bytes], batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     try:
-        outcome = pickle.dumps((function(batches), None))
+        outcome = pickle.dumps((function(pickle.loads(tasks[number_in(batches)])), None))
     except (AriadneError, FileNotFoundError) as error:
         outcome = pickle.dumps((None, error))
     yield pa.record_batch({"outcome": pa.array([outcome], pa.binary())})
