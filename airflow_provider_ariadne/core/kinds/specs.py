@@ -23,7 +23,7 @@ class _Spec:
 
     @property
     def label(self: Any) -> str:
-        """The name under which reports list it. No two column indexes of a dataset have the same."""
+        """The column index's name in reports, which is unique within its dataset."""
         return f"{self.name} (text)" if isinstance(self, Text) else str(self.name)
 
 
@@ -111,7 +111,7 @@ class Temporal(_Spec):
 
     @property
     def name(self) -> str:
-        """The key's first column, under which the index goes."""
+        """The key's first column, which names the column index."""
         return self.key_columns[0]
 
 
@@ -133,7 +133,7 @@ class Exploded(_Spec):
 
     @property
     def name(self) -> str:
-        """That of the column which it adds."""
+        """The name of the column that it adds."""
         return self.as_column
 
 
@@ -143,7 +143,7 @@ _BY_KIND = {spec.__name__.lower(): spec for spec in get_args(ColumnSpec)}
 
 
 def sql_of(spec: ColumnSpec) -> str:
-    """The Spark SQL in it, if any."""
+    """Return the Spark SQL that a spec contains, or an empty string."""
     return spec.sql_expression if isinstance(spec, Computed) else (isinstance(spec, Temporal) and spec.deleted) or ""
 
 
@@ -158,10 +158,10 @@ def with_include(spec: ColumnSpec, include: str | Sequence[str]) -> ColumnSpec:
 
 
 def spec_to_json(spec: ColumnSpec) -> dict[str, Any]:
-    """As manifests and jobs store it."""
+    """Serialize a spec for a manifest or a job."""
     return {"kind": spec.kind, **asdict(spec)}
 
 
 def spec_from_json(fields: dict[str, Any]) -> ColumnSpec:
-    """The inverse of `spec_to_json`."""
+    """Deserialize the result of `spec_to_json`."""
     return _BY_KIND[fields["kind"]](**{name: value for name, value in fields.items() if name != "kind"})

@@ -147,6 +147,6 @@ def retry_until_committed(stored: StoredIndex, attempt: Callable[[], T | None]) 
     return retrying(win, _VersionTakenError, _COMMIT_ATTEMPTS)
 
 
-def retry_on_conflict(work: Callable[[], T]) -> T:
-    """Run `work`, and start it again if another writer or a changed data file invalidates it."""
-    return retrying(work, (CommitConflictError, FilesChangedError), _WORK_ATTEMPTS)
+def retry_on_conflict(stored: StoredIndex, work: Callable[[Snapshot], T]) -> T:
+    """Run `work` on the newest snapshot, and again if another writer or a changed data file invalidates it."""
+    return retrying(lambda: stored.reading(work), (CommitConflictError, FilesChangedError), _WORK_ATTEMPTS)

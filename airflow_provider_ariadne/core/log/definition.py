@@ -159,9 +159,14 @@ class Definition:
         found = find_path(self.schema, name)
         return found[0] if found else (name.strip("`").lower(),)
 
-    def inspects_like(self, other: "Definition") -> bool:
-        """Return whether inspecting a file gives the same layout under both definitions."""
-        return (self.pinned, self.options, self.sources) == (other.pinned, other.options, other.sources)
+    def validate(self) -> None:
+        """Raise if the schema, once it is known, can't give the keys of a column index."""
+        if self.schema.fields:
+            self.extractions  # noqa: B018
+
+    def with_column(self, column: ColumnIndex[Any]) -> "Definition":
+        """Return a copy with this column index in place of the one that has its id."""
+        return replace(self, columns=tuple(column if each.id == column.id else each for each in self.columns))
 
     def renewed(self, stale: Iterable[ColumnIndex[Any]], observed: Schema | None = None) -> "Definition":
         """Return a copy in which the stale columns have new ids, which invalidates their entries."""

@@ -106,11 +106,7 @@ class FileTable:
         used = {id_: self.layouts[id_].to_json() for id_ in pc.unique(rows["layout_id"]).drop_null().to_pylist()}
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(
-            sink,
-            rows.schema,
-            compression="zstd",
-            use_dictionary=["layout_id", "map_path"],
-            write_statistics=False,
+            sink, rows.schema, compression="zstd", use_dictionary=["layout_id", "map_path"], write_statistics=False
         ) as writer:
             writer.write_table(rows)
             writer.add_key_value_metadata({"layouts": json.dumps(used)})
@@ -169,9 +165,8 @@ class FileTable:
     @cached_property
     def folders(self) -> pa.DictionaryArray:
         """Each file's folder."""
-        return flat(
-            pc.list_element(pc.split_pattern(self.rows["url"], "/", max_splits=1, reverse=True), 0)
-        ).dictionary_encode()
+        parts = pc.split_pattern(self.rows["url"], "/", max_splits=1, reverse=True)
+        return flat(pc.list_element(parts, 0)).dictionary_encode()
 
     @cached_property
     def all_folders(self) -> frozenset[str]:
@@ -273,12 +268,13 @@ class FileTable:
     def row_of(self, url: str) -> FileRow | None:
         return self.at([self.position_of[url]])[0] if url in self.position_of else None
 
+    def id_of(self, url: str) -> int | None:
+        return int(self.ids[self.position_of[url]]) if url in self.position_of else None
+
     def without(self, ids: Collection[int]) -> "FileTable":
-        return (
-            self._changed(_take_rows(self.rows, np.flatnonzero(~np.isin(self.ids, list(ids)))), ids)
-            if len(ids)
-            else self
-        )
+        if not len(ids):
+            return self
+        return self._changed(_take_rows(self.rows, np.flatnonzero(~np.isin(self.ids, list(ids)))), ids)
 
     def with_rows(self, rows: Sequence[FileRow], covering: Iterable[int] = ()) -> "FileTable":
         """Insert or replace rows by id, and mark those with no error as covered by the column ids in `covering`."""
@@ -286,7 +282,7 @@ class FileTable:
             return self
         values = (
             (
-                *(row.id, *row.file, row.layout and _id_of(row.layout), row.error),
+                *(row.id, *row.file, row.layout and _layout_id(row.layout), row.error),
                 *(row.rows, row.dropped_records, row.digest, *(row.page_map or [None] * 4)),
             )
             for row in rows
@@ -297,7 +293,9 @@ class FileTable:
         for each in sorted(covering | self._coverage.keys()):
             covered = np.append(self.covered(each), False)[before] | (each in covering)
             added = added.append_column(f"{_COVERS}{each}", pa.array(covered & is_good))
-        table = FileTable.of([self, FileTable(added, {_id_of(row.layout): row.layout for row in rows if row.layout})])
+        table = FileTable.of(
+            [self, FileTable(added, {_layout_id(row.layout): row.layout for row in rows if row.layout})]
+        )
         return replace(self._changed(table.rows, [row.id for row in rows]), layouts=table.layouts)
 
     def only_covering(self, column_ids: Collection[int]) -> "FileTable":
@@ -328,5 +326,5 @@ def _take_rows(rows: pa.Table, positions: np.ndarray) -> pa.Table:
 
 
 @lru_cache(1024)
-def _id_of(layout: Layout) -> int:
+def _layout_id(layout: Layout) -> int:
     return int(checksum(json.dumps(layout.to_json()).encode()), 16) >> 1

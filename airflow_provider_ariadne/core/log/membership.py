@@ -1,8 +1,8 @@
 """Explicit changes to the set of files: those added or taken out one by one, and the ids of finished appends."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from airflow_provider_ariadne.core.log.layers import layers_kept
@@ -36,6 +36,10 @@ class Membership:
                 entries[name] |= changes
         added, taken_out, finished = ({key: value for key, value in each.items() if value} for each in entries.values())
         return cls(frozenset(added), {url: TakenOut(*each) for url, each in taken_out.items()}, frozenset(finished))
+
+    def without_taken_out(self, urls: Collection[str]) -> "Membership":
+        """Return a copy in which these files are no longer taken out."""
+        return replace(self, taken_out={url: each for url, each in self.taken_out.items() if url not in urls})
 
     def next_layer(self, layers: Sequence[Layer]) -> tuple[int, bytes]:
         """Serialize the changes as a new layer. Return how many stored layers to keep under it, and its bytes."""

@@ -132,6 +132,12 @@ class Snapshot:
     def runs_of(self, owner: RunOwner) -> list[Run]:
         return [run for run in self.state.runs if run.column_id == owner.id]
 
+    def require_same_layouts(self, origin: "Snapshot") -> None:
+        """Raise `CommitConflictError` unless inspecting a file gives the same layout as it did under `origin`."""
+        now, then = self.definition, origin.definition
+        if (now.pinned, now.options, now.sources) != (then.pinned, then.options, then.sources):
+            raise CommitConflictError(f"Index {self.stored.name!r} was redefined while its files were read.")
+
     def require_no_vacuum(self) -> None:
         """Raise `CommitConflictError` if a vacuum has run since this version, as it may have deleted staged files."""
         if self.stored.snapshot().state.fence != self.state.fence:

@@ -94,7 +94,7 @@ def append(
         files = _write(origin, spark, data, WriteSpec(schema, partitioning, order, rows_per_file))
         return _index_and_commit(origin, builder, files, append_id)
 
-    return retry_on_conflict(lambda: stored.reading(attempt))
+    return retry_on_conflict(stored, attempt)
 
 
 def _schema_to_write(name: str, given: Schema, definition: Definition) -> Schema:
@@ -128,19 +128,14 @@ def _sort_order(definition: Definition, schema: Schema, cluster_by: str | Sequen
 
 
 def _intent_change(snapshot: Snapshot, schema: Schema) -> Change:
-    definition = snapshot.definition
-    # Text formats store no types, so the first append pins the schema.
-    pinned = None if format_named(definition.format).is_typed or len(snapshot.files) else schema
-    is_first = not definition.schema.fields
-    change = (
-        definition_change(snapshot, replace(definition, schema=schema, pinned=pinned))
-        if is_first
-        else Change(snapshot.state)
-    )
+    definition, change = snapshot.definition, Change(snapshot.state)
+    if not definition.schema.fields:
+        # Text formats store no types, so the first append pins the schema.
+        pinned = None if format_named(definition.format).is_typed or len(snapshot.files) else schema
+        change = definition_change(snapshot, replace(definition, schema=schema, pinned=pinned))
     intent = new_intent(snapshot.version + 1)
-    return replace(
-        change, state=replace(change.state, intents=change.state.intents | {intent: time.time()}), intent=intent
-    )
+    state = replace(change.state, intents=change.state.intents | {intent: time.time()})
+    return replace(change, state=state, intent=intent)
 
 
 def _write(origin: Snapshot, spark: SparkProvider, data: "DataFrame | pa.Table", spec: WriteSpec) -> dict[str, Stat]:
@@ -184,11 +179,9 @@ def _index_and_commit(
             return Change(state.with_abandoned([intent]))
         change = batch.change(snapshot) or Change(state)
         intents = {each: started for each, started in state.intents.items() if each != intent}
-        finished = (
-            replace(membership, finished_appends=membership.finished_appends | {append_id})
-            if append_id is not None
-            else None
-        )
+        finished = None
+        if append_id is not None:
+            finished = replace(membership, finished_appends=membership.finished_appends | {append_id})
         return replace(change, state=replace(change.state, intents=intents), membership=finished)
 
     snapshot, change = commit(stored, "append", describe, batch.staged)

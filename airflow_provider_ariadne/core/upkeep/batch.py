@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from airflow_provider_ariadne.core.errors import CommitConflictError, LimitExceededError
+from airflow_provider_ariadne.core.errors import LimitExceededError
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.lake.listing import belongs
 from airflow_provider_ariadne.core.log.commit import Change, Staged
@@ -27,9 +27,7 @@ class IndexedBatch:
     staged: Staged
     column_ids: Sequence[int] = ()
     removed_ids: Sequence[int] = ()
-    # The number of ids to reserve. It includes skipped files, whose entries may be in the runs.
-    ids_taken: int = 0
-    # The ids of all the files that a backfill read, likewise.
+    # The ids of all the files that were read. That includes skipped files, whose entries may be in the runs.
     ids_read: Sequence[int] = ()
 
     @property
@@ -38,25 +36,22 @@ class IndexedBatch:
 
     def change(self, snapshot: Snapshot) -> Change | None:
         definition, state, table = snapshot.definition, snapshot.state, snapshot.files
-        if not definition.inspects_like(self.origin.definition):
-            raise CommitConflictError(f"Index {snapshot.stored.name!r} was redefined while its files were read.")
+        snapshot.require_same_layouts(self.origin)
         base = state.next_file_id if self.is_new else 0
         rows = [self._committed(row, base, table) for row in self.rows if self._still_applies(snapshot, row)]
         removed = table.ids[[at for at in table.positions(np.array(self.removed_ids, np.int64)) if at >= 0]].tolist()
         if not (rows or removed):
             return None
-        ids_taken = self.ids_taken if rows else 0
+        ids_taken = len(self.ids_read) if self.is_new and rows else 0
         if state.next_file_id + ids_taken > _MAX_FILE_IDS:
             raise LimitExceededError(f"Index {snapshot.stored.name!r} has used up its file ids. Create it anew.")
         good = [row.file.url for row in rows if row.error is None]
-        replaced = [
-            table.position_of[row.file.url] for row in rows if self.is_new and row.file.url in table.position_of
-        ]
+        replaced = [id_ for row in rows if self.is_new and (id_ := table.id_of(row.file.url)) is not None]
         columns = {column.id for column in definition.run_owners}.intersection(self.column_ids)
         runs = [replace(run, base=base) for run in self.staged.runs if run.column_id in columns and good]
-        after = table.without([*removed, *table.ids[replaced]]).with_rows(rows, columns)
-        ids = np.array([*range(base, base + ids_taken), *self.ids_read, *(row.id for row in rows)], np.int64)
-        runs = _counting_once(definition.coverings, state.runs, runs, np.unique(ids), table, after)
+        after = table.without([*removed, *replaced]).with_rows(rows, columns)
+        ids = np.array([*(base + id_ for id_ in self.ids_read), *(row.id for row in rows)], np.int64)
+        runs = _with_exclusions(definition.coverings, state.runs, runs, np.unique(ids), table, after)
         unseen = (each for each in definition.sources if each.url not in state.sources_seen)
         state = replace(
             state,
@@ -68,10 +63,8 @@ class IndexedBatch:
         if not self.is_new:
             return change
         changed = sum(url in table.position_of and not table.is_bad[table.position_of[url]] for url in good)
-        membership = snapshot.membership
-        if back := membership.taken_out.keys() & {row.file.url for row in rows}:
-            still_out = {url: version for url, version in membership.taken_out.items() if url not in back}
-            change = replace(change, membership=replace(membership, taken_out=still_out))
+        if restored := snapshot.membership.taken_out.keys() & {row.file.url for row in rows}:
+            change = replace(change, membership=snapshot.membership.without_taken_out(restored))
         return replace(change, added=len(good) - changed, changed=changed)
 
     def _committed(self, row: FileRow, base: int, table: FileTable) -> FileRow:
@@ -88,7 +81,7 @@ class IndexedBatch:
         if (
             membership.taken_out.get(url) not in (None, self.origin.membership.taken_out.get(url))
             or not belongs(url, snapshot.definition, membership.added)
-            or _id_of(table, url) != _id_of(self.origin.files, url)
+            or table.id_of(url) != self.origin.files.id_of(url)
         ):
             return False
         if row.error and (known := table.row_of(url)):
@@ -98,7 +91,7 @@ class IndexedBatch:
         return not all(table.covered(each)[table.position_of[url]] for each in self.column_ids)
 
 
-def _counting_once(
+def _with_exclusions(
     coverings: Sequence[Covering],
     old: Sequence[Run],
     new: Sequence[Run],
@@ -116,10 +109,6 @@ def _counting_once(
         for runs, excluded in ((old, lost), (new, surplus))
         for run in runs
     ]
-
-
-def _id_of(table: FileTable, url: str) -> int | None:
-    return int(table.ids[table.position_of[url]]) if url in table.position_of else None
 
 
 def _holds_any(source: SourcePath, table: FileTable, rows: Sequence[FileRow]) -> bool:

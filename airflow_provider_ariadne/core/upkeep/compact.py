@@ -38,7 +38,7 @@ def compact(stored: StoredIndex, workers: Workers) -> CompactReport:
     before, after = stored.snapshot(), fold_layers(stored)
     # Only the groups that exist now, so that concurrent updates can't keep this running forever.
     for group in _run_groups(before):
-        after = retry_on_conflict(partial(stored.reading, partial(_merge_group, workers, group, _all_unless_compact)))
+        after = retry_on_conflict(stored, partial(_merge_group, workers, group, _all_unless_compact))
     return CompactReport(before.segment_count, after.segment_count, after.version)
 
 

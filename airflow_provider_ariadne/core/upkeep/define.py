@@ -55,8 +55,6 @@ _RESERVED_OPTIONS = {
     "basepath", "ignorecorruptfiles", "ignoremissingfiles", "modifiedafter", "modifiedbefore", "path", "paths",
     "pathglobfilter", "recursivefilelookup",
 }  # fmt: skip
-
-
 _SAMPLE_FILES, _SAMPLE_TEXT_BYTES = 32, 64 * 2**20
 
 
@@ -94,9 +92,8 @@ def create(stored: StoredIndex, request: CreateArguments, spark: SparkProvider, 
                 f"Index {stored.name!r} is over {snapshot.definition.format} files, not {format_}. "
                 "Use another name, or remove it first."
             )
-        return _change_to(
-            snapshot, _merged_definition(snapshot, request, sources), request.columns, spark, may_start_spark=False
-        )
+        definition = _merged_definition(snapshot, request, sources)
+        return _change_to(snapshot, definition, request.columns, spark, may_start_spark=False)
 
     def redefine(snapshot: Snapshot) -> Redefinition | None:
         change = describe(snapshot)
@@ -287,26 +284,24 @@ def _change_to(
     definition = with_table_schema(snapshot, definition)
     if with_columns(definition, specs) == snapshot.definition:
         return None
-    first = _with_files_schema(snapshot, definition, is_sample=True) if not definition.observed.fields else definition
+    known = definition if definition.observed.fields else _with_files_schema(snapshot, definition, is_sample=True)
     try:
-        changed = _validated(with_columns(first, specs), snapshot.definition)
+        changed = _with_valid_columns(snapshot, known, specs)
     except ColumnNotFoundError:
         # Only some files may have the column, or only those that no update has seen.
-        changed = _validated(
-            with_columns(_with_files_schema(snapshot, definition, is_sample=False), specs), snapshot.definition
-        )
-    return definition_change(
-        snapshot, with_spark_analysis(changed, spark) if may_start_spark or spark.at_hand() else changed
-    )
+        changed = _with_valid_columns(snapshot, _with_files_schema(snapshot, definition, is_sample=False), specs)
+    if may_start_spark or spark.at_hand():
+        changed = with_spark_analysis(changed, spark)
+    return definition_change(snapshot, changed)
 
 
-def _validated(definition: Definition, before: Definition) -> Definition:
-    if definition.schema.fields:
-        definition.extractions  # noqa: B018
-        for column in definition.columns:
-            # A stored list may name a column that the files have since lost.
-            if all(column.spec != each.spec for each in before.columns):
-                require_includable(column, definition.schema)
+def _with_valid_columns(snapshot: Snapshot, definition: Definition, specs: Sequence[ColumnSpec]) -> Definition:
+    definition = with_columns(definition, specs)
+    definition.validate()
+    for column in definition.columns if definition.schema.fields else ():
+        # A stored list may name a column that the files have since lost.
+        if all(column.spec != each.spec for each in snapshot.definition.columns):
+            require_includable(column, definition.schema)
     return definition
 
 
@@ -335,15 +330,12 @@ def drop_column(stored: StoredIndex, name: str, kind: str | None = None) -> None
         definition = snapshot.definition
         dropped = [each for each in definition.indexes_named(name) if kind in (None, each.spec.kind)]
         if not dropped:
-            names, what = (
-                ", ".join(each.spec.label for each in definition.columns) or "none",
-                f"{kind} " if kind else "",
-            )
+            names = ", ".join(each.spec.label for each in definition.columns) or "none"
+            what = f"{kind} " if kind else ""
             raise ColumnNotFoundError(
                 f"Index {stored.name!r} has no {what}index on {name!r}. Its indexed columns: {names}."
             )
-        return definition_change(
-            snapshot, replace(definition, columns=tuple(each for each in definition.columns if each not in dropped))
-        )
+        kept = tuple(each for each in definition.columns if each not in dropped)
+        return definition_change(snapshot, replace(definition, columns=kept))
 
     commit(stored, "drop_column", describe)

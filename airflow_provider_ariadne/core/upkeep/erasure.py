@@ -9,9 +9,9 @@ from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, ret
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import PurgeReport, VacuumReport
-from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
 from airflow_provider_ariadne.core.tables.logs import dropped_files
 from airflow_provider_ariadne.core.upkeep.batch import IndexedBatch
+from airflow_provider_ariadne.core.upkeep.tracking import stat_existing
 
 logger = logging.getLogger(__name__)
 _ERASING_COMMANDS = {
@@ -30,10 +30,10 @@ def forget_outdated(stored: StoredIndex) -> None:
         wait_out_clock_tick(listing.files[file.url] for file in changed)
         rows = [FileRow(place, file) for place, file in enumerate(changed)]
         gone = [id_ for id_, url in zip(files.table.ids, files.table.urls, strict=True) if url not in listing.files]
-        batch = IndexedBatch(origin, rows, True, Staged(origin), removed_ids=gone, ids_taken=len(rows))
+        batch = IndexedBatch(origin, rows, True, Staged(origin), removed_ids=gone, ids_read=range(len(rows)))
         commit(stored, "purge", batch.change, batch.staged)
 
-    retry_on_conflict(lambda: stored.reading(forget))
+    retry_on_conflict(stored, forget)
 
 
 def report_purge(snapshot: Snapshot, vacuumed: VacuumReport) -> PurgeReport:
@@ -56,13 +56,12 @@ def fold_layers(stored: StoredIndex) -> Snapshot:
     """Merge the layers of the file table and of the membership, since a later layer only hides earlier rows."""
 
     def describe(snapshot: Snapshot) -> Change | None:
-        change, membership = Change(snapshot.state), snapshot.membership
+        change = Change(snapshot.state)
         if sum(len(stored.file_layer(blob)) for blob in snapshot.state.file_table) > len(snapshot.files):
             change = replace(change, files=replace(snapshot.files, touched=None))
         if (deleted := _deleted_since_taken_out(snapshot)) or len(snapshot.state.membership) > 1:
-            kept = {url: version for url, version in membership.taken_out.items() if url not in deleted}
             state = replace(snapshot.state, membership=())
-            change = replace(change, state=state, membership=replace(membership, taken_out=kept))
+            change = replace(change, state=state, membership=snapshot.membership.without_taken_out(deleted))
         return None if change.files is None and change.membership is None else change
 
     return commit(stored, "compact", describe)[0]
@@ -70,13 +69,11 @@ def fold_layers(stored: StoredIndex) -> Snapshot:
 
 def _deleted_since_taken_out(snapshot: Snapshot) -> set[str]:
     """Return the files that `delete_files` took out and that are now gone from storage too."""
-    storage, urls = snapshot.stored.storage, sorted(snapshot.membership.taken_out)
-    stats = requests_in_parallel(storage.stat, urls, urls[-1] if urls else "/")
-    missing = {url for url, stat in zip(urls, stats, strict=True) if stat is None}
+    stored, urls = snapshot.stored, snapshot.membership.taken_out.keys()
+    missing = urls - stat_existing(stored, urls).keys()
     for source in snapshot.definition.sources:
+        held = {*filter(source.holds, missing)}
         # A source that has lost every file may be an unmounted disk.
-        if (held := {*filter(source.holds, missing)}) and not any(
-            map(storage.stat, filter(source.holds, snapshot.files.urls))
-        ):
+        if held and not any(map(stored.storage.stat, filter(source.holds, snapshot.files.urls))):
             missing -= held
     return missing

@@ -44,9 +44,7 @@ def with_columns(definition: Definition, specs: Iterable[ColumnSpec]) -> Definit
         if sql := sql_of(spec):
             from airflow_provider_ariadne.core.predicates.syntax.determinism import require_deterministic
 
-            require_deterministic(
-                Computed(spec.name if isinstance(spec, Computed) else "deleted", sql), definition.schema
-            )
+            require_deterministic(spec if isinstance(spec, Computed) else Computed("deleted", sql), definition.schema)
         columns = (*definition.columns, new_column(definition.next_column_id, spec))
         definition = replace(definition, columns=columns, next_column_id=definition.next_column_id + 1)
     return definition
@@ -54,8 +52,7 @@ def with_columns(definition: Definition, specs: Iterable[ColumnSpec]) -> Definit
 
 def with_included(definition: Definition, column: ColumnIndex[Any], include: str | Sequence[str]) -> Definition:
     """Change a column index's `include`. Its keys stay indexed."""
-    changed = replace(column, spec=with_include(column.spec, include))
-    return replace(definition, columns=tuple(changed if each.id == column.id else each for each in definition.columns))
+    return definition.with_column(replace(column, spec=with_include(column.spec, include)))
 
 
 def with_table_schema(snapshot: Snapshot, definition: Definition) -> Definition:
@@ -79,7 +76,7 @@ def with_pinned(name: str, definition: Definition, given: Schema, allow_mismatch
     # Check first what allow_schema_mismatch can't fix, so that recommending it never leads to another error.
     try:
         changed = replace(definition.with_schema(new), pinned=given)
-        changed.extractions  # noqa: B018
+        changed.validate()
     except ColumnNotFoundError as error:
         raise IndexNotFoundInNewSchemaError(
             f"The new schema of index {name!r} lacks an indexed column. {error} Keep it, or call drop_column_index()."
@@ -102,29 +99,27 @@ def with_spark_analysis(definition: Definition, spark: SparkProvider) -> Definit
     if not definition.schema.fields:
         return definition
     local = _local_times(definition)
-    for place, column in enumerate(definition.columns):
+    for column in definition.columns:
+        analysed = column
         if column.extraction(definition.schema).type == "void":
-            column = _analysed(column, definition, spark)
-        if TIME_ZONE not in column.settings and not local.isdisjoint(column.inputs(definition.schema).names):
-            zone = definition.build_settings.get(TIME_ZONE) or spark.time_zone()
-            column = replace(column, settings=column.settings | {TIME_ZONE: zone})
-        if column is not definition.columns[place]:
-            definition = replace(
-                definition, columns=(*definition.columns[:place], column, *definition.columns[place + 1 :])
-            )
-    return _with_included_zones(definition.with_coverings(), local, spark)
-
-
-def _with_included_zones(definition: Definition, local: set[str], spark: SparkProvider) -> Definition:
-    """Record the session's time zone for each included column whose timestamps are parsed in it."""
+            analysed = _analysed(column, definition, spark)
+        if TIME_ZONE not in analysed.settings and not local.isdisjoint(column.inputs(definition.schema).names):
+            analysed = replace(analysed, settings=analysed.settings | {TIME_ZONE: _build_zone(definition, spark)})
+        if analysed is not column:
+            definition = definition.with_column(analysed)
+    definition = definition.with_coverings()
 
     def zoned(column: IncludedColumn) -> IncludedColumn:
-        if column.zone or column.path[0] not in local:
-            return column
-        return replace(column, zone=definition.build_settings.get(TIME_ZONE) or spark.time_zone())
+        needs_zone = not column.zone and column.path[0] in local
+        return replace(column, zone=_build_zone(definition, spark)) if needs_zone else column
 
     coverings = tuple(replace(each, columns=tuple(map(zoned, each.columns))) for each in definition.coverings)
     return replace(definition, coverings=coverings)
+
+
+def _build_zone(definition: Definition, spark: SparkProvider) -> str:
+    """Return the time zone in which the index is built, which is the session's until one is recorded."""
+    return definition.build_settings.get(TIME_ZONE) or spark.time_zone()
 
 
 def _analysed(column: ColumnIndex[Any], definition: Definition, spark: SparkProvider) -> ColumnIndex[Any]:
@@ -134,9 +129,7 @@ def _analysed(column: ColumnIndex[Any], definition: Definition, spark: SparkProv
     settings: dict[str, str] = {}
 
     def setting(name: str) -> str:
-        if name == TIME_ZONE:
-            return settings.setdefault(name, definition.build_settings.get(name) or spark.time_zone())
-        return spark.setting(name)
+        return settings.setdefault(name, _build_zone(definition, spark)) if name == TIME_ZONE else spark.setting(name)
 
     if formula := bind_formula(column.spec.sql_expression, definition.schema, setting):
         return replace(column, computed_type=describe(formula.type), settings=settings)
@@ -156,14 +149,12 @@ def _local_times(definition: Definition) -> set[str]:
 def definition_change(snapshot: Snapshot, definition: Definition) -> Change:
     """Return the change that stores a new definition, dropping the files, layouts and runs that it invalidates."""
     old, files, gone = snapshot.definition, snapshot.files, []
-    if definition.schema.fields:
-        definition.extractions  # noqa: B018 (refuses a column that the schema can't give)
+    definition.validate()
     # In text formats, a different schema can parse the same text into different values.
     is_text = not format_named(definition.format).is_typed
+    is_reread = is_text and definition.pinned != old.pinned
     # A table's options only say where to find its log.
-    is_reread = (definition.options != old.options and not definition.is_table) or (
-        is_text and definition.pinned != old.pinned
-    )
+    is_reread |= definition.options != old.options and not definition.is_table
     if (definition.sources, definition.exclude) != (old.sources, old.exclude):
         added = snapshot.membership.added
         gone = [id_ for id_, url in zip(files.ids, files.urls, strict=True) if not belongs(url, definition, added)]

@@ -92,14 +92,10 @@ class PendingWork:
 def files_to_backfill(snapshot: Snapshot, live: np.ndarray) -> dict[tuple[int, ...], list[FileRow]]:
     """Group the inspected files that some column indexes don't cover yet, by the ids of those columns."""
     table, found = snapshot.files, dict[tuple[int, ...], list[FileRow]]()
-    coverage = {
-        column.id: table.covered(column.id)
-        for column in snapshot.definition.run_owners
-        if snapshot.definition.schema.fields
-    }
-    lacking = np.flatnonzero(
-        live & table.is_inspected & ~table.is_bad & ~np.logical_and.reduce([live, *coverage.values()])
-    )
+    owners = snapshot.definition.run_owners if snapshot.definition.schema.fields else ()
+    coverage = {owner.id: table.covered(owner.id) for owner in owners}
+    is_covered = np.logical_and.reduce([live, *coverage.values()])
+    lacking = np.flatnonzero(live & table.is_inspected & ~table.is_bad & ~is_covered)
     for position, row in zip(lacking, table.at(lacking), strict=True):
         found.setdefault(tuple(each for each, covered in coverage.items() if not covered[position]), []).append(row)
     return found

@@ -65,6 +65,5 @@ def _readable_parts(stored: StoredIndex, state: State) -> State:
         return False
 
     table = state.file_table if all(map(is_readable, state.file_table)) else ()
-    return replace(
-        state, file_table=table, membership=tuple(tuple(filter(is_readable, each)) for each in state.membership)
-    )
+    membership = tuple(tuple(filter(is_readable, copies)) for copies in state.membership)
+    return replace(state, file_table=table, membership=membership)

@@ -37,7 +37,8 @@ def has_file(snapshot: Snapshot, path: PathLike) -> bool:
     return _is_tracked(snapshot, tracked_url(snapshot, path))
 
 
-def _stat_existing(stored: StoredIndex, urls: Iterable[str]) -> dict[str, Stat]:
+def stat_existing(stored: StoredIndex, urls: Iterable[str]) -> dict[str, Stat]:
+    """Return the `stat` of each of these files that exists."""
     ordered = sorted(urls)
     stats = requests_in_parallel(stored.storage.stat, ordered, ordered[-1] if ordered else "/")
     return {url: stat for url, stat in zip(ordered, stats, strict=True) if stat}
@@ -58,14 +59,13 @@ def add_files(stored: StoredIndex, paths: Iterable[PathLike]) -> None:
             raise InvalidArgumentError(
                 f"Can't add {url}: Spark skips names that start with '_' or '.', and the storage path holds no data."
             )
-    for url in given - _stat_existing(stored, given).keys():
+    for url in given - stat_existing(stored, given).keys():
         raise SourceNotFoundError(f"There is no file {url} to add to index {stored.name!r}. A folder goes in sources.")
 
     def describe(snapshot: Snapshot) -> Change | None:
         require_folders(snapshot, "add_file()")
         urls, before = {tracked_url(snapshot, url) for url in given}, snapshot.membership
-        still_out = {url: version for url, version in before.taken_out.items() if url not in urls}
-        after = replace(before, added=before.added | urls, taken_out=still_out)
+        after = replace(before.without_taken_out(urls), added=before.added | urls)
         return None if after == before else Change(snapshot.state, membership=after)
 
     commit(stored, "add_file", describe)
@@ -77,7 +77,7 @@ def delete_files(stored: StoredIndex, paths: Iterable[PathLike]) -> int:
     def describe(snapshot: Snapshot) -> Change | None:
         require_folders(snapshot, "delete_files()")
         urls, before = {tracked_url(snapshot, path) for path in given}, snapshot.membership
-        watched = _stat_existing(stored, (url for url in urls if belongs(url, snapshot.definition, frozenset())))
+        watched = stat_existing(stored, (url for url in urls if belongs(url, snapshot.definition, frozenset())))
         versions = {
             url: TakenOut(stat.size, stat.token, digest_of(stored.storage, DataFile(url, stat.size, stat.token)))
             for url, stat in watched.items()
@@ -103,12 +103,10 @@ def remove_source(stored: StoredIndex, path: PathLike) -> None:
 
     def describe(snapshot: Snapshot) -> Change | None:
         sources = snapshot.definition.sources
-        definition = replace(
-            snapshot.definition, sources=tuple(each for each in sources if each.url not in (url, os.fspath(path)))
-        )
-        if definition.sources == sources:
+        kept = tuple(each for each in sources if each.url not in (url, os.fspath(path)))
+        if kept == sources:
             watched = ", ".join(each.url for each in sources) or "none"
             raise SourceNotFoundError(f"Index {stored.name!r} has no source {url}. Its sources: {watched}.")
-        return definition_change(snapshot, definition)
+        return definition_change(snapshot, replace(snapshot.definition, sources=kept))
 
     commit(stored, "remove_source", describe)

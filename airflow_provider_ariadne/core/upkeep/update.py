@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from airflow_provider_ariadne.core.errors import ColumnNotFoundError, CommitConflictError, UnreadableFileError
+from airflow_provider_ariadne.core.errors import ColumnNotFoundError, UnreadableFileError
 from airflow_provider_ariadne.core.kinds.coverings import missing_names
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
 from airflow_provider_ariadne.core.lake.drift import follow_files, schema_changes
@@ -48,7 +48,7 @@ class IndexUpdate:
 
     def run(self) -> UpdateReport:
         before = self.stored.snapshot().definition.schema
-        snapshot = retry_on_conflict(lambda: self.stored.reading(self._catch_up))
+        snapshot = retry_on_conflict(self.stored, self._catch_up)
         if self._counts["commits"]:
             snapshot = merge_small_runs(snapshot, self.builder.workers)
         name, definition = self.stored.name, snapshot.definition
@@ -101,9 +101,8 @@ class IndexUpdate:
             # In one step, since a schema inferred from only some files could invalidate entries needlessly.
             at, rows = inspect_and_commit_schema(at, work.uninspected, gone, self.builder)
             self._counts["dropped"] += sum(row.dropped_records or 0 for row in rows)
-            at = self._commit(
-                IndexedBatch(origin, [*{row.id: row for row in (*work.touched, *rows)}.values()], False, Staged(at))
-            )
+            by_id = {row.id: row for row in (*work.touched, *rows)}
+            at = self._commit(IndexedBatch(origin, [*by_id.values()], False, Staged(at)))
         waiting = [FileRow(-1, file) for file in (*work.arrived, *(row.file for row in work.unreadable))]
         for batch in self.builder.batches(waiting):
             try:
@@ -126,9 +125,8 @@ class IndexUpdate:
             columns = [column for column in start.definition.run_owners if column.id in column_ids]
             for batch in self.builder.batches(lacking):
                 rows, staged = self.builder.build(start, batch, columns)
-                at = self._commit(
-                    IndexedBatch(start, rows, False, staged, column_ids, ids_read=[row.id for row in batch])
-                )
+                ids_read = [row.id for row in batch]
+                at = self._commit(IndexedBatch(start, rows, False, staged, column_ids, ids_read=ids_read))
         if self._table_commit and at.state.table_version == self._table_commit_before:
             at = commit(self.stored, "update", lambda newest: self._with_table_commit(newest, None))[0]
         if at is origin:
@@ -173,7 +171,7 @@ def new_batch(
     """Read new files' keys for all indexed columns, and return them ready to commit."""
     columns = at.definition.run_owners if at.definition.schema.fields else ()
     built, staged = builder.build(at, [row._replace(id=place) for place, row in enumerate(rows)], columns)
-    return IndexedBatch(origin, built, True, staged, [column.id for column in columns], removed, ids_taken=len(rows))
+    return IndexedBatch(origin, built, True, staged, [column.id for column in columns], removed, range(len(rows)))
 
 
 def inspect_and_commit_schema(
@@ -193,8 +191,7 @@ def inspect_and_commit_schema(
     conflicts: dict[Layout, str] = {}
 
     def describe(at: Snapshot) -> Change | None:
-        if not at.definition.inspects_like(snapshot.definition):
-            raise CommitConflictError(f"Index {at.stored.name!r} was redefined while its files were read.")
+        at.require_same_layouts(snapshot)
         followed = follow_files(at.definition, at.files, ~np.isin(at.files.ids, gone), found)
         conflicts.clear()
         conflicts.update(followed.conflicts)

@@ -34,10 +34,9 @@ _BYTES_CHECKED_PER_SECOND, _ENTRIES_CHECKED_PER_SECOND = 500e6, 3e6
 
 
 def verify(stored: StoredIndex, builder: Builder) -> VerifyReport:
-    # Caches would hide damage.
-    fresh = StoredIndex(stored.folder)
     try:
-        problems, checked = retry_on_conflict(lambda: fresh.reading(lambda snapshot: _check(snapshot, builder)))
+        # Caches would hide damage.
+        problems, checked = retry_on_conflict(StoredIndex(stored.folder), partial(_check, builder))
     except (CorruptIndexError, SourceNotFoundError) as error:
         problems, checked = [str(error)], 0
     return VerifyReport(not problems, problems, checked)
@@ -70,7 +69,7 @@ class _TaskResult(NamedTuple):
     fingerprints: dict[int, _Fingerprints]
 
 
-def _check(snapshot: Snapshot, builder: Builder) -> tuple[list[str], int]:
+def _check(builder: Builder, snapshot: Snapshot) -> tuple[list[str], int]:
     stored, table, live = snapshot.stored, snapshot.files, LiveIds.of(snapshot.files.ids)
     problems = [] if stored.log.head() else [f"{stored.folder.url}/{HEAD} is missing or damaged. update() restores it."]
     files = compared(snapshot, list_files(snapshot))
@@ -134,9 +133,8 @@ def _stored_fingerprints(
     runs, found = snapshot.runs_of(column), _Fingerprints.zeros(len(live))
     pool = builder.workers.pool(snapshot, sum(run.entries for run in runs) / _ENTRIES_CHECKED_PER_SECOND)
     # A file's least and greatest key must be seen together.
-    ranges = KeyRange(runs, shift).cut(
-        run_reader(snapshot.stored, column), 1 if isinstance(column, RangeIndex) else pool.tasks
-    )
+    count = 1 if isinstance(column, RangeIndex) else pool.tasks
+    ranges = KeyRange(runs, shift).cut(run_reader(snapshot.stored, column), count)
     for some in pool.map(partial(_range_fingerprints, snapshot.stored, column, live), ranges):
         found.add(some)
     return found

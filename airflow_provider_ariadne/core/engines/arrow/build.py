@@ -45,9 +45,9 @@ def _bound(sql: str, schema: Schema, settings: tuple[tuple[str, str], ...]) -> F
 def _paths(definition: Definition, owner: RunOwner) -> list[Path]:
     if isinstance(owner, ComputedIndex):
         return [*zip(owner.inputs(definition.schema).names)]
-    return (
-        [each.path for each in owner.columns] if isinstance(owner, Covering) else definition.extractions[owner.id].paths
-    )
+    if isinstance(owner, Covering):
+        return [each.path for each in owner.columns]
+    return definition.extractions[owner.id].paths
 
 
 def read_keys(storage: Storage, definition: Definition, zone: str, file: LakeFile, sink: KeySink) -> None:

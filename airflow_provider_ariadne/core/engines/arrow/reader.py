@@ -59,6 +59,18 @@ def _partition_values(file: LakeFile, columns: Schema, zone: str) -> dict[str, p
     return {name: partition_value(text, each.type, zone) for name, text in texts if (each := columns.find(name))}
 
 
+def conform_table(table: pa.Table, schema: pa.Schema, constants: Mapping[str, pa.Scalar | None]) -> pa.Table:
+    """Cast columns as Spark's reader does, matching names without case. A missing one gets its constant, or NULL."""
+    found = {name.lower(): column for name, column in zip(table.column_names, table.columns, strict=True)}
+    columns = [
+        pa.chunked_array([conform(chunk, each.type) for chunk in found[each.name.lower()].chunks], each.type)
+        if each.name.lower() in found
+        else pa.repeat(constants.get(each.name.lower(), pa.scalar(None, each.type)), table.num_rows)
+        for each in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
 class FileReader:
     """Reads one Parquet file in the dataset's types. It is not thread-safe, and takes the schema's column names."""
 
@@ -122,13 +134,4 @@ class FileReader:
         schema = arrow_schema(self._schema, names)
         if self._mapping and names:
             return pa.Table.from_arrays([self._mapping.column(stored, name) for name in names], schema=schema)
-        if stored.schema == schema:
-            return stored
-        found = {name.lower(): column for name, column in zip(stored.column_names, stored.columns, strict=True)}
-        columns = [
-            pa.chunked_array([conform(chunk, each.type) for chunk in found[each.name.lower()].chunks], each.type)
-            if each.name.lower() in found
-            else pa.repeat(self._constants.get(each.name.lower(), pa.scalar(None, each.type)), stored.num_rows)
-            for each in schema
-        ]
-        return pa.Table.from_arrays(columns, schema=schema)
+        return stored if stored.schema == schema else conform_table(stored, schema, self._constants)

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema
+from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema, conform_table
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.lake.partitions import NULL_FOLDER
-from airflow_provider_ariadne.core.schema.arrays import column_at, conform
+from airflow_provider_ariadne.core.schema.arrays import column_at
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Path, Schema, quoted
 from airflow_provider_ariadne.core.segments.addresses import BLOCK_ROWS
 from airflow_provider_ariadne.core.segments.selection import comparable
@@ -46,16 +46,10 @@ class WriteSpec:
 
 
 def as_schema(table: pa.Table, schema: Schema) -> pa.Table:
-    wanted = arrow_schema(schema, tuple(schema.names))
-    given = {name.lower(): column for name, column in zip(table.column_names, table.columns, strict=True)}
     try:
-        columns = [
-            pa.chunked_array([conform(chunk, each.type) for chunk in given[each.name.lower()].chunks], each.type)
-            for each in wanted
-        ]
+        return conform_table(table, arrow_schema(schema, tuple(schema.names)), {})
     except pa.ArrowInvalid as error:
         raise InvalidArgumentError(f"The table doesn't fit the index's schema: {error}") from None
-    return pa.Table.from_arrays(columns, schema=wanted)
 
 
 def parquet_files(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, str, bytes]]:

@@ -1,8 +1,11 @@
-"""Every use of PySpark's internals: the differences between Spark 3.5 and 4, and the JVM gateway after a fork."""
+"""Checks PySpark's version, and holds every use of its internals: for Spark 3.5, and for the JVM after a fork."""
 
+import logging
 import os
 import re
 import sys
+from functools import cache
+from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
@@ -11,6 +14,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.types import StructType
+
+log = logging.getLogger(__name__)
 
 # Spark 4's defaults where 3.5 has others. Work with no session assumes them.
 SPARK_4_DEFAULTS = {"spark.sql.ansi.enabled": "true", "spark.sql.legacy.timeParserPolicy": "CORRECTED"}
@@ -43,6 +48,29 @@ def require_supported(spark: "SparkSession") -> None:
         )
     if version < (3, 5):
         raise SparkUnavailableError(f"This is Spark {spark.version}. Upgrade it to 3.5 or newer.")
+
+
+def require_matching_pyspark() -> None:
+    """Raise if `pyspark` and `pyspark-client` differ in version, unless pyspark has been imported successfully."""
+    if (problem := mixed_versions()) and "pyspark" not in sys.modules:
+        raise SparkUnavailableError(problem)
+
+
+@cache
+def mixed_versions() -> str:
+    """Return a message if the versions differ, or "". It logs one warning, since work without Spark can go on."""
+    try:
+        full, client = metadata.version("pyspark"), metadata.version("pyspark-client")
+    except metadata.PackageNotFoundError:
+        return ""
+    if full == client:
+        return ""
+    problem = (
+        f"pyspark {full} and pyspark-client {client} have overwritten each other's files. Install one version "
+        f"of both: pip install --force-reinstall --no-deps pyspark=={full} pyspark-client=={full}"
+    )
+    log.warning("%s", problem)
+    return problem
 
 
 def error_text(error: Exception) -> str:

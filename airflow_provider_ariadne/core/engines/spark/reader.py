@@ -8,21 +8,22 @@ from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import NamedTuple
 from urllib.parse import unquote
+from weakref import WeakSet
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from airflow_provider_ariadne.core.engines.spark.compat import to_frame, widens_parquet
+from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3, scala_version, to_frame, widens_parquet
 from airflow_provider_ariadne.core.engines.spark.session import spark_url
-from airflow_provider_ariadne.core.engines.spark.sources import require_charset, require_source
 from airflow_provider_ariadne.core.engines.spark.tables import BITS, FILE_NUMBER, WORD, deleted_words, table_scan
+from airflow_provider_ariadne.core.errors import SparkUnavailableError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.base import Format, ReadSettings, SparkScan
-from airflow_provider_ariadne.core.formats.textual import parsing_all
+from airflow_provider_ariadne.core.formats.textual import SPARK_CHARSETS, parsing_all
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.lake.inspection import read_settings
 from airflow_provider_ariadne.core.lake.partitions import partition_value
@@ -47,6 +48,9 @@ _STRICT = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false"}
 _DISCOVERY = "spark.sql.sources.parallelPartitionDiscovery."
 _PATHS_LISTED_SERIALLY = 32
 _settings_lock = threading.Lock()
+_has_avro: WeakSet[SparkSession] = WeakSet()
+_CHARSETS = (*SPARK_CHARSETS, "UTF-32")
+_JAVA_CHARSETS = "spark.sql.legacy.javaCharsets"
 
 
 def escape_globs(url: str) -> str:
@@ -173,7 +177,7 @@ def _read_group(
 ) -> DataFrame:
     scan, format_, files = group.scan, format_named(definition.format), [each.file for each in group.files]
     require_source(spark, format_.name)
-    require_charset(spark, dict(scan.options).get("encoding", "UTF-8"))
+    _require_charset(spark, dict(scan.options).get("encoding", "UTF-8"))
     # Spark would answer from a cached DataFrame of the same paths and options, even after the files have changed.
     options = dict(scan.options) | _STRICT | {"ariadneTokens": checksum(repr(files).encode())}
     options |= {"basePath": spark_url(group.base, storage)} if group.base else {}
@@ -273,3 +277,26 @@ def _quick_listing(spark: SparkSession, files: list[DataFile]) -> Iterator[None]
             yield
         finally:
             spark.conf.set(_DISCOVERY + name, str(before))
+
+
+def _require_charset(spark: SparkSession, encoding: str) -> None:
+    if not (is_spark_3() or encoding.upper() in _CHARSETS or str(spark.conf.get(_JAVA_CHARSETS)).lower() == "true"):
+        raise SparkUnavailableError(
+            f"Spark reads {encoding} only with {_JAVA_CHARSETS}=true. Set that in the session, an operator's conf "
+            "or --conf, for updates and queries alike."
+        )
+
+
+def require_source(spark: SparkSession, name: str) -> None:
+    """Raise if the format is Avro, which Spark doesn't bundle, and the session lacks its jar."""
+    if name != "avro" or spark in _has_avro:
+        return
+    try:
+        spark.read.schema("id INT").load([], name).schema  # noqa: B018
+    except AnalysisException:
+        package = f"org.apache.spark:spark-{name}_{scala_version(spark)}:{spark.version}"
+        raise SparkUnavailableError(
+            f"Spark needs a jar for {name} files. Start it with spark.jars.packages={package}, or with that jar's "
+            "path in spark.jars: in the session's builder, an operator's conf, --conf or spark-defaults.conf."
+        ) from None
+    _has_avro.add(spark)

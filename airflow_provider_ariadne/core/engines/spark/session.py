@@ -14,9 +14,10 @@ from airflow_provider_ariadne.core.engines.spark.compat import (
     all_settings,
     is_connect,
     is_spark_3,
+    mixed_versions,
+    require_matching_pyspark,
     require_supported,
 )
-from airflow_provider_ariadne.core.engines.spark.versions import mixed_versions, require_matching_pyspark
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
 from airflow_provider_ariadne.core.forks import require_usable
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE

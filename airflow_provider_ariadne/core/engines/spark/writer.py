@@ -11,9 +11,14 @@ from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.arrow.writer import DICTIONARY_BYTES, EMPTY_PARTITION, WriteSpec, as_schema
 from airflow_provider_ariadne.core.engines.spark.compat import error_text
-from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, column, from_arrow, struct_type
+from airflow_provider_ariadne.core.engines.spark.reader import (
+    SPARK_ERRORS,
+    column,
+    from_arrow,
+    require_source,
+    struct_type,
+)
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
-from airflow_provider_ariadne.core.engines.spark.sources import require_source
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.base import ReadSettings

@@ -11,7 +11,7 @@ from airflow_provider_ariadne.core.schema.scalars import scalar_from_json
 
 class ComputedIndex(ColumnIndex[Computed]):
     def extraction(self, schema: Schema) -> Extraction:
-        """The type is `void` until an update has analysed the expression."""
+        """Return the expression and its type, which is `void` until an update has analysed it."""
         self._require_new_name(schema)
         require_columns(self.spec.sql_expression, schema)
         type_ = self._key_type(scalar_from_json(self.computed_type)) if self.computed_type else "void"
