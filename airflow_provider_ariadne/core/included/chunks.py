@@ -34,7 +34,7 @@ def chunk_checksums(body: memoryview, chunks: np.ndarray | None = None) -> np.nd
     return np.array([digest(body[start : start + CHUNK_BYTES]) for start in starts], np.uint64)
 
 
-def require_whole(folder: IndexFolder, blob: Blob) -> Stat:
+def require_full_size(folder: IndexFolder, blob: Blob) -> Stat:
     """Return a segment's `stat`. Raise `CorruptIndexError` if it is missing or has the wrong size."""
     stat = folder.storage.stat(f"{folder.url}/{blob.path}")
     if stat is None or stat.size != blob.size:
@@ -43,12 +43,12 @@ def require_whole(folder: IndexFolder, blob: Blob) -> Stat:
 
 
 @contextmanager
-def blaming_damage(folder: IndexFolder, blob: Blob) -> Iterator[None]:
+def detecting_truncation(folder: IndexFolder, blob: Blob) -> Iterator[None]:
     """Report a failed read as damage if the segment is missing or cut short. Stores have many errors for that."""
     try:
         yield
     except (OSError, StorageError, ValueError):
-        require_whole(folder, blob)
+        require_full_size(folder, blob)
         raise
 
 
@@ -108,5 +108,5 @@ class FetchedBytes(CheckedBytes):
         stops = ((chunks[np.append(breaks, -1)] + 1) << _CHUNK_BITS).tolist()
         file = DataFile(f"{self._folder.url}/{self._blob.path}", self._blob.size, IMMUTABLE)
         buffers = [self.view[start:stop] for start, stop in zip(starts, stops, strict=True)]
-        with blaming_damage(self._folder, self._blob):
+        with detecting_truncation(self._folder, self._blob):
             self._folder.storage.read_ranges(file, starts, buffers)

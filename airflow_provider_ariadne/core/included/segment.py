@@ -15,8 +15,8 @@ from airflow_provider_ariadne.core.included.chunks import (
     CheckedBytes,
     FetchedBytes,
     Ranges,
-    blaming_damage,
-    require_whole,
+    detecting_truncation,
+    require_full_size,
 )
 from airflow_provider_ariadne.core.included.decoding import RecordReader, int64_array, text_array
 from airflow_provider_ariadne.core.included.layout import Directory, StoredColumn
@@ -42,7 +42,7 @@ class OpenSegment:
         self._folder, self._blob, self.stat = folder, segment.blob, stat
         self._body_size = segment.blob.size - segment.tail_size
         whole = folder.read(segment.blob) if segment.blob.size <= WHOLE_BYTES else b""
-        with blaming_damage(folder, self._blob):
+        with detecting_truncation(folder, self._blob):
             tail = whole[self._body_size :] or folder.read_unchecked(
                 self._blob.path, self._body_size, segment.tail_size
             )
@@ -150,7 +150,7 @@ class OpenSegment:
 
 def _local_stat(folder: IndexFolder, segment: Segment) -> Stat | None:
     """Return a local segment's `stat`, or None for one in an object store. Reading past a mapped file's end crashes."""
-    return require_whole(folder, segment.blob) if is_local(folder.url) else None
+    return require_full_size(folder, segment.blob) if is_local(folder.url) else None
 
 
 class SegmentCache:

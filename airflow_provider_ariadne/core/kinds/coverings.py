@@ -34,8 +34,8 @@ def require_includable(index: ColumnIndex[Any], schema: Schema) -> None:
     include = include_of(index.spec)
     if include and not has_covering(index, schema):
         raise InvalidArgumentError(
-            f"The index on {index.name!r} can't include columns, since an array or a map has many keys in one row. "
-            "Leave `include` out."
+            f"The column index on {index.name!r} can't include columns, since an array or a map has many keys in one "
+            "row. Leave `include` out."
         )
     for name in () if include == ALL_COLUMNS else include:
         path, type_ = schema.resolve(name)

@@ -78,7 +78,7 @@ def composite_ordinals(parts: Sequence[pa.Array]) -> pa.Array:
     The layout is `first 01 others 01`. A key with a NULL in a later column is `first 00`, so `first` still finds it.
     """
     first, *others = map(delimited, parts)
-    return pc.coalesce(_joined(first, b"\1", *others, b"\1"), _joined(first, b"\0"))
+    return pc.coalesce(concat_bytes(first, b"\1", *others, b"\1"), concat_bytes(first, b"\0"))
 
 
 def has_null_part(composites: pa.Array) -> pa.Array:
@@ -88,16 +88,16 @@ def has_null_part(composites: pa.Array) -> pa.Array:
 def delimited(ordinals: pa.Array) -> pa.Array:
     """Encode ordinals as prefix-free bytes in the same order, so that they can be concatenated."""
     if ordinals.type != pa.int64():
-        return _joined(pc.replace_substring(ordinals, b"\0", b"\0\1"), b"\0\0")
+        return concat_bytes(pc.replace_substring(ordinals, b"\0", b"\0\1"), b"\0\0")
     words = pa.py_buffer((ordinals.fill_null(0).to_numpy() ^ ~_MAGNITUDE).byteswap())
     encoded = pa.Array.from_buffers(pa.binary(8), len(ordinals), [None, words]).cast(pa.large_binary())
     return pc.if_else(ordinals.is_valid(), encoded, None) if ordinals.null_count else encoded
 
 
-def _joined(*pieces: pa.Array | bytes) -> pa.Array:
-    return pc.binary_join_element_wise(
-        *(pa.scalar(each, pa.large_binary()) if isinstance(each, bytes) else each for each in (*pieces, b""))
-    )
+def concat_bytes(*pieces: pa.Array | bytes) -> pa.Array:
+    """Concatenate `large_binary` arrays and constants, row by row."""
+    typed = (pa.scalar(each, pa.large_binary()) if isinstance(each, bytes) else each for each in (*pieces, b""))
+    return pc.binary_join_element_wise(*typed)
 
 
 def from_ordinals(ordinals: pa.Array, type_: pa.DataType) -> pa.Array:

@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -49,6 +49,11 @@ class _Read(NamedTuple):
     tail: _Tail
     groups: list[int]
 
+    @property
+    def parts(self) -> list[BlobPart]:
+        path, starts, ends, checksums = self.segment.blob.path, self.tail.starts, self.tail.ends, self.tail.checksums
+        return [BlobPart(path, starts[group], ends[group] - starts[group], checksums[group]) for group in self.groups]
+
 
 class SegmentReader:
     def __init__(self, folder: IndexFolder) -> None:
@@ -59,15 +64,14 @@ class SegmentReader:
         """Fetch what a short probe on an object store will need, so that `find` needn't wait for it."""
         reads = self._reads(runs, selection)
         if sum(len(read.groups) for read in reads) <= _GROUPS_OF_A_SHORT_PROBE:
-            parts = (_parts(*read[1:]) for read in reads if read.tail.entries is None)
-            self._cached_parts([part for each in parts for part in each])
+            self._cached_parts([part for read in reads if read.tail.entries is None for part in read.parts])
 
     def find(self, runs: list[Run], selection: Selection) -> Iterator[pa.Table]:
         """Return batches of the selected entries, with absolute file ids. A long probe is read lazily."""
         reads, near = self._reads(runs, selection), self.folder.url
 
         def pick(of_one_run: list[_Read]) -> pa.Table:
-            entries = requests_in_parallel(lambda read: self._read_groups(*read[1:], is_cached=True), of_one_run, near)
+            entries = requests_in_parallel(partial(self._read_groups, is_cached=True), of_one_run, near)
             return _rebased(selection.pick(_with_ordinals(pa.concat_tables(entries))), of_one_run[0].run.base)
 
         # A short probe is one step, since each step has a cost of its own.
@@ -88,7 +92,7 @@ class SegmentReader:
             tail = self._read_tail(segment)
             size = max(_ENTRIES_PER_MERGE_STEP * len(tail.lows) // segment.entries, 1)
             for groups in _steps(tail, span, size):
-                entries = _with_ordinals(self._read_groups(segment, tail, groups))
+                entries = _with_ordinals(self._read_groups(_Read(run, segment, tail, groups)))
                 is_inside = span == EVERYTHING or span.contains(flat(entries["key"].take([0, len(entries) - 1]))).all()
                 yield _rebased(entries if is_inside else span.pick(entries), run.base)
 
@@ -130,18 +134,18 @@ class SegmentReader:
             entries,
         )
 
-    def _read_groups(self, segment: Segment, tail: _Tail, groups: list[int], is_cached: bool = False) -> pa.Table:
-        if tail.entries is not None:
-            return tail.entries
-        parts = _parts(segment, tail, groups)
-        read = self._cached_parts if is_cached and not is_local(self.folder.url) else self.folder.read_parts
+    def _read_groups(self, read: _Read, is_cached: bool = False) -> pa.Table:
+        if read.tail.entries is not None:
+            return read.tail.entries
+        parts = read.parts
+        fetch = self._cached_parts if is_cached and not is_local(self.folder.url) else self.folder.read_parts
         # A sparse copy of the file: unwritten memory costs nothing, and the decoder sees only verified bytes.
-        sparse = mmap.mmap(-1, segment.blob.size, mmap.MAP_PRIVATE)
-        for part, data in zip(parts, read(parts), strict=True):
+        sparse = mmap.mmap(-1, read.segment.blob.size, mmap.MAP_PRIVATE)
+        for part, data in zip(parts, fetch(parts), strict=True):
             sparse[part.start : part.start + part.size] = data
         reader = pq.ParquetReader()
-        reader.open(pa.BufferReader(sparse), metadata=tail.footer, pre_buffer=False)
-        return _with_blocks(reader.read_row_groups(groups, use_threads=False))
+        reader.open(pa.BufferReader(sparse), metadata=read.tail.footer, pre_buffer=False)
+        return _with_blocks(reader.read_row_groups(read.groups, use_threads=False))
 
 
 def _steps(tail: _Tail, selection: Selection, size: int) -> list[list[int]]:
@@ -149,11 +153,6 @@ def _steps(tail: _Tail, selection: Selection, size: int) -> list[list[int]]:
     if tail.entries is not None:
         groups = groups[:1]
     return [groups[start : start + size] for start in range(0, len(groups), size)]
-
-
-def _parts(segment: Segment, tail: _Tail, groups: list[int]) -> list[BlobPart]:
-    path, starts = segment.blob.path, tail.starts
-    return [BlobPart(path, starts[group], tail.ends[group] - starts[group], tail.checksums[group]) for group in groups]
 
 
 def _with_blocks(stored: pa.Table) -> pa.Table:

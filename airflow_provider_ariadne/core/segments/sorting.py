@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.errors import StorageError
 from airflow_provider_ariadne.core.schema.arrays import flat
+from airflow_provider_ariadne.core.segments.keys import concat_bytes
 
 MERGE_ROWS = 64 * 1024
 # Entries with included columns can be of any width, so a merge's step and a spill's batches are bounded in bytes too.
@@ -81,8 +82,7 @@ def _argsort_bytes(keys: pa.Array) -> np.ndarray:
     """Argsort binary keys by their first eight bytes after the common prefix, comparing whole keys only on ties."""
     shared = len(commonprefix(list(pc.min_max(keys).as_py().values())))
     heads = pc.binary_slice(keys, shared, shared + 8)
-    padding, nothing = (pa.scalar(value, pa.large_binary()) for value in (bytes(8), b""))
-    padded = pc.binary_slice(pc.binary_join_element_wise(heads, padding, nothing), 0, 8)
+    padded = pc.binary_slice(concat_bytes(heads, bytes(8)), 0, 8)
     words = np.frombuffer(padded.buffers()[2], ">u8", len(keys)).astype(np.uint64)
     order = words.argsort()
     same = np.diff(words[order]) == 0
@@ -182,9 +182,8 @@ class Sorter:
             # It has no name, so a killed process leaves nothing behind.
             spill = tempfile.TemporaryFile()  # noqa: SIM115
             with pa.ipc.new_stream(spill, entries.schema) as writer:
-                writer.write_table(
-                    entries, min(MERGE_ROWS // 4, len(entries) * _SPILL_BATCH_BYTES // entries.nbytes + 1)
-                )
+                batch_rows = min(MERGE_ROWS // 4, len(entries) * _SPILL_BATCH_BYTES // entries.nbytes + 1)
+                writer.write_table(entries, batch_rows)
             spill.flush()
         except OSError as error:
             raise StorageError(f"Can't sort in {tempfile.gettempdir()}: {error}. Free space, or set TMPDIR.") from error

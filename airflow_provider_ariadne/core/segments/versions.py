@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.schema.arrays import flat
-from airflow_provider_ariadne.core.segments.keys import Ordinal, to_ordinals
+from airflow_provider_ariadne.core.segments.keys import Ordinal, concat_bytes, to_ordinals
 from airflow_provider_ariadne.core.segments.selection import comparable, dense_ranks
 
 # A time with no offset counts as UTC, so that the order is the same in every session.
@@ -68,5 +68,4 @@ def version_order(times: pa.Array | pa.ChunkedArray) -> pa.Array:
     seconds = ((days * 24 + number("hour")) * 60 + number("minute") - offset) * 60 + number("second")
     digits = pa.array(seconds + SECONDS_BIAS).cast(pa.string())
     instants = pc.binary_join_element_wise(digits, pc.ascii_rpad(fields["fraction"].cast(pa.string()), 9, "0"), "")
-    zero, nothing = (pa.scalar(value, pa.large_binary()) for value in (b"0", b""))
-    return pc.coalesce(instants.cast(pa.large_binary()), pc.binary_join_element_wise(zero, ordinals, nothing))
+    return pc.coalesce(instants.cast(pa.large_binary()), concat_bytes(b"0", ordinals))

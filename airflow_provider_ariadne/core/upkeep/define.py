@@ -333,7 +333,7 @@ def drop_column(stored: StoredIndex, name: str, kind: str | None = None) -> None
             names = ", ".join(each.spec.label for each in definition.columns) or "none"
             what = f"{kind} " if kind else ""
             raise ColumnNotFoundError(
-                f"Index {stored.name!r} has no {what}index on {name!r}. Its indexed columns: {names}."
+                f"Index {stored.name!r} has no {what}column index on {name!r}. Its indexed columns: {names}."
             )
         kept = tuple(each for each in definition.columns if each not in dropped)
         return definition_change(snapshot, replace(definition, columns=kept))

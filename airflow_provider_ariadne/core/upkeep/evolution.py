@@ -33,8 +33,8 @@ def with_columns(definition: Definition, specs: Iterable[ColumnSpec]) -> Definit
         if existing := definition.index_in_place_of(spec):
             if not is_same_spec(existing.spec, spec):
                 raise InvalidArgumentError(
-                    f"Column {spec.name!r} already has the index {existing.spec}, and only a text index can join it. "
-                    "Call drop_column_index() first, or pass sync=True."
+                    f"Column {spec.name!r} already has the column index {existing.spec}, and only a text index can be "
+                    "added beside it. Call drop_column_index() first, or pass sync=True."
                 )
             if include_of(spec):
                 definition = with_included(definition, existing, include_of(spec))

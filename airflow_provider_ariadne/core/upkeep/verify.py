@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from airflow_provider_ariadne.core.errors import CorruptIndexError, SourceNotFoundError
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
-from airflow_provider_ariadne.core.included.fingerprints import row_hashes
+from airflow_provider_ariadne.core.included.encoding import words_of
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.kinds.encodings.range import RangeIndex
 from airflow_provider_ariadne.core.lake.dataset import held_to
@@ -20,6 +21,7 @@ from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.log import HEAD
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import VerifyReport
+from airflow_provider_ariadne.core.schema.arrays import elements_of, flat
 from airflow_provider_ariadne.core.segments.addresses import END
 from airflow_provider_ariadne.core.segments.merging import KeyRange, LiveIds
 from airflow_provider_ariadne.core.segments.selection import comparable
@@ -31,6 +33,7 @@ from airflow_provider_ariadne.core.upkeep.extraction import ExtractedKeys
 
 # Single-core throughput.
 _BYTES_CHECKED_PER_SECOND, _ENTRIES_CHECKED_PER_SECOND = 500e6, 3e6
+_HASH_MULTIPLIERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
 
 
 def verify(stored: StoredIndex, builder: Builder) -> VerifyReport:
@@ -103,7 +106,7 @@ def _check(builder: Builder, snapshot: Snapshot) -> tuple[list[str], int]:
         positions = np.flatnonzero(differs & table.covered(column.id))
         key = snapshot.definition.key_of(column) if isinstance(column, Covering) else column
         data = "keys" if key is column else "included values"
-        wrong += [(f"index on {key.spec.label!r}", data, table.urls[position]) for position in positions]
+        wrong += [(f"column index on {key.spec.label!r}", data, table.urls[position]) for position in positions]
     problems += [
         f"The {what} differs from the {data} in {url}. Restore it with update(rebuild=True)."
         for what, data, url in wrong
@@ -156,3 +159,38 @@ def _fingerprints(column: RunOwner, live: LiveIds, batches: Iterator[pa.Table]) 
             np.add.at(found.unaddressed, positions[comparable(entries["stop_max"]) == END], 1)
     seen = np.flatnonzero(found.keys | found.blocks | found.unaddressed)
     return _Fingerprints(*(values[seen] for values in found))
+
+
+def row_hashes(rows: pa.Table) -> np.ndarray:
+    """Return an int64 for each row that depends on every bit of its values."""
+    return _combined(len(rows), [_hashes(flat(column)) for column in rows.columns]).view(np.int64)
+
+
+def _hashes(values: pa.Array) -> np.ndarray:
+    type_, types, count = values.type, pa.types, len(values)
+    if values.null_count == count:
+        return np.zeros(count, np.uint64)
+    if types.is_struct(type_):
+        parts = [*map(_hashes, values.flatten())]
+    elif types.is_list(type_) or types.is_map(type_):
+        parents, elements = elements_of(values.view(pa.list_(type_.field(0))))
+        places = np.arange(len(parents)) - parents.searchsorted(parents)
+        parts = [np.zeros(count, np.uint64)]
+        np.add.at(parts[0], parents, _combined(len(parents), [places, _hashes(elements)]))
+    elif type_ in (pa.string(), pa.binary(), pa.large_binary()):
+        encoded = (values.view(pa.binary()) if type_ == pa.string() else values).fill_null(b"").dictionary_encode()
+        digests = np.fromiter(map(xxhash.xxh3_64_intdigest, comparable(encoded.dictionary)), np.uint64)
+        parts = [digests[encoded.indices.to_numpy()]]
+    else:
+        parts = words_of(values)
+    return _combined(count, parts) * comparable(values.is_valid())
+
+
+def _combined(count: int, parts: list[np.ndarray]) -> np.ndarray:
+    state = np.full(count, _HASH_MULTIPLIERS[0])
+    for part in parts:
+        state += part.astype(np.uint64)
+        for multiplier in _HASH_MULTIPLIERS:
+            state *= multiplier
+            state ^= state >> 32
+    return state

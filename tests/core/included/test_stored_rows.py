@@ -12,7 +12,6 @@ import pytest
 
 from airflow_provider_ariadne.core import CorruptIndexError
 from airflow_provider_ariadne.core.included import segment, writer
-from airflow_provider_ariadne.core.included.fingerprints import row_hashes
 from airflow_provider_ariadne.core.included.model import Covering, IncludedColumn
 from airflow_provider_ariadne.core.included.reader import IncludedReader
 from airflow_provider_ariadne.core.schema.arrow import schema_of, to_arrow
@@ -24,6 +23,7 @@ from airflow_provider_ariadne.core.segments.selection import Points, Span
 from airflow_provider_ariadne.core.segments.sorting import sort_entries
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.storage.storage import Storage
+from airflow_provider_ariadne.core.upkeep.verify import row_hashes
 
 POINT = pa.struct({"x": pa.int32(), "tags": pa.list_(pa.string())})
 VALUES = {

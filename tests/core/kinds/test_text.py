@@ -173,7 +173,7 @@ def test_a_column_has_a_text_index_beside_an_exact_one(tmp_path, lake, logs):
     assert files_for(index.using(), SEARCHES[3]) == logs
     index.drop_column_index("message", "regular")
     assert (files_for(index, SEARCHES[0]), index.locate_files(many)) == ([logs[1]], {*logs})
-    with pytest.raises(ColumnNotFoundError, match=r"no regular index on 'message'.*message \(text\)"):
+    with pytest.raises(ColumnNotFoundError, match=r"no regular column index on 'message'.*message \(text\)"):
         index.drop_column_index("message", "regular")
     with pytest.raises(InvalidArgumentError, match="takes a string"):
         index.add_text_index("id")
@@ -223,7 +223,7 @@ def test_verify_and_purge_cover_words(tmp_path, lake, logs, monkeypatch):
         late = write(lake / "late.parquet", id=[999], message=["two words"])
         index.update()
     assert index.verify().problems == [
-        f"The index on 'message (text)' differs from the keys in {late}. Restore it with update(rebuild=True)."
+        f"The column index on 'message (text)' differs from the keys in {late}. Restore it with update(rebuild=True)."
     ]
 
 

@@ -19,6 +19,7 @@ from airflow_provider_ariadne.core.storage.storage import Storage
 
 
 def why_not_built(definition: Definition, zone: str, columns: Sequence[RunOwner], file: LakeFile) -> str | None:
+    """Return the reason that only Spark can read these columns' keys from a file, or None."""
     for column in (each for each in columns if isinstance(each, ComputedIndex)):
         if not _formula(definition, column):
             return f"only Spark evaluates the computed column {column.name!r}"

@@ -214,37 +214,32 @@ def load_staged(
     threads: int,
 ) -> None:
     urls = {spark_url(url, storage): url for url in files}
-
     has_row_numbers = format_named(definition.format).has_row_numbers
+
+    def add(url: str, rows: pa.RecordBatch) -> None:
+        numbers = rows[ROW_NUMBER].to_numpy() if ROW_NUMBER in rows.schema.names else np.zeros(len(rows), np.int64)
+        for covering in sink.coverings:
+            columns = enumerate(covering.columns)
+            values = [conform(rows[f"value{covering.id}_{at}"], each.arrow_type) for at, each in columns]
+            sink.add_rows(covering, url, numbers * (has_row_numbers or covering.is_versioned), values)
+        for each in sink.columns:
+            where, keys = definition.extractions[each.id], rows[f"key{each.id}"]
+            parents, keys = elements_of(keys) if where.array else (slice(None), keys)
+            sink.add(each, url, numbers[parents], keys, rows[f"time{each.id}"] if where.time else None)
 
     def load(part: DataFile) -> None:
         with storage.open(part) as source:
             parquet = pq.ParquetFile(source, read_dictionary=[PATH])
-            has_rows = ROW_NUMBER in parquet.schema_arrow.names
             for group in range(parquet.num_row_groups):
                 held = parquet.metadata.row_group(group)
                 # A dictionary hides how wide the values are, so their batches are short too.
-                size = min(held.num_rows * _VALUE_BATCH_BYTES // max(held.total_byte_size, 1) + 1, 16 * 1024)
-                for batch in parquet.iter_batches(
-                    size if sink.coverings else _KEY_BATCH_ROWS, [group], use_threads=False
-                ):
+                value_rows = min(held.num_rows * _VALUE_BATCH_BYTES // max(held.total_byte_size, 1) + 1, 16 * 1024)
+                size = value_rows if sink.coverings else _KEY_BATCH_ROWS
+                for batch in parquet.iter_batches(size, [group], use_threads=False):
                     for path, rows in _by_file(batch):
-                        url = urls[decode_path(path)]
-                        numbers = rows[ROW_NUMBER].to_numpy() if has_rows else np.zeros(len(rows), np.int64)
-                        for covering in sink.coverings:
-                            is_numbered = has_row_numbers or covering.is_versioned
-                            sink.add_rows(covering, url, numbers * is_numbered, _staged_values(covering, rows))
-                        for each in sink.columns:
-                            where, keys = definition.extractions[each.id], rows[f"key{each.id}"]
-                            times = rows[f"time{each.id}"] if where.time else None
-                            parents, keys = elements_of(keys) if where.array else (slice(None), keys)
-                            sink.add(each, url, numbers[parents], keys, times)
+                        add(urls[decode_path(path)], rows)
 
     in_parallel(load, parts, threads)
-
-
-def _staged_values(covering: Covering, rows: pa.RecordBatch) -> list[pa.Array]:
-    return [conform(rows[f"value{covering.id}_{at}"], each.arrow_type) for at, each in enumerate(covering.columns)]
 
 
 def _by_file(batch: pa.RecordBatch) -> list[tuple[str, pa.RecordBatch]]:

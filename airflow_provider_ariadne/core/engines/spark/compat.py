@@ -146,9 +146,9 @@ def replicated_checkpoint(frame: "DataFrame") -> "DataFrame":
     """Return a lazy local checkpoint, replicated on two executors except on Spark 3.5, which can't."""
     from pyspark import StorageLevel
 
-    return (
-        frame.localCheckpoint(False) if is_spark_3() else frame.localCheckpoint(False, StorageLevel.MEMORY_AND_DISK_2)
-    )
+    if is_spark_3():
+        return frame.localCheckpoint(False)
+    return frame.localCheckpoint(False, StorageLevel.MEMORY_AND_DISK_2)
 
 
 def _drop_inherited_connections() -> None:

@@ -44,7 +44,7 @@ _IS_LIVE = f"{BITS} IS NULL OR bit_get({BITS}, int({ROW_NUMBER} & 63)) = 0"
 _MOST_BASES = 8
 _MOST_WORDS_BROADCAST = 2_000_000
 
-_STRICT = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false"}
+STRICT_OPTIONS = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false"}
 _DISCOVERY = "spark.sql.sources.parallelPartitionDiscovery."
 _PATHS_LISTED_SERIALLY = 32
 _settings_lock = threading.Lock()
@@ -157,9 +157,8 @@ class _ScanGroup(NamedTuple):
 def _scan_of(definition: Definition, file: LakeFile) -> tuple[SparkScan, Schema]:
     if file.mapping and definition.table:
         return table_scan(definition.table, file.layout, (*file.mapping.constants,))
-    return _scan(
-        definition.format, read_settings(definition), definition.schema, file.layout, (*file.partition.values,)
-    )
+    partition = tuple(file.partition.values)
+    return _scan(definition.format, read_settings(definition), definition.schema, file.layout, partition)
 
 
 @lru_cache(1024)
@@ -179,7 +178,7 @@ def _read_group(
     require_source(spark, format_.name)
     _require_charset(spark, dict(scan.options).get("encoding", "UTF-8"))
     # Spark would answer from a cached DataFrame of the same paths and options, even after the files have changed.
-    options = dict(scan.options) | _STRICT | {"ariadneTokens": checksum(repr(files).encode())}
+    options = dict(scan.options) | STRICT_OPTIONS | {"ariadneTokens": checksum(repr(files).encode())}
     options |= {"basePath": spark_url(group.base, storage)} if group.base else {}
     loaded = scan.schema + group.partition if group.base else scan.schema
     has_deletes = group.files[0].has_deletes

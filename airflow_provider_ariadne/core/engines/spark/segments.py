@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from airflow_provider_ariadne.core.engines.spark.reader import escape_globs, struct_type
+from airflow_provider_ariadne.core.engines.spark.reader import STRICT_OPTIONS, escape_globs, struct_type
 from airflow_provider_ariadne.core.engines.spark.session import spark_url
 from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.schema.arrow import to_spark
@@ -11,7 +11,7 @@ from airflow_provider_ariadne.core.schema.model import Field, Schema
 from airflow_provider_ariadne.core.segments.keys import stored_type
 from airflow_provider_ariadne.core.storage.threads import CORES, streamed
 
-_OPTIONS = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false", "datetimeRebaseMode": "CORRECTED"}
+_OPTIONS = STRICT_OPTIONS | {"datetimeRebaseMode": "CORRECTED"}
 
 
 def read_keys(spark: SparkSession, dataset: Dataset, name: str) -> DataFrame:

@@ -61,13 +61,13 @@ def staged_files(
         rows = rows.repartitionByRange(*order).sortWithinPartitions(*order)
     format_ = format_named(definition.format)
     require_source(spark, format_.name)
-    options = format_.write_options(read_settings(definition))
+    settings = read_settings(definition)
+    options = format_.write_options(settings)
     if format_.has_row_numbers:
         options = _FOR_LOOKUPS | options
     if not format_.is_typed:
-        rows = _with_round_trip_checks(
-            rows, definition.format, schema.without(spec.partitioning), dict(read_settings(definition).options)
-        )
+        stored = schema.without(spec.partitioning)
+        rows = _with_round_trip_checks(rows, definition.format, stored, dict(settings.options))
     staging = folder.new_staging_url()
     try:
         writer = rows.write.options(**options).option("maxRecordsPerFile", spec.rows_per_file)
