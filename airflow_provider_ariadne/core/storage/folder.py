@@ -59,9 +59,6 @@ class IndexFolder:
         self.check(blob.path, data, blob.checksum)
         return data
 
-    def read_part(self, part: BlobPart) -> bytes:
-        return self.read_parts([part])[0]
-
     def read_parts(self, parts: Sequence[BlobPart]) -> list[bytes]:
         """Read and check parts of any blobs in one round of requests."""
         by_path: dict[str, list[BlobPart]] = {}

@@ -11,7 +11,6 @@ from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
 from airflow_provider_ariadne.core.reports import PurgeReport, VacuumReport
 from airflow_provider_ariadne.core.tables.logs import dropped_files
 from airflow_provider_ariadne.core.upkeep.batch import IndexedBatch
-from airflow_provider_ariadne.core.upkeep.tracking import stat_existing
 
 logger = logging.getLogger(__name__)
 _ERASING_COMMANDS = {
@@ -70,7 +69,7 @@ def fold_layers(stored: StoredIndex) -> Snapshot:
 def _deleted_since_taken_out(snapshot: Snapshot) -> set[str]:
     """Return the files that `delete_files` took out and that are now gone from storage too."""
     stored, urls = snapshot.stored, snapshot.membership.taken_out.keys()
-    missing = urls - stat_existing(stored, urls).keys()
+    missing = urls - stored.storage.stat_existing(urls).keys()
     for source in snapshot.definition.sources:
         held = {*filter(source.holds, missing)}
         # A source that has lost every file may be an unmounted disk.

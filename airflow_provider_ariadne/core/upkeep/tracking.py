@@ -11,8 +11,7 @@ from airflow_provider_ariadne.core.lake.listing import belongs, is_version
 from airflow_provider_ariadne.core.log.commit import Change, commit
 from airflow_provider_ariadne.core.log.membership import TakenOut
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
-from airflow_provider_ariadne.core.storage.base import DataFile, Stat
-from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
+from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.urls import PathLike, canonical, is_local, is_within
 from airflow_provider_ariadne.core.upkeep.evolution import definition_change
 
@@ -37,13 +36,6 @@ def has_file(snapshot: Snapshot, path: PathLike) -> bool:
     return _is_tracked(snapshot, tracked_url(snapshot, path))
 
 
-def stat_existing(stored: StoredIndex, urls: Iterable[str]) -> dict[str, Stat]:
-    """Return the `stat` of each of these files that exists."""
-    ordered = sorted(urls)
-    stats = requests_in_parallel(stored.storage.stat, ordered, ordered[-1] if ordered else "/")
-    return {url: stat for url, stat in zip(ordered, stats, strict=True) if stat}
-
-
 def require_folders(snapshot: Snapshot, call: str) -> None:
     if snapshot.definition.is_table:
         raise UnsupportedSourceError(
@@ -59,7 +51,7 @@ def add_files(stored: StoredIndex, paths: Iterable[PathLike]) -> None:
             raise InvalidArgumentError(
                 f"Can't add {url}: Spark skips names that start with '_' or '.', and the storage path holds no data."
             )
-    for url in given - stat_existing(stored, given).keys():
+    for url in given - stored.storage.stat_existing(given).keys():
         raise SourceNotFoundError(f"There is no file {url} to add to index {stored.name!r}. A folder goes in sources.")
 
     def describe(snapshot: Snapshot) -> Change | None:
@@ -77,7 +69,7 @@ def delete_files(stored: StoredIndex, paths: Iterable[PathLike]) -> int:
     def describe(snapshot: Snapshot) -> Change | None:
         require_folders(snapshot, "delete_files()")
         urls, before = {tracked_url(snapshot, path) for path in given}, snapshot.membership
-        watched = stat_existing(stored, (url for url in urls if belongs(url, snapshot.definition, frozenset())))
+        watched = stored.storage.stat_existing(url for url in urls if belongs(url, snapshot.definition, frozenset()))
         versions = {
             url: TakenOut(stat.size, stat.token, digest_of(stored.storage, DataFile(url, stat.size, stat.token)))
             for url, stat in watched.items()

@@ -121,7 +121,7 @@ def _check_blob(folder: IndexFolder, blob: Blob) -> None:
 
 def _check_task(live: LiveIds, shifts: dict[int, int], read: ExtractedKeys) -> _TaskResult:
     folder = read.extractor.folder
-    stored = {row.file.url: PageMap.decode(folder.read_part(row.page_map)) for row in read.rows if row.page_map}
+    stored = {row.file.url: PageMap.decode(folder.read_parts([row.page_map])[0]) for row in read.rows if row.page_map}
     wrong = [url for url, data in read.page_maps.items() if url in stored and stored[url].encode() != data]
     fingerprints = {
         each.id: _fingerprints(each, live, (shifted(entries, shifts[each.id]) for entries in read.sink.sorted(each)))
