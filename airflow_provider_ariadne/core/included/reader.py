@@ -53,7 +53,7 @@ class Matches:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class LookupSize:
     """Upper estimates of the entries that a selection matches, and of the stored bytes that finding them touches."""
 
     rows: int
@@ -135,9 +135,9 @@ class IncludedReader:
         groups = batched(chain.from_iterable(by_probe), lambda each: each.bytes, _BATCH_BYTES, len, _BATCH_ROWS)
         return map(_concatenated, groups)
 
-    def estimate(self, selection: Selection, paths: Sequence[Path]) -> Estimate:
+    def estimate(self, selection: Selection, paths: Sequence[Path]) -> LookupSize:
         estimates = self._estimates(self._probes(selection), paths)
-        return Estimate(sum(each.rows for each in estimates), sum(each.bytes for each in estimates))
+        return LookupSize(sum(each.rows for each in estimates), sum(each.bytes for each in estimates))
 
     def scan(self, run: Run, span: Span = EVERYTHING) -> Iterator[pa.Table]:
         """Yield all of a run's entries in a span, in key order, with absolute file ids and today's types."""
@@ -195,10 +195,10 @@ class IncludedReader:
             else:
                 yield _key_values(opened.keys(records, rows), type_)
 
-    def _estimates(self, probes: list[_Probe], paths: Sequence[Path]) -> list[Estimate]:
+    def _estimates(self, probes: list[_Probe], paths: Sequence[Path]) -> list[LookupSize]:
         positions = self._positions(paths)
 
-        def estimate(probe: _Probe) -> Estimate:
+        def estimate(probe: _Probe) -> LookupSize:
             opened = OPEN_SEGMENTS.open(self.folder, probe.segment)
             directory = opened.directory
             if probe.is_points and directory.most_rows_per_key >> directory.block_bits == 0:
@@ -209,7 +209,7 @@ class IncludedReader:
             rows = min(rows, opened.rows)
             apart = [at for at in positions if at in opened.columns and opened.columns[at][0].lies_outside_records]
             size = rows * (directory.records.stride + _row_bytes(opened, apart))
-            return Estimate(rows, min(size + probe.count * CHUNK_BYTES * (1 + len(apart)), probe.segment.blob.size))
+            return LookupSize(rows, min(size + probe.count * CHUNK_BYTES * (1 + len(apart)), probe.segment.blob.size))
 
         return requests_in_parallel(estimate, probes, self.folder.url)
 

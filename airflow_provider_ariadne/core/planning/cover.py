@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.expressions.leaves import In, InRange, KeyRows, key_rows
 from airflow_provider_ariadne.core.expressions.tree import TRUE, And, ColumnRef, Expression, Or, conjuncts
-from airflow_provider_ariadne.core.included.reader import Estimate, IncludedReader
+from airflow_provider_ariadne.core.included.reader import IncludedReader, LookupSize
 from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.log.file_table import FileTable
 from airflow_provider_ariadne.core.planning.composite import composite_probe
@@ -55,7 +55,7 @@ class Cover:
     keys: "Callable[[], DataFrame] | None" = None
 
     @cached_property
-    def estimate(self) -> Estimate:
+    def estimate(self) -> LookupSize:
         assert self.selection is not None
         return self.reader.estimate(self.selection, self.paths)
 

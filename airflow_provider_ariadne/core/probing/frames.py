@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.engines.spark.estimates import TOO_LARGE, is_worth_reading
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
-from airflow_provider_ariadne.core.engines.spark.segments import read_keys
+from airflow_provider_ariadne.core.engines.spark.segments import indexed_keys
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.expressions.leaves import key_rows
 from airflow_provider_ariadne.core.expressions.tree import TRUE, ColumnRef, Expression
@@ -56,7 +56,7 @@ class FrameProbe:
         """Return the keys. Those of another type come with the indexed keys that Spark's cast makes equal to them."""
         dataset, cast = self._prober.dataset, [each for each in self.columns if not self._is_comparable(each)]
         spark = self._spark.session([dataset.snapshot.stored.folder.url] if cast else [], self._keys.frame.sparkSession)
-        return self._keys.translated(self.columns, {each: read_keys(spark, dataset, each.name) for each in cast})
+        return self._keys.translated(self.columns, {each: indexed_keys(spark, dataset, each.name) for each in cast})
 
     def ordinals(self, values: pa.Table) -> Mapping[ColumnRef, pa.Array]:
         return {self._refs[each]: keys for each, keys in key_ordinals(values, self.columns).items()}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
-from airflow_provider_ariadne.core.engines.spark.session import SettledSettings
+from airflow_provider_ariadne.core.engines.spark.session import FixedSettings
 from airflow_provider_ariadne.core.expressions.tree import TRUE, is_exact, total_part
 from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan
@@ -75,7 +75,7 @@ def directly_joined(scan: BoundScan, join: JoinType, cover: Cover, template: "Da
 def _detached(scan: BoundScan) -> BoundScan:
     """Return the scan for a process with no session, and no SQL parser."""
     names = {TIME_ZONE, *(name for column in scan.definition.columns for name in column.settings)}
-    settings = SettledSettings({name: scan.setting(name) for name in names}, scan.dataset.storage)
+    settings = FixedSettings({name: scan.setting(name) for name in names}, scan.dataset.storage)
     as_of = scan.as_of and scan.as_of.time
     spec = replace(
         scan.spec, spark=settings, keys=None, predicates=(), limit=None, as_of=as_of, included=ON_AN_EXECUTOR

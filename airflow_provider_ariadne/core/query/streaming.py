@@ -211,6 +211,6 @@ class _Emitter(Collector):
 
 
 def _spark_tables(rows: "DataFrame") -> Iterator[pa.Table]:
-    from airflow_provider_ariadne.core.engines.spark.rows import streamed
+    from airflow_provider_ariadne.core.engines.spark.rows import collect_lazily
 
-    return streamed(rows)
+    return collect_lazily(rows)

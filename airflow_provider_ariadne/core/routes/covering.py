@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from airflow_provider_ariadne.core.batching import batched
 from airflow_provider_ariadne.core.engines.arrow.reader import arrow_schema
 from airflow_provider_ariadne.core.expressions.tree import TRUE, evaluate, total_part
 from airflow_provider_ariadne.core.included.reader import Matches
@@ -72,15 +73,8 @@ def by_key_range(rows: "DataFrame", key: Sequence[str], cover: Cover) -> "DataFr
 
 def gathered(batches: Iterable[pa.RecordBatch], rows: int = _CHUNK_ROWS) -> Iterator[pa.Table]:
     """Gather batches into tables of about this many rows, or fewer if they are wide."""
-    held, count, size = [], 0, 0
-    for batch in batches:
-        held.append(batch)
-        count, size = count + len(batch), size + batch.nbytes
-        if count >= rows or size >= _CHUNK_BYTES:
-            yield pa.Table.from_batches(held)
-            held, count, size = [], 0, 0
-    if count:
-        yield pa.Table.from_batches(held)
+    groups = batched(batches, lambda batch: batch.nbytes, _CHUNK_BYTES, len, rows)
+    return filter(len, map(pa.Table.from_batches, groups))
 
 
 def _look_up(

@@ -68,11 +68,11 @@ def fold_layers(stored: StoredIndex) -> Snapshot:
 
 def _deleted_since_taken_out(snapshot: Snapshot) -> set[str]:
     """Return the files that `delete_files` took out and that are now gone from storage too."""
-    stored, urls = snapshot.stored, snapshot.membership.taken_out.keys()
-    missing = urls - stored.storage.stat_existing(urls).keys()
+    storage, urls = snapshot.stored.storage, snapshot.membership.taken_out.keys()
+    missing = urls - storage.stat_existing(urls).keys()
     for source in snapshot.definition.sources:
         held = {*filter(source.holds, missing)}
         # A source that has lost every file may be an unmounted disk.
-        if held and not any(map(stored.storage.stat, filter(source.holds, snapshot.files.urls))):
+        if held and not any(map(storage.stat, filter(source.holds, snapshot.files.urls))):
             missing -= held
     return missing

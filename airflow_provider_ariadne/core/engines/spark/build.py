@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -40,7 +39,7 @@ from airflow_provider_ariadne.core.schema.model import Schema, SparkType, quoted
 from airflow_provider_ariadne.core.segments import addresses
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
-from airflow_provider_ariadne.core.storage.threads import in_parallel, requests_in_parallel
+from airflow_provider_ariadne.core.storage.threads import in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
 
 _FAILED_FILE = re.compile(r"Encountered error while reading file (\S+?)\.(?:\s|$)")
@@ -85,9 +84,7 @@ def staged_keys(
         spark = separate_session(spark, settings)
     # Spark can't pin an object's version, so compare stats afterwards. Only the time shows a change that was undone.
     remote = [each.file for each in files if not is_local(each.url)]
-    urls = [file.url for file in remote]
-    stats = partial(requests_in_parallel, folder.storage.stat, urls, urls[0] if urls else "/")
-    stats_before, waiting = stats(), [list(files)]
+    before, waiting = folder.storage.stat_existing(file.url for file in remote), [list(files)]
     with ExitStack() as cleanup:
         cleanup.callback(snapshot.require_no_vacuum)
         while waiting:
@@ -99,8 +96,9 @@ def staged_keys(
             except SPARK_ERRORS as error:
                 snapshot.require_no_vacuum()
                 waiting += filter(None, _isolate_failure(folder.storage, batch, error, staged.failures))
-        for file, before, after in zip(remote, stats_before, stats(), strict=True):
-            if before != after or not file.is_as_in(before):
+        after = folder.storage.stat_existing(file.url for file in remote)
+        for file in remote:
+            if before.get(file.url) != after.get(file.url) or not file.is_as_in(before.get(file.url)):
                 staged.failures[file] = FilesChangedError(file.url)
         yield staged
 

@@ -38,7 +38,7 @@ def with_derived(
     return rows
 
 
-def streamed(rows: DataFrame) -> Iterator[pa.Table]:
+def collect_lazily(rows: DataFrame) -> Iterator[pa.Table]:
     """Yield an empty table, and then all the rows. The driver holds one partition at a time, compressed."""
 
     # Nested, so that it is pickled whole and the executors need only pyarrow.

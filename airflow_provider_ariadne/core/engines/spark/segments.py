@@ -14,7 +14,7 @@ from airflow_provider_ariadne.core.storage.threads import CORES, streamed
 _OPTIONS = STRICT_OPTIONS | {"datetimeRebaseMode": "CORRECTED"}
 
 
-def read_keys(spark: SparkSession, dataset: Dataset, name: str) -> DataFrame:
+def indexed_keys(spark: SparkSession, dataset: Dataset, name: str) -> DataFrame:
     """Return a DataFrame of an exact index's keys, as the column `key`. It includes the keys of removed files."""
     snapshot, column = dataset.snapshot, dataset.definition.column_named(name)
     folder, type_ = snapshot.stored.folder, dataset.definition.type_of(name)

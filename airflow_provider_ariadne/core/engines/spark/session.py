@@ -178,14 +178,14 @@ class SparkProvider:
             return spark
 
 
-class SettledSettings(SparkProvider):
+class FixedSettings(SparkProvider):
     """Stands in for the driver's session on an executor, with the settings that were read from it."""
 
     def __init__(self, settings: Mapping[str, str], storage: Storage) -> None:
         self._settings, self._storage, self._cluster = settings, storage, False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SettledSettings, (self._settings, self._storage)
+        return FixedSettings, (self._settings, self._storage)
 
     def at_hand(self) -> None:
         return None
