@@ -9,6 +9,7 @@ import pytest
 
 from airflow_provider_ariadne.core import Bloom, IndexCatalog, InvalidArgumentError, Range, Regular, Temporal
 from airflow_provider_ariadne.core.engines import sink
+from airflow_provider_ariadne.core.segments import addresses
 from airflow_provider_ariadne.core.upkeep import compact
 from tests.support.lakes import ids, write
 
@@ -115,6 +116,20 @@ def test_vacuum_and_remove_touch_only_their_own_files(tmp_path, catalog, lake, f
     assert all(map(os.path.exists, strangers + files))
     assert os.listdir(folder / "data") == ["mine.parquet"]
     assert catalog.create("t").stats().version == 4
+
+
+def test_verify_finds_keys_at_the_wrong_address(monkeypatch, small_blocks, catalog, lake, files):
+    index, add = catalog.create("t", sources=[lake], columns=[Regular("id")]), sink.KeySink.add
+
+    def swap_two_blocks(self, column, url, rows, keys, times):
+        add(self, column, url, rows[[2, 3, 0, 1, *range(4, 10)]] if url == files[2] else rows, keys, times)
+
+    monkeypatch.setattr(addresses, "BLOCK_ROWS", 2)
+    with monkeypatch.context() as faulty:
+        faulty.setattr(sink.KeySink, "add", swap_two_blocks)
+        index.update()
+    (problem,) = index.verify().problems
+    assert files[2] in problem
 
 
 @pytest.mark.parametrize("column", [Regular("id"), Bloom("id"), Range("id"), Temporal("id", "name")])
