@@ -69,15 +69,10 @@ def common_type(types: Sequence[SparkType]) -> SparkType | None:
 
 
 def _coalesced(arguments: Sequence[Term]) -> SparkType | None:
-    has_double = any(each.type == "double" for each in arguments)
-    # Python converts a decimal literal as Spark does.
-    return common_type(
-        [it.type for it in arguments if not (has_double and isinstance(it, Literal) and _is_decimal(it))]
-    )
-
-
-def _is_decimal(term: Term) -> bool:
-    return kind(term.type) == "decimal"
+    if any(each.type == "double" for each in arguments):
+        # Python converts a decimal literal to a double as Spark does.
+        arguments = [each for each in arguments if not (isinstance(each, Literal) and kind(each.type) == "decimal")]
+    return common_type([each.type for each in arguments])
 
 
 def _cased(opposite: str, arguments: Sequence[Term]) -> SparkType | None:
@@ -92,10 +87,10 @@ def _split_part(arguments: Sequence[Term]) -> SparkType | None:
 
 def _element(arguments: Sequence[Term]) -> SparkType | None:
     match arguments:
-        case [ColumnRef(type=Map(key, value)), Literal(type_)]:
-            return (
-                value if (key, type_) in (("string", "string"), ("integer", "integer"), ("long", "integer")) else None
-            )
+        case [ColumnRef(type=Map("string", value)), Literal("string")]:
+            return value
+        case [ColumnRef(type=Map("integer" | "long", value)), Literal("integer")]:
+            return value
     return None
 
 
@@ -174,7 +169,7 @@ def widened(values: pa.Array | str | float | Decimal, type_: SparkType) -> pa.Ar
     return values.cast(to_arrow(type_), safe=False)
 
 
-def call(function: str, arguments: Sequence[Term], zone: Callable[[], str]) -> ColumnRef | None:
+def call(function: str, arguments: Sequence[Term], zone: Callable[[], str] = lambda: "") -> ColumnRef | None:
     """Return the column that a function gives, or None if only Spark can evaluate the call.
 
     Every spelling of a call gives an equal column, whose name is its SQL.

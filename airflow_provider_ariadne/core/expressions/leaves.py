@@ -26,8 +26,9 @@ from airflow_provider_ariadne.core.expressions.tree import (
 )
 from airflow_provider_ariadne.core.schema.arrays import column_at
 from airflow_provider_ariadne.core.schema.model import SparkType
-from airflow_provider_ariadne.core.segments.keys import to_ordinals
+from airflow_provider_ariadne.core.segments.keys import Ordinal, to_ordinals
 from airflow_provider_ariadne.core.segments.selection import Points, RowSet, Span, comparable
+from airflow_provider_ariadne.core.segments.versions import at_or_before, version_order
 
 NOT_WITH_A_CONSTANT = "it is not compared with a constant"
 _COMPARISONS = {"=": "equal", "<>": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
@@ -145,6 +146,22 @@ class IsNull(ColumnLeaf):
 
     def matches(self, values: pa.Array) -> np.ndarray:
         return comparable(values.is_valid() if self.is_negated else values.is_null())
+
+
+@dataclass(frozen=True, eq=False)
+class AtOrBefore(ColumnLeaf):
+    """The leaf behind `as_of`: a version's time is at or before a given one, or it has none."""
+
+    # One value of the column's type.
+    time: pa.Array
+
+    @cached_property
+    def bound(self) -> Ordinal:
+        bound: Ordinal = version_order(self.time)[0].as_py()
+        return bound
+
+    def matches(self, values: pa.Array) -> np.ndarray:
+        return at_or_before(version_order(values), self.bound)
 
 
 @dataclass(frozen=True, eq=False)

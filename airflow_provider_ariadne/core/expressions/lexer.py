@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from airflow_provider_ariadne.core.errors import LimitExceededError
@@ -43,7 +44,7 @@ class Token(NamedTuple):
 
 
 def split(text: str) -> Iterator[Token]:
-    """The tokens and the comments. Hints count as comments."""
+    """Yield the tokens and the comments. Hints count as comments."""
     position = 0
     while found := _TOKEN.match(text, position):
         kind = found.lastgroup or ""
@@ -51,6 +52,11 @@ def split(text: str) -> Iterator[Token]:
         if found[kind] == "/*":
             position = _end_of_comment(text, position)
         yield Token(kind, text[start:position], start, position)
+
+
+def tokenize(text: str) -> list[Token]:
+    """Return the tokens without the comments."""
+    return [token for token in split(text) if token.kind != "comment"]
 
 
 def _end_of_comment(text: str, position: int) -> int:
@@ -71,18 +77,20 @@ def require_short(text: str) -> None:
 
 
 def require_shallow(tokens: Sequence[Token]) -> None:
-    depth = 0
-    for token in tokens:
-        depth += (token.text == "(") - (token.text == ")")
-        if depth > MOST_NESTING:
-            raise LimitExceededError(
-                f"The SQL nests parentheses more than {MOST_NESTING} deep. "
-                "A chain of ANDs or ORs needs none, and subqueries can go in a WITH clause."
-            )
+    if max(depths(tokens), default=0) > MOST_NESTING:
+        raise LimitExceededError(
+            f"The SQL nests parentheses more than {MOST_NESTING} deep. "
+            "A chain of ANDs or ORs needs none, and subqueries can go in a WITH clause."
+        )
+
+
+def depths(tokens: Sequence[Token]) -> Iterator[int]:
+    """Yield how many parentheses are open after each token."""
+    return accumulate((token.text == "(") - (token.text == ")") for token in tokens)
 
 
 def dotted_name(tokens: Sequence[Token]) -> tuple[str, ...]:
-    """The parts of `a.b.c`, or nothing if the tokens are anything else."""
+    """Return the parts of `a.b.c`, or nothing if the tokens are anything else."""
     names = tuple(token.name for token in tokens[::2])
     return names if len(tokens) % 2 and all(names) and all(token.text == "." for token in tokens[1::2]) else ()
 

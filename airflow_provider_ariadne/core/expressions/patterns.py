@@ -1,6 +1,7 @@
 """The leaf for LIKE, ILIKE, `contains`, `startswith` and `endswith`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from itertools import groupby
@@ -52,7 +53,7 @@ class Like(ColumnLeaf):
         match self.pattern:
             case (Wildcard.ANY, str(text), Wildcard.ANY):
                 # RE2 searches with memchr, and so is several times as fast as `match_substring`.
-                return verdicts(pc.match_substring_regex(values.view(pa.binary()), _escaped(text.encode(), "x{:02x}")))
+                return verdicts(pc.match_substring_regex(values.view(pa.binary()), _escaped(text.encode())))
             case (str(text), Wildcard.ANY):
                 return verdicts(pc.starts_with(values, text))
             case (Wildcard.ANY, str(text)):
@@ -60,11 +61,10 @@ class Like(ColumnLeaf):
             case (Wildcard.ANY,):
                 return verdicts(values.is_valid())
         wildcards = {Wildcard.ANY: ".*", Wildcard.ONE: "."}
-        parts = (
-            _escaped([*map(ord, it)], "x{{{:x}}}") if isinstance(it, str) else wildcards[it] for it in self.pattern
-        )
+        parts = (_escaped(map(ord, it)) if isinstance(it, str) else wildcards[it] for it in self.pattern)
         return verdicts(pc.match_substring_regex(require_utf8(values), f"(?s)^{''.join(parts)}$"))
 
 
-def _escaped(codes: bytes | list[int], form: str) -> str:
-    return "".join("\\" + form.format(code) for code in codes)
+def _escaped(codes: Iterable[int]) -> str:
+    """Return a regular expression for these bytes or code points."""
+    return "".join(rf"\x{{{code:x}}}" for code in codes)

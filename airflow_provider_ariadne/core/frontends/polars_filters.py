@@ -142,7 +142,7 @@ def _ordinals(column: ColumnRef, constant: _Node) -> pa.Array | None:
     if values is None:
         return None
     if column.type in INTEGERS and values.dtype.is_integer() and values.dtype != pl.UInt64:
-        values = values.cast(pl.Int64, strict=False) if values.dtype != pl.Int64 else values
+        values = values.cast(pl.Int64, strict=False)
         return None if values.has_nulls() else values.to_arrow()
     is_instant = column.type == "timestamp" and isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone
     if is_instant and values.dtype.time_unit == "us":  # type: ignore[attr-defined]

@@ -9,11 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_ariadne.core.errors import (
-    BadFileError,
-    InvalidArgumentError,
-    UnreadableFileError,
-)
+from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentError, UnreadableFileError
 from airflow_provider_ariadne.core.expressions.leaves import all_of, key_rows
 from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression, Opaque
 from airflow_provider_ariadne.core.formats import format_named

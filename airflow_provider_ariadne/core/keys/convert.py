@@ -99,10 +99,9 @@ def typed_keys(name: str, given: object, type_: SparkType, zone: Zone, *, decima
         return _from_text(name, values, type_, find_zone, decimal_comma)
     if theirs == "timestamp_ntz" and type_ == "timestamp":
         return _map_distinct(values, lambda naive: _instant(naive, find_zone), type_)
-    if kind(theirs) in _EXACT and kind(type_) in _EXACT:
-        return _map_distinct(values, lambda number: _fit_number(type_, Decimal(number)), type_)
     # pandas turns whole numbers into floats to hold a NULL. Up to 2^53, a float equals one whole number at most.
-    if theirs == "double" and type_ in INTEGERS and (pc.max(pc.abs(values)).as_py() or 0) < 2**53:
+    is_exact_double = theirs == "double" and type_ in INTEGERS and (pc.max(pc.abs(values)).as_py() or 0) < 2**53
+    if is_exact_double or (kind(theirs) in _EXACT and kind(type_) in _EXACT):
         return _map_distinct(values, lambda number: _fit_number(type_, Decimal(number)), type_)
     return values.cast(pa.float64(), safe=False) if theirs in INTEGERS and type_ in _FLOATS else values
 

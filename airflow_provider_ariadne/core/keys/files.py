@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -50,36 +49,28 @@ _ROUNDED = r"^\d([.,]\d{1,5})?E\+\d\d$"
 
 def is_large(storage: Storage, root: str, format: str | None) -> bool:
     """Return whether the keys are so many that Spark should read them."""
-    files = _list(storage, root)
-    return all(_format_of(file, format) == "parquet" for file in files) and sum(it.size for it in files) > DRIVER_BYTES
+    formats = _list(storage, root, format)
+    return {*formats.values()} == {"parquet"} and sum(file.size for file in formats) > DRIVER_BYTES
 
 
 def read_keys(
     storage: Storage, path: PathLike, types: Mapping[str, SparkType], zone: Zone, format: str | None = None
 ) -> pa.Table:
     """Read all rows and columns. The columns in `types` take its names and, if they are text, its types."""
-    root = canonical(path)
-    reader = _Reader(storage, root, types, zone, {name.lower(): name for name in types})
-    formats = {file: _format_of(file, format) for file in _list(storage, root)}
-    table = reader.combined([part for file, found in formats.items() for part in reader.read(file, found)])
-    for at, name in enumerate(table.column_names if set(formats.values()) == {"csv"} else ()):
-        if name not in types:
-            table = table.set_column(at, name, with_apparent_type(table[name], zone, ";" in reader.separators))
-    return table
+    return _Reader(storage, canonical(path), types, zone, format).read_all()
 
 
 def stream_keys(
     storage: Storage, path: PathLike, types: Mapping[str, SparkType], zone: Zone, format: str | None = None
 ) -> Iterator[pa.RecordBatch]:
     """Yield the rows of `read_keys`. Text files are read whole, since any value can decide a column's type."""
-    root = canonical(path)
-    reader, files = _Reader(storage, root, types, zone, {name.lower(): name for name in types}), _list(storage, root)
-    if any(_format_of(file, format) != "parquet" for file in files):
-        yield from read_keys(storage, path, types, zone, format).to_batches(_BATCH_ROWS)
+    reader = _Reader(storage, canonical(path), types, zone, format)
+    if {*reader.formats.values()} != {"parquet"}:
+        yield from reader.read_all().to_batches(_BATCH_ROWS)
         return
-    no_rows = reader.combined([next(reader.read(file, "parquet")) for file in files])
-    for file in files:
-        for part in reader.read(file, "parquet"):
+    no_rows = reader.combined([next(reader.read(file)) for file in reader.formats])
+    for file in reader.formats:
+        for part in reader.read(file):
             yield from reader.combined([no_rows, part]).to_batches()
 
 
@@ -117,7 +108,9 @@ def _errors_naming(url: str) -> Iterator[None]:
         raise UnreadableFileError(f"Can't read keys from {url}: {error}.", {url: str(error)}) from None
 
 
-def _list(storage: Storage, root: str) -> list[DataFile]:
+def _list(storage: Storage, root: str, format: str | None) -> dict[DataFile, str]:
+    """Return the key files with their formats."""
+
     def skip(parent: str, name: str) -> bool:
         # Excel keeps such a lock file beside one that is open.
         return is_hidden(name) or name.startswith("~$")
@@ -127,7 +120,7 @@ def _list(storage: Storage, root: str) -> list[DataFile]:
         raise SourceNotFoundError(f"There is no key file at {root}. Give a file, or a folder that holds some.")
     files = [DataFile(url, size, token) for url, (size, token, _) in sorted(found.items())]
     # Spark writes empty parts. A single empty file is a failed export, unless it is JSON with no records.
-    return [file for file in files if file.size] or files[:1]
+    return {file: _format_of(file, format) for file in [each for each in files if each.size] or files[:1]}
 
 
 def _format_of(file: DataFile, given: str | None) -> str:
@@ -138,34 +131,40 @@ def _format_of(file: DataFile, given: str | None) -> str:
     for name, extensions in _EXTENSIONS.items():
         if extension(file.url) in extensions:
             return name
+    problem = "its extension doesn't say Parquet, CSV or JSON. Save it as one of those, or give the format"
     with _errors_naming(file.url):
-        raise BadFileError(
-            "its extension doesn't say Parquet, CSV or JSON. Save it as one of those, or give the format"
-        )
+        raise BadFileError(problem)
 
 
-@dataclass
 class _Reader:
-    storage: Storage
-    root: str
-    types: Mapping[str, SparkType]
-    zone: Zone
-    # Each column's first spelling, so that files line up.
-    spellings: dict[str, str]
-    separators: set[str] = field(default_factory=set)
+    def __init__(
+        self, storage: Storage, root: str, types: Mapping[str, SparkType], zone: Zone, format: str | None
+    ) -> None:
+        self.storage, self.root, self.types, self.zone = storage, root, types, zone
+        self.formats = _list(storage, root, format)
+        # Each column's first spelling, so that files line up.
+        self.spellings = {name.lower(): name for name in types}
+        self.separators: set[str] = set()
 
-    def read(self, file: DataFile, format: str) -> Iterator[pa.Table]:
+    def read_all(self) -> pa.Table:
+        table = self.combined([part for file in self.formats for part in self.read(file)])
+        for at, name in enumerate(table.column_names if {*self.formats.values()} == {"csv"} else ()):
+            if name not in self.types:
+                table = table.set_column(at, name, with_apparent_type(table[name], self.zone, ";" in self.separators))
+        return table
+
+    def read(self, file: DataFile) -> Iterator[pa.Table]:
         """Yield a file's rows in parts. A Parquet file's first part has its columns and no rows."""
         partition = partition_of(file.url, (SourcePath(self.root),))
         folders = {} if file.url == self.root else dict(partition.pairs)
         stored_keys = [name for name in self.types if name.lower() not in map(str.lower, folders)]
         with _errors_naming(file.url):
-            if format == "csv":
+            if self.formats[file] == "csv":
                 with open_text(self.storage, file) as text:
                     sheet = read_sheet(text.read(), stored_keys)
                 yield self._typed(sheet.table, folders, lambda row: f"line {sheet.lines[row]}", sheet.separator)
                 return
-            is_json, done = format == "json", 0
+            is_json, done = self.formats[file] == "json", 0
             for part in [_read_json(self.storage, file, stored_keys)] if is_json else _read_parquet(self.storage, file):
                 yield self._typed(part, folders, partial(_record, done), "")
                 done += len(part)
@@ -213,11 +212,9 @@ def _as_key(
         return column
     texts = column.cast(pa.string())
     try:
-        for text in (
-            texts.filter(pc.match_substring_regex(texts, _ROUNDED))[:1] if type_ in ("string", *INTEGERS) else ()
-        ):
+        if type_ in ("string", *INTEGERS) and len(rounded := texts.filter(pc.match_substring_regex(texts, _ROUNDED))):
             problem = "a spreadsheet has rounded. Format the column as text, and export it again"
-            raise BadKeyError(name, text.as_py(), problem)
+            raise BadKeyError(name, rounded[0].as_py(), problem)
         keys = typed_keys(name, texts, type_, zone, decimal_comma=decimal_comma)
         for text in texts.filter(keys.is_null()).drop_null().to_pylist():
             if text.strip():

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,7 @@ class FrameKeys:
     def matches(self, definition: Definition) -> Column:
         """Return the join condition between the dataset's rows and `values`."""
         equal = (column(definition.path_of(each.name)) == F.col(each.alias) for each in self.columns)
-        return reduce(lambda left, right: left & right, equal)
+        return reduce(and_, equal)
 
     def estimate(self, columns: Sequence[JoinColumn]) -> Estimate | None:
         """Return Spark's estimate of the keys, or None if they are checkpointed or on the driver already."""
@@ -184,8 +185,9 @@ def without_nulls(values: pa.Table, columns: Sequence[JoinColumn]) -> pa.Table:
 
 def key_ordinals(values: pa.Table, columns: Sequence[JoinColumn]) -> dict[JoinColumn, pa.Array]:
     """Return the ordinals of keys that Spark has collected, or of their translations where they have some."""
-    values, names = without_nulls(values, columns), set(values.column_names)
-    return {each: to_ordinals(values[each.alias + _HELD * (each.alias + _HELD in names)]) for each in columns}
+    values = without_nulls(values, columns)
+    names = {each: each.alias + _HELD if each.alias + _HELD in values.column_names else each.alias for each in columns}
+    return {each: to_ordinals(values[name]) for each, name in names.items()}
 
 
 def _projected(frame: DataFrame, columns: Sequence[JoinColumn]) -> DataFrame:

@@ -1,6 +1,6 @@
 """Converts the times of `as_of` to the type of a temporal dataset's ordering column."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,10 +8,8 @@ import pyarrow.compute as pc
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.keys.convert import Zone, to_array, typed_keys, zone_of
 from airflow_provider_ariadne.core.schema.arrow import to_arrow, to_spark
-from airflow_provider_ariadne.core.schema.model import SparkType, describe
+from airflow_provider_ariadne.core.schema.model import TIMES, SparkType, describe
 from airflow_provider_ariadne.core.segments.keys import shares_ordinals
-
-_TIMES = ("date", "timestamp", "timestamp_ntz")
 
 
 def typed_times(name: str, given: object, type_: SparkType, zone: Zone) -> pa.Array:
@@ -19,16 +17,16 @@ def typed_times(name: str, given: object, type_: SparkType, zone: Zone) -> pa.Ar
     values = to_array(given)
     if pa.types.is_timestamp(values.type) and values.type.unit == "ns":
         values = pc.floor_temporal(values, unit="microsecond")
-    if pa.types.is_date(values.type) and type_ in _TIMES[1:]:
+    if pa.types.is_date(values.type) and type_ in ("timestamp", "timestamp_ntz"):
         values = values.cast(pa.timestamp("us"))
     if pa.types.is_temporal(values.type) and type_ == "string":
         # ISO text counts as its instant.
         values = values.cast(pa.string())
-    with suppress(*[InvalidArgumentError] * (type_ in _TIMES)):
+    with suppress(InvalidArgumentError) if type_ in TIMES else nullcontext():
         times = typed_keys(name, values, type_, zone)
         if shares_ordinals(to_spark(times.type), type_) and times.null_count <= _blank_count(values):
             return times
-    if type_ in _TIMES and (instants := typed_keys(name, values, "timestamp", zone)).type == to_arrow("timestamp"):
+    if type_ in TIMES and (instants := typed_keys(name, values, "timestamp", zone)).type == to_arrow("timestamp"):
         # As in Spark's cast, the session's zone says on which day, and at what time of it, an instant falls.
         rules = zone_of(name, zone)
         local = [each and each.astimezone(rules).replace(tzinfo=None) for each in instants.to_pylist()]
@@ -37,7 +35,6 @@ def typed_times(name: str, given: object, type_: SparkType, zone: Zone) -> pa.Ar
 
 
 def _blank_count(values: pa.Array) -> int:
-    is_text = values.type in (pa.string(), pa.large_string())
-    return int(
-        values.null_count + (is_text and pc.sum(pc.equal(pc.utf8_trim_whitespace(values), ""), min_count=0).as_py())
-    )
+    if values.type not in (pa.string(), pa.large_string()):
+        return int(values.null_count)
+    return int(pc.equal(pc.utf8_trim_whitespace(values.fill_null("")), "").true_count)

@@ -15,7 +15,6 @@ from airflow_provider_ariadne.core.expressions.leaves import (
     all_of,
     any_of,
 )
-from airflow_provider_ariadne.core.expressions.lexer import names_in
 from airflow_provider_ariadne.core.expressions.tree import (
     ColumnRef,
     Expression,
@@ -26,7 +25,7 @@ from airflow_provider_ariadne.core.expressions.tree import (
     restrict,
 )
 from airflow_provider_ariadne.core.log.definition import Definition
-from airflow_provider_ariadne.core.predicates.coercion import Bounds, zone_slack
+from airflow_provider_ariadne.core.predicates.coercion import TIMES_AS_TEXT, Bounds, zone_slack
 from airflow_provider_ariadne.core.predicates.comparisons import AFFIXES, Comparisons
 from airflow_provider_ariadne.core.predicates.exploded import only_filtered, require_element_tested, require_no_or
 from airflow_provider_ariadne.core.predicates.literals import Constant, Setting, is_on
@@ -57,7 +56,7 @@ _parsed = lru_cache(32)(Parsed.of)
 
 def bind_predicate(predicate: str, definition: Definition, setting: Setting, evaluate: Evaluate) -> Expression:
     """Bind the text of a `where`, whose names are the dataset's own columns."""
-    parsed, named = _parsed(predicate), named_columns(predicate)
+    parsed, named, setting = _parsed(predicate), named_columns(predicate), cache(setting)
     known = {name.lower(): name for name in (*definition.schema.names, *(each.name for each in definition.columns))}
     unsupported = parsed.unsupported
     if "user" in named and is_on(setting, _RESERVED_KEYWORDS):
@@ -65,14 +64,14 @@ def bind_predicate(predicate: str, definition: Definition, setting: Setting, eva
     if parsed.tree is None or unsupported:
         bound: Expression = Opaque(unsupported, tuple(known[name] for name in sorted(named & known.keys())))
     else:
-        keys = Operands(parsed, definition, lambda _, names: names if names[0].lower() in known else ())
+        keys = Operands(parsed, definition, lambda _, names: names if names[0].lower() in known else (), setting)
         bound = bind_nodes(parsed, [(parsed.tree, keys)], setting, evaluate, known.__contains__)
     missing = tuple(sorted(named - known.keys()))
     if not (missing or any(isinstance(leaf, Opaque) for leaf in leaves_of(bound))):
         return bound
     # A column that isn't fetched would pass for NULL, so every name in the text counts. These can stand for any column.
-    reads_all = any(token.keyword in ("*", "identifier") for token in parsed.tokens) or "${" in predicate
-    reads = frozenset(known) if reads_all else names_in(predicate)
+    reads_all = "*" in parsed.keywords or "identifier" in parsed.keywords or "${" in predicate
+    reads = frozenset(known) if reads_all else parsed.names
     return all_of([bound, Opaque("the index has no such column", missing, reads)])
 
 
@@ -86,12 +85,12 @@ def computed_column(definition: Definition, setting: Setting, name: str) -> Colu
 def bind_formula(sql: str, schema: Schema, setting: Setting) -> Formula | None:
     """Bind an expression of the stored columns. Returns None if only Spark can evaluate it."""
     parsed, stored = _parsed(sql), Definition("parquet", schema=schema)
-    if parsed.tree is None or parsed.unsupported or ("user" in names_in(sql) and is_on(setting, _RESERVED_KEYWORDS)):
+    if parsed.tree is None or parsed.unsupported or ("user" in parsed.names and is_on(setting, _RESERVED_KEYWORDS)):
         return None
-    keys = Operands(parsed, stored, lambda _, names: names, setting=setting)
+    keys = Operands(parsed, stored, lambda _, names: names, setting)
     if column := keys.term(parsed.tree):
-        # A column as it stands is the first of one.
-        column = column if column.formula else call("coalesce", [column], str)
+        # A bare column needs a formula too, and `coalesce` of one argument gives its values.
+        column = column if column.formula else call("coalesce", [column])
         return column.formula if column else None
     binder = _Binder(keys, Comparisons(parsed, setting, lambda _: None, lambda _: True))
     tests = binder.bind(parsed.tree), binder.bind(parsed.tree, negated=True)
@@ -119,7 +118,7 @@ def named_columns(predicate: str) -> set[str]:
 
 def _bare_names(parsed: Parsed) -> set[str]:
     """Return the names in unparsed text that are not fields, functions or the variables of lambdas."""
-    keywords, names, bound = ["", *(token.keyword for token in parsed.tokens), "", ""], set(), set()
+    keywords, names, bound = ["", *parsed.keywords, "", ""], set(), set()
     for place, token in enumerate(parsed.tokens):
         if keywords[place + 2 : place + 4] == ["-", ">"]:
             bound.add(token.name.lower())
@@ -139,14 +138,14 @@ def bind_nodes(
 
     Where an outer join may supply a row of NULLs, the result holds for that row only if it holds for all rows.
     """
-    setting, values = cache(setting), dict[str, Constant | None]()
+    values: dict[str, Constant | None] = {}
     comparisons = Comparisons(parsed, setting, lambda text: values.setdefault(text, None), may_be_column)
 
     def bind() -> Expression:
-        return all_of(_Binder(in_session(keys), comparisons).bind(node) for node, keys in predicates)
+        return all_of(_Binder(with_formulas(keys), comparisons).bind(node) for node, keys in predicates)
 
-    def in_session(keys: Operands) -> Operands:
-        return replace(keys, setting=setting, computed=cache(partial(computed_column, keys.definition, setting)))
+    def with_formulas(keys: Operands) -> Operands:
+        return replace(keys, computed=cache(partial(computed_column, keys.definition, setting)))
 
     # The first pass collects the constants that need Spark, so that one job evaluates them all.
     bound = bind()
@@ -203,9 +202,11 @@ class _Binder:
     def _coerced(self, key: Operand, value: exp.Expr) -> Operand:
         """Apply the cast that Spark gives a string column which is compared with an integer or a date."""
         constant = self.comparisons.constant(value) if key.type == "string" else None
-        if constant is None or is_narrow_number(self.keys.parsed.tokens_of(value)):
-            return key
-        if is_on(self.comparisons.setting, "spark.sql.legacy.typeCoercion.datetimeToString.enabled"):
+        if (
+            not constant
+            or is_narrow_number(self.keys.parsed.tokens_of(value))
+            or is_on(self.keys.setting, TIMES_AS_TEXT)
+        ):
             return key
         function = {"integer": "bigint", "long": "bigint", "date": "to_date"}.get(str(constant.type))
         return (function and self.keys.called(function, key)) or key
@@ -261,9 +262,8 @@ class _Binder:
         if other := self.keys.of(left):
             tests = (self._between_columns(other, "<>" if negated else "=", key, False) for key in keys)
         else:
-            tests = (
-                (self.comparisons.bind_negated if negated else self.comparisons.bind)(it, "in", [left]) for it in keys
-            )
+            bind = self.comparisons.bind_negated if negated else self.comparisons.bind
+            tests = (bind(key, "in", [left]) for key in keys)
         return (all_of if negated else any_of)(tests)
 
     def _member(self, node: exp.Expr, left: exp.Expr, values: Sequence[exp.Expr], negated: bool = False) -> Expression:

@@ -28,11 +28,11 @@ Scalar = int | Fraction | float | bytes
 _EXACT_NUMBERS = {*INTEGERS, "decimal"}
 # The constants that Spark compares with each kind of column in one way, whatever its settings.
 _COMPARABLE = (
-    dict.fromkeys(_EXACT_NUMBERS, _EXACT_NUMBERS | {"double"})
-    | {name: {*_EXACT_NUMBERS, "double"} for name in ("float", "double")}
+    {name: {*_EXACT_NUMBERS, "double"} for name in (*_EXACT_NUMBERS, "float", "double")}
     | {name: {*TIMES, "string"} for name in TIMES}
     | {name: {name} for name in ("string", "binary", "boolean")}
 )
+TIMES_AS_TEXT = "spark.sql.legacy.typeCoercion.datetimeToString.enabled"
 _WIDEST_ZONE_OFFSET = 18 * 3_600_000_000
 _INTEGER_TEXT = re.compile(r"[+-]?[0-9]{1,19}")
 _NUMBER_TEXT = re.compile(rf"[+-]?(?=.{{1,{DOUBLE_DIGITS}}}\Z)[0-9]+(\.[0-9]+)?")
@@ -72,11 +72,8 @@ def compares_exactly(constant: Constant, type_: SparkType, is_list: bool) -> boo
     if constant.type == "string" and type_ in INTEGERS and constant.value is not None:
         # Without ANSI mode, IN compares as text, and text that overflows the column's type is cast to NULL.
         text, limit = constant.value.decode(errors="replace"), 2 ** ((8 << INTEGERS.index(type_)) - 1)
-        return (
-            bool(_INTEGER_TEXT.fullmatch(text))
-            and (not is_list or str(int(text)) == text)
-            and -limit <= int(text) < limit
-        )
+        fits = bool(_INTEGER_TEXT.fullmatch(text)) and -limit <= int(text) < limit
+        return fits and (not is_list or str(int(text)) == text)
     if constant.type == "string" and kind(type_) in ("decimal", "float", "double", "boolean", "binary"):
         return constant.value is not None and not is_list
     # Without ANSI mode, IN compares times as text too. A date that we parse has one spelling.
@@ -108,6 +105,7 @@ def _bound(constant: Constant, type_: SparkType, setting: Setting) -> Bounds | N
 
 
 def _steps(constant: Constant, type_: SparkType) -> int | Fraction | None:
+    """Return a number as a multiple of the smallest step of an integer or decimal type, if the coercion is certain."""
     value = constant.value
     precision, scale = (type_.precision, type_.scale) if isinstance(type_, DecimalType) else (0, 0)
     if constant.type == "string":
@@ -131,14 +129,10 @@ def _steps(constant: Constant, type_: SparkType) -> int | Fraction | None:
 
 
 def _double(constant: Constant, type_: SparkType) -> float | None:
-    if (
-        (constant.type == "string" and _NUMBER_TEXT.fullmatch(constant.value.decode(errors="replace")))
-        or _is_exact(constant.type)
-        or constant.type in ("float", "double")
-    ):
-        value = float(constant.value)
-    else:
+    is_number_text = constant.type == "string" and _NUMBER_TEXT.fullmatch(constant.value.decode(errors="replace"))
+    if not (is_number_text or _is_exact(constant.type) or constant.type in ("float", "double")):
         return None
+    value = float(constant.value)
     # A float meets an integer or text as a float, or in ANSI mode as a double.
     if type_ == "float" and constant.type in (*INTEGERS, "string") and float(np.float32(value)) != value:
         return None
@@ -151,7 +145,7 @@ def _time_bound(constant: Constant, type_: SparkType, setting: Setting) -> Bound
         # The cast to the column's type would drop a time of day or a zone.
         if time is None or time.type not in ("date", type_, "timestamp_ntz" if type_ == "timestamp" else ""):
             return None
-        if is_on(setting, "spark.sql.legacy.typeCoercion.datetimeToString.enabled"):
+        if is_on(setting, TIMES_AS_TEXT):
             return None
         constant = time
     if constant.type not in TIMES:

@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from airflow_provider_ariadne.core.expressions.functions import Literal
 from airflow_provider_ariadne.core.expressions.kernels import InexactError, lower
-from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, Fails, all_of, key_rows
+from airflow_provider_ariadne.core.expressions.leaves import NOT_WITH_A_CONSTANT, ColumnLeaf, Fails, all_of, key_rows
 from airflow_provider_ariadne.core.expressions.patterns import Like, Pattern, Wildcard, parse_pattern
 from airflow_provider_ariadne.core.expressions.regex import NeedsText, RegexOutlines
 from airflow_provider_ariadne.core.expressions.tree import And, Expression, Opaque, Or, leaves_of, to_sql
@@ -26,7 +26,7 @@ from airflow_provider_ariadne.core.predicates.literals import (
 )
 from airflow_provider_ariadne.core.predicates.operands import DayOperand, Operand
 from airflow_provider_ariadne.core.predicates.syntax.determinism import earliest, is_deterministic
-from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, is_operand, unwrapped
+from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, is_operand
 from airflow_provider_ariadne.core.schema.model import INTEGERS, TIMES, describe
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 from airflow_provider_ariadne.core.segments.keys import is_key_type
@@ -109,6 +109,7 @@ class Comparisons:
         return key.equal_to([Bounds(each, each) for each in padded])
 
     def _earliest(self, node: exp.Expr) -> str | None:
+        """Return SQL for a lower bound of a value that only increases with the current time."""
         if node.find(exp.Func) is None:
             return None
         return earliest(self.parsed.tokens_of(node), self.parsed, self.setting(TIME_ZONE) == "UTC", self.may_be_column)
@@ -190,20 +191,19 @@ class Comparisons:
                 leaf = key.equal_to([Bounds(whole, whole)])
             case _:
                 prefix = [key.starting_with(pattern[0].encode())] if isinstance(pattern[0], str) else []
-                leaf = all_of(
-                    [*prefix, *([] if key.column.width else [Like(key.column, pattern, sql=_sql(key, pattern))])]
-                )
+                like = [] if key.column.width else [Like(key.column, pattern, sql=_sql(key, pattern))]
+                leaf = all_of([*prefix, *like])
         return _inexact(leaf) if key.column.width or _is_miscounted(pattern) else leaf
 
     def constant(self, node: exp.Expr) -> Constant | None:
         """Return a literal's value, or None for anything else."""
-        return read_literal(self.parsed.tokens_of(unwrapped(node, self.parsed)), self.parsed, self.setting)
+        return read_literal(self.parsed.tokens_of(self.parsed.unwrapped(node)), self.parsed, self.setting)
 
     def _constant(self, node: exp.Expr) -> Constant | None:
         if literal := self.constant(node):
             return literal
         if not is_operand(node) or node.find(exp.Column, exp.Query):
-            raise _Unbindable("it is not compared with a constant")
+            raise _Unbindable(NOT_WITH_A_CONSTANT)
         if not is_deterministic(node, self.parsed):
             raise _Unbindable("the value may differ by the time that the query runs. Pass the value itself")
         tokens = self.parsed.tokens_of(node)

@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from airflow_provider_ariadne.core.expressions.functions import Call, Literal, call
+from airflow_provider_ariadne.core.expressions.functions import Call, call
 from airflow_provider_ariadne.core.expressions.leaves import In, InRange
-from airflow_provider_ariadne.core.expressions.lexer import Token, split
+from airflow_provider_ariadne.core.expressions.lexer import Token, tokenize
 from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Expression, Opaque, Or
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.predicates.coercion import Bounds
 from airflow_provider_ariadne.core.predicates.literals import DAY, Setting
-from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in, is_operand, unwrapped
+from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in, is_operand, names_of
 from airflow_provider_ariadne.core.predicates.terms import TermReader
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
 from airflow_provider_ariadne.core.schema.model import Array, Path, SparkType, find_path, kind, lowered, quoted
@@ -168,10 +168,9 @@ class Operands:
     parsed: Parsed
     definition: Definition
     resolve: Resolver
+    setting: Setting
     # An outer join may supply a row of NULLs, for which an expression can have a value that no file holds.
     may_be_absent: bool = False
-    # The session's settings, without which no function is resolved.
-    setting: Setting | None = None
     # Returns a computed column, with its formula if Arrow can compute it.
     computed: Callable[[str], ColumnRef] | None = None
 
@@ -185,13 +184,17 @@ class Operands:
 
     def term(self, node: exp.Expr) -> ColumnRef | None:
         """Resolve a column or a call, without looking for a computed column that has its values."""
-        reader = self._reader(node)
-        term = reader and reader.read(self.parsed.tokens_of(node))
+        columns = {each.parts[0].meta.get("start"): each for each in columns_in(node)}
+
+        def resolve(first: Token, names: Path) -> Path:
+            return self.resolve(columns[first.start], names) if first.start in columns else ()
+
+        term = TermReader(self.parsed, self.setting, resolve, self._readable).read(self.parsed.tokens_of(node))
         return term if isinstance(term, ColumnRef) else None
 
     def called(self, function: str, key: Operand) -> Operand | None:
         """Apply a function that doesn't depend on the time zone."""
-        return self._operand(call(function, [key.column], str))
+        return self._operand(call(function, [key.column]))
 
     def _operand(self, column: ColumnRef | None) -> Operand | None:
         if column is None or not isinstance(column.formula, Call):
@@ -202,26 +205,10 @@ class Operands:
         same = (each for each in computed if each.formula and each.sql == column.sql)
         return Operand(next(same, column), column.type, column.sql)
 
-    def _reader(self, node: exp.Expr) -> TermReader | None:
-        nodes = {each.parts[0].meta.get("start"): each for each in columns_in(node)}
-
-        def stored(path: Path) -> ColumnRef | None:
-            key = self.at(path)
-            # Only a whole column's type tells whether it holds collated strings.
-            return key.column if key and is_arrow_type(self.definition.schema.only(path[:1])) else None
-
-        def named(first: Token, names: Path) -> ColumnRef | None:
-            if first.start not in nodes or not (path := self.resolve(nodes[first.start], names)):
-                return None
-            if (column := stored(path)) or len(names) < 2:
-                return column
-            # A map's key keeps its case, so it comes from the text.
-            outer = self.resolve(nodes[first.start], names[:-1])
-            is_element = lowered((*outer, names[-1])) == lowered(path)
-            return reader.element(stored(outer), Literal("string", names[-1])) if reader and is_element else None
-
-        reader = self.setting and TermReader(self.parsed, self.setting, named, stored)
-        return reader
+    def _readable(self, path: Path) -> ColumnRef | None:
+        key = self.at(path)
+        # Only a whole column's type tells whether it holds collated strings.
+        return key.column if key and is_arrow_type(self.definition.schema.only(path[:1])) else None
 
     def _column(self, name: str) -> ColumnRef:
         column = self.definition.column_ref(name)
@@ -244,34 +231,35 @@ class Operands:
             if lowered(column.array + column.path) == lowered(path):
                 return Operand(replace(column, is_exploded=False), column.type, quoted(path))
         for depth in range(1, len(path) + 1):
-            if (key := self.at(path[:depth])) and key.column.is_plain and isinstance(array := key.column.type, Array):
-                found = find_path(array.element, quoted(path[depth:])) if path[depth:] else ((), array.element)
-                if found and key.column.path and is_arrow_type(self.definition.schema.only(path[:1])):
-                    column = ColumnRef(".".join(key.column.path + found[0]), found[1], found[0], key.column.path)
+            array = self._readable(path[:depth])
+            if array and array.is_plain and array.path and isinstance(array.type, Array):
+                element = array.type.element
+                if found := find_path(element, quoted(path[depth:])) if path[depth:] else ((), element):
+                    column = ColumnRef(".".join(array.path + found[0]), found[1], found[0], array.path)
                     return Operand(column, column.type, quoted(path))
         return None
 
     def named_in(self, node: exp.Expr) -> tuple[str, ...]:
         """Return the dataset's columns within a node, as plans name them."""
-        paths = (self.resolve(column, tuple(part.name for part in column.parts)) for column in columns_in(node))
+        paths = (self.resolve(column, names_of(column)) for column in columns_in(node))
         return tuple(dict.fromkeys(key.name if (key := self.at(path)) else ".".join(path) for path in paths if path))
 
     def _spelled(self, node: exp.Expr) -> Operand | None:
         """Return the computed column whose expression has the node's tokens."""
         if not self.definition.computed or self.may_be_absent:
             return None
-        tokens = self.parsed.tokens_of(unwrapped(node, self.parsed))
+        tokens = self.parsed.tokens_of(self.parsed.unwrapped(node))
         for column in columns_in(node):
-            names = tuple(part.name for part in column.parts)
+            names = names_of(column)
             path, starts = self.resolve(column, names), [part.meta.get("start", -1) for part in column.parts]
             if not path or -1 in starts or names[-len(path) :] != path:
                 return None
             tokens = [token for token in tokens if not starts[0] <= token.start < starts[-len(path)]]
         for computed in self.definition.computed:
-            if _spelling(tokens) == _spelling([*split(computed.spec.sql_expression)]):
+            if _spelling(tokens) == _spelling(tokenize(computed.spec.sql_expression)):
                 return self.at((computed.name,))
         return None
 
 
 def _spelling(tokens: Sequence[Token]) -> list[str]:
-    return [token.keyword or token.text for token in tokens if token.kind != "comment"]
+    return [token.keyword or token.text for token in tokens]

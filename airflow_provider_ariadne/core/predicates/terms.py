@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from airflow_provider_ariadne.core.expressions.functions import NAMES, Literal, Term, call
 from airflow_provider_ariadne.core.expressions.lexer import Token, dotted_name
 from airflow_provider_ariadne.core.expressions.tree import ColumnRef
 from airflow_provider_ariadne.core.predicates.literals import Setting, read_literal
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed
-from airflow_provider_ariadne.core.schema.model import Map, Path, Schema, kind
+from airflow_provider_ariadne.core.schema.model import Map, Path, Schema, kind, lowered
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
 _MOST_TOKENS = 400
@@ -16,12 +17,14 @@ _MOST_TOKENS = 400
 
 @dataclass(frozen=True)
 class TermReader:
+    """Parses the columns, literals and calls within one node of a statement."""
+
     parsed: Parsed
     setting: Setting
-    # Returns the column that a dotted name means, given the name's first token and its parts.
-    named: Callable[[Token, Path], ColumnRef | None]
-    # Returns a field of a stored struct.
-    field: Callable[[Path], ColumnRef | None]
+    # Returns the path that a dotted name means, or (), given the name's first token and its parts.
+    resolve: Callable[[Token, Path], Path]
+    # Returns the column at a path, if Arrow can read it.
+    column_at: Callable[[Path], ColumnRef | None]
 
     def read(self, tokens: Sequence[Token]) -> Term | None:
         """Return the column, literal or call that the tokens spell, or None if it is anything else."""
@@ -30,7 +33,7 @@ class TermReader:
         if literal := self._literal(tokens):
             return literal
         if names := dotted_name(tokens):
-            return self.named(tokens[0], names)
+            return self._named(tokens[0], names)
         if len(parts := _split(tokens, "|", "|")) > 1:
             return self._call("concat", parts)
         opening = _opening(tokens)
@@ -47,24 +50,30 @@ class TermReader:
             case [*_, ":", ":"], "date":
                 return self._call("to_date", [before[:-2]])
             case _, "]":
-                return self.element(self.read(before), self.read(inside))
+                return self._element(self.read(before), self.read(inside))
         return None
 
-    def element(self, container: Term | None, key: Term | None) -> ColumnRef | None:
+    def _named(self, first: Token, names: Path) -> ColumnRef | None:
+        path = self.resolve(first, names)
+        if (column := self.column_at(path)) or not path or len(names) < 2:
+            return column
+        # A map's key keeps its case, so it comes from the text.
+        outer = self.resolve(first, names[:-1])
+        is_element = lowered((*outer, names[-1])) == lowered(path)
+        return self._element(self.column_at(outer), Literal("string", names[-1])) if is_element else None
+
+    def _element(self, container: Term | None, key: Term | None) -> ColumnRef | None:
         """Return a map's element, or a struct's field."""
         match container, key:
             case ColumnRef(type=Map()), Literal():
-                return self.call("element_at", [container, key])
+                return call("element_at", [container, key])
             case ColumnRef(type=Schema(), path=(_, *_)), Literal(value=str(name)):
-                return self.field((*container.path, name))
+                return self.column_at((*container.path, name))
         return None
-
-    def call(self, function: str, arguments: Sequence[Term]) -> ColumnRef | None:
-        return call(function, arguments, lambda: self.setting(TIME_ZONE))
 
     def _call(self, function: str, parts: Sequence[Sequence[Token]]) -> ColumnRef | None:
         arguments = [each for each in map(self.read, parts) if each]
-        return self.call(function, arguments) if len(arguments) == len(parts) else None
+        return call(function, arguments, partial(self.setting, TIME_ZONE)) if len(arguments) == len(parts) else None
 
     def _literal(self, tokens: Sequence[Token]) -> Literal | None:
         constant = read_literal(tokens, self.parsed, self.setting)

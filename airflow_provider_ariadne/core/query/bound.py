@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
-from airflow_provider_ariadne.core.expressions.leaves import all_of
+from airflow_provider_ariadne.core.expressions.leaves import AtOrBefore, all_of
 from airflow_provider_ariadne.core.expressions.tree import (
     TRUE,
     ColumnRef,
@@ -19,7 +19,6 @@ from airflow_provider_ariadne.core.expressions.tree import (
     is_exact,
     leaves_of,
 )
-from airflow_provider_ariadne.core.expressions.versions import AtOrBefore
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.keys.binding import BoundKeys, GivenKeys, KeyTypes
 from airflow_provider_ariadne.core.keys.other_side import path_in

@@ -29,8 +29,10 @@ class Relation:
         is_named = isinstance(self.node, exp.Table) and isinstance(self.node.this, exp.Identifier)
         return self.node.alias or (self.node.name if is_named else "")
 
-    def has_only(self, *parts: str) -> bool:
-        return has_only(self.node, *parts) and not self.node.alias_column_names
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has no clause that changes its rows or columns, such as TABLESAMPLE or column aliases."""
+        return has_only(self.node, "this", "db", "alias", "joins") and not self.node.alias_column_names
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,8 @@ class Block:
         block = cls(select, is_understood=has_only(select, *_KNOWN_CLAUSES))
         if from_ := select.args.get("from_"):
             block.visible = block._joined(block._item(from_.this), select)
-        block.visible = block.visible + [
-            each for view in select.args.get("laterals") or [] for each in block._item(view)
-        ]
+        for view in select.args.get("laterals") or []:
+            block.visible = block.visible + block._item(view)
         if where := select.args.get("where"):
             block._add(where.this, FilterScope(frozenset(block.visible), frozenset(block._absent)))
         if not block.is_understood:
@@ -115,6 +116,7 @@ class Block:
 
 
 def has_only(node: exp.Expr, *parts: str) -> bool:
+    """Return whether the node has no clauses or arguments but these."""
     return all(name in parts for name, value in node.args.items() if value)
 
 

@@ -5,24 +5,25 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
+from airflow_provider_ariadne.core.predicates.operands import Operands
 from airflow_provider_ariadne.core.predicates.syntax.determinism import is_deterministic
-from airflow_provider_ariadne.core.predicates.syntax.parsed import columns_in, is_operand
-from airflow_provider_ariadne.core.schema.model import Path, quoted
+from airflow_provider_ariadne.core.predicates.syntax.parsed import columns_in, is_operand, names_of
+from airflow_provider_ariadne.core.schema.model import quoted
 from airflow_provider_ariadne.core.sql.blocks import Block, FilterScope, Relation, has_only
 from airflow_provider_ariadne.core.sql.lineage import Derivation
-from airflow_provider_ariadne.core.sql.scopes import Scopes, names_of
+from airflow_provider_ariadne.core.sql.scopes import Scopes
 
 _KEPT = "the join keeps the index's unmatched rows, so every file is needed"
 
 
 @dataclass(frozen=True)
 class JoinKey:
-    """An equi-join condition: the index's column equals `key` in some row of `side`, a FROM item or a subquery.
+    """An equi-join condition: the index's `column` equals `key` in some row of `side`, a FROM item or a subquery.
 
     `key` is an expression, a column's quoted name, or the position of a subquery's column.
     """
 
-    path: Path
+    column: str
     side: exp.Expr
     key: exp.Expr | str | int
     is_membership: bool = False
@@ -34,6 +35,7 @@ class JoinKey:
 class JoinKeyFinder:
     scopes: Scopes
     derivation: Derivation
+    operands: Operands
 
     def find(self) -> Iterator[JoinKey]:
         block = self.scopes.block_of[self.derivation.relation]
@@ -49,16 +51,18 @@ class JoinKeyFinder:
         yield from self._shared(block)
         yield from self._inside_in_subquery(block)
 
-    def _path_of(self, node: exp.Expr) -> Path:
+    def _column_of(self, node: exp.Expr) -> str:
+        """Return the name of the index's column that the node refers to, or "" if it is anything else."""
         names = self.scopes.parsed.name_of(node)
-        return self.derivation.path_of(self.scopes.resolve(node, names)) if names else ()
+        key = self.operands.at(self.operands.resolve(node, names)) if names else None
+        return key.name if key else ""
 
     def _equality(self, node: exp.Expr, block: Block, scope: FilterScope) -> Iterator[JoinKey]:
         for ours, theirs in ((node.this, node.expression), (node.expression, node.this)):
-            path = self._path_of(ours)
-            if path and isinstance(theirs, exp.Subquery):
-                yield JoinKey(path, theirs, 0)
-            side = sole_relation(self.scopes, theirs) if path and is_operand(theirs) else None
+            column = self._column_of(ours)
+            if column and isinstance(theirs, exp.Subquery):
+                yield JoinKey(column, theirs, 0)
+            side = sole_relation(self.scopes, theirs) if column and is_operand(theirs) else None
             if side is None or side is self.derivation.relation:
                 continue
             is_name = bool(self.scopes.parsed.name_of(theirs))
@@ -68,13 +72,13 @@ class JoinKeyFinder:
             else:
                 is_sound = is_name and _is_subquery_of(block.select, self.scopes.block_of[side].select)
             if is_sound:
-                yield JoinKey(path, side.node, theirs)
+                yield JoinKey(column, side.node, theirs)
 
     def _membership(self, node: exp.Expr) -> Iterator[JoinKey]:
-        columns = node.this.expressions if isinstance(node.this, exp.Tuple) else [node.this]
-        for place, column in enumerate(columns):
-            if path := self._path_of(column):
-                yield JoinKey(path, node.args["query"], place, is_membership=True)
+        parts = node.this.expressions if isinstance(node.this, exp.Tuple) else [node.this]
+        for place, part in enumerate(parts):
+            if column := self._column_of(part):
+                yield JoinKey(column, node.args["query"], place, is_membership=True)
 
     def _inside_in_subquery(self, block: Block) -> Iterator[JoinKey]:
         """Yield the join key of `key IN (SELECT id FROM index)`, if it is a conjunct, where NULL counts as false."""
@@ -84,11 +88,11 @@ class JoinKeyFinder:
             return
         is_plain = has_only(select, "expressions", "from_", "joins", "where", "distinct")
         is_plain &= has_only(test.args["query"], "this") and len(select.expressions) == 1
-        path = self._path_of(select.expressions[0].unalias()) if is_plain else ()
-        if path and scopes.parsed.name_of(test.this) and (side := sole_relation(scopes, test.this)):
+        column = self._column_of(select.expressions[0].unalias()) if is_plain else ""
+        if column and scopes.parsed.name_of(test.this) and (side := sole_relation(scopes, test.this)):
             outer = scopes.block_of[side]
             if _is_subquery_of(select, outer.select) and any(node is test for node, _ in outer.conjuncts):
-                yield JoinKey(path, side.node, test.this, is_membership=True)
+                yield JoinKey(column, side.node, test.this, is_membership=True)
 
     def _existence(self, node: exp.Expr) -> Iterator[JoinKey]:
         """Yield the join keys of a correlated EXISTS. It must have no aggregate, which returns a row for any input."""
@@ -110,11 +114,11 @@ class JoinKeyFinder:
             if relation not in ours:
                 continue
             for name in join.names or sorted((scopes.columns(relation) or frozenset()) - scopes.exploded(relation)):
-                path = self.derivation.path_of(scopes.resolve_among(block, ours, (name,)))
-                other = scopes.resolve_among(block, theirs, (name,)) if path else None
-                if other and (join.names or name not in scopes.exploded(other.relation)):
+                key = self.operands.at(self.derivation.path_of(scopes.resolve_among(block, ours, (name,))))
+                other = scopes.resolve_among(block, theirs, (name,)) if key else None
+                if key and other and (join.names or name not in scopes.exploded(other.relation)):
                     reason = "" if relation in join.scope.restricted else _KEPT
-                    yield JoinKey(path, other.relation.node, quoted([name]), reason=reason)
+                    yield JoinKey(key.name, other.relation.node, quoted([name]), reason=reason)
 
 
 def own_filters(scopes: Scopes, relation: Relation) -> list[exp.Expr]:

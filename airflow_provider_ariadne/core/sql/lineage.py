@@ -26,7 +26,7 @@ class Derivation:
 def derivations(scopes: Scopes, relation: Relation, unnamed: frozenset[str]) -> Iterator[Derivation]:
     """Yield the index's relation, then each one derived from it. `unnamed` are exploded columns to leave out."""
     derivation = Derivation(relation, lambda path: () if path[0].lower() in unnamed else path, True)
-    while derivation.relation.has_only("this", "db", "alias", "joins"):
+    while derivation.relation.is_plain:
         yield derivation
         block = scopes.block_of[derivation.relation]
         carrier = _carrier(scopes, block) if _passes_rows_on(block) else None
@@ -41,9 +41,8 @@ def _passes_rows_on(block: Block) -> bool:
     That holds with aggregates too, since Spark then allows only grouping columns as plain outputs.
     """
     parts = block.select.args
-    takes_some = (
-        parts.get("limit") or parts.get("offset") or (parts.get("distinct") and parts["distinct"].args.get("on"))
-    )
+    distinct = parts.get("distinct")
+    takes_some = parts.get("limit") or parts.get("offset") or (distinct and distinct.args.get("on"))
     runs_script = any(item.find(exp.QueryTransform) for item in block.select.expressions)
     return block.is_understood and not takes_some and not runs_script
 
@@ -82,9 +81,7 @@ def _partitions_every_window(scopes: Scopes, block: Block, column: Origin) -> bo
 
     def is_the_column(node: exp.Expr) -> bool:
         origin = None if node.name.lower() in aliases else _origin(scopes, block, node)
-        return (
-            origin is not None and origin.relation is column.relation and lowered(origin.path) == lowered(column.path)
-        )
+        return bool(origin and origin.relation is column.relation and lowered(origin.path) == lowered(column.path))
 
     windows = (window for window in block.select.find_all(exp.Window) if window.parent_select is block.select)
     return all(any(map(is_the_column, window.args.get("partition_by") or [])) for window in windows)

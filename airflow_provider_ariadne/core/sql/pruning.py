@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
@@ -16,7 +16,6 @@ from airflow_provider_ariadne.core.engines.spark.session import setting_of
 from airflow_provider_ariadne.core.engines.spark.views import Views
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.expressions.leaves import all_of
-from airflow_provider_ariadne.core.expressions.lexer import names_in
 from airflow_provider_ariadne.core.expressions.tree import Expression, Opaque
 from airflow_provider_ariadne.core.keys.frames import FrameKeys, semi_joined
 from airflow_provider_ariadne.core.log.definition import Definition
@@ -27,8 +26,9 @@ from airflow_provider_ariadne.core.query.executor import Consumer, execute
 from airflow_provider_ariadne.core.schema.model import Field, Schema, describe, quoted
 from airflow_provider_ariadne.core.segments.keys import shares_ordinals
 from airflow_provider_ariadne.core.sql.join_keys import JoinKey, own_filters
-from airflow_provider_ariadne.core.sql.pushdown import find_pushdowns
+from airflow_provider_ariadne.core.sql.pushdown import Pushdown, PushdownFinder
 from airflow_provider_ariadne.core.sql.rewriting import Rewriting
+from airflow_provider_ariadne.core.sql.scopes import Scopes
 from airflow_provider_ariadne.core.sql.sides import Sides, SideTooLarge, SideUnavailable
 from airflow_provider_ariadne.core.sql.statement import Reference, Statement
 
@@ -56,8 +56,20 @@ class Pruning:
         self, statement: Statement, definitions: Mapping[Reference, Definition], views: Views, options: RewriteOptions
     ) -> None:
         self.rewriting, self._options = Rewriting(statement, views), options
-        setting, constants = partial(setting_of, views.spark), partial(evaluate, self.rewriting.fragment)
-        self._scopes, self._pushdowns = find_pushdowns(statement, definitions, self._columns_of, setting, constants)
+        self._scopes = Scopes(statement.parsed, definitions, self._columns_of) if statement.parsed.tree else None
+        setting, constants = cache(partial(setting_of, views.spark)), partial(evaluate, self.rewriting.fragment)
+
+        def pushdowns(parsed: Parsed) -> dict[Reference, Pushdown]:
+            finder = PushdownFinder(parsed, self._scopes, setting, constants)
+            return {reference: finder.find(reference, definition) for reference, definition in definitions.items()}
+
+        try:
+            self._pushdowns = pushdowns(statement.parsed)
+        except RecursionError:
+            self._scopes = None
+            self._pushdowns = pushdowns(
+                replace(statement.parsed, unsupported="the chain of CTEs is too long to analyse")
+            )
         self._sides = self._scopes and Sides(self._scopes, self.rewriting)
         self._scans: dict[Reference, BoundScan] = {}
         self._chosen: dict[Reference, _Chosen] = {}
@@ -102,8 +114,7 @@ class Pruning:
         scan = scan.assuming(Schema.of(Field(name, "void") for name in pushdown.assumed))
         names = [name for (name,) in scan.all_columns()]
         if _names_all_its_columns(self.rewriting.parsed):
-            spelled = names_in(self.rewriting.parsed.text)
-            names = [name for name in names if name.lower() in spelled]
+            names = [name for name in names if name.lower() in self.rewriting.parsed.names]
         columns = (*map(quoted, zip(names)), *pushdown.exploded, *(pushdown.undecided & self._options.exploded))
         return scan.with_spec(columns=columns, sql=self.rewriting.parsed.text)
 
@@ -111,21 +122,20 @@ class Pruning:
         """Return the index references that must be planned before the join's other side can be evaluated."""
         return self._scopes.references_in(join_key.side) if self._scopes else []
 
+    def _waits_for(self, reference: Reference) -> set[Reference]:
+        return {each for join_key in self._pushdowns[reference].join_keys for each in self._needs(join_key)}
+
     def _priority(self, reference: Reference) -> tuple[bool, bool, int]:
         """Order references: those that wait for no other come first, then filtered ones, then smaller ones."""
-        needed = {each for _, join_key in self._pushdowns[reference].join_keys for each in self._needs(join_key)}
-        waits = any(
-            reference
-            not in (each for _, join_key in self._pushdowns[other].join_keys for each in self._needs(join_key))
-            for other in needed - {reference, *self._chosen}
-        )
+        pending = self._waits_for(reference) - {reference, *self._chosen}
+        waits = any(reference not in self._waits_for(other) for other in pending)
         return waits, not self._is_restricted(reference), self._filtered_bytes(reference)
 
     def _is_restricted(self, reference: Reference) -> bool:
         pushdown = self._pushdowns[reference]
         return pushdown.is_filtered or any(
             all(each in self._chosen and self._chosen[each].is_restricted for each in self._needs(join_key))
-            for _, join_key in pushdown.join_keys
+            for join_key in pushdown.join_keys
         )
 
     def _filtered_bytes(self, reference: Reference) -> int:
@@ -145,14 +155,15 @@ class Pruning:
         self._chosen[reference] = _Chosen(plan, rows, probes, self._is_restricted(reference))
 
     def _probes(self, reference: Reference) -> tuple[list[FrameKeys], list[Expression]]:
+        """Return the keys of each join's other side, and an opaque leaf for each join that can't prune."""
         scan = self._scans[reference]
         by_side = dict[int, dict[str, JoinKey]]()
         probes, unusable = [], list[Expression]()
-        for name, join_key in self._pushdowns[reference].join_keys:
-            if not isinstance(column := scan.prober.column(scan.definition.column_ref(name)), str):
-                by_side.setdefault(id(join_key.side), {}).setdefault(name, join_key)
+        for join_key in self._pushdowns[reference].join_keys:
+            if isinstance(reason := scan.prober.column(scan.definition.column_ref(join_key.column)), str):
+                unusable.append(Opaque(reason, (join_key.column,)))
             else:
-                unusable.append(Opaque(column, (name,)))
+                by_side.setdefault(id(join_key.side), {}).setdefault(join_key.column, join_key)
         for join_keys in by_side.values():
             try:
                 probes.append(self._probe(reference, join_keys))
@@ -166,9 +177,10 @@ class Pruning:
         if not set(self._needs(first)) <= set(self._chosen):
             raise SideUnavailable("reads an index whose files are chosen after this one's")
         relation = scopes.relation_at.get(id(first.side))
-        items = [f"{self._key_text(join_key)} AS key{place}" for place, join_key in enumerate(join_keys.values())]
+        aliases = {name: f"key{place}" for place, name in enumerate(join_keys)}
+        items = [f"{self._key_text(join_key)} AS {aliases[name]}" for name, join_key in join_keys.items()]
         is_frozen = False
-        if relation in scopes.reference_of and relation.has_only("this", "db", "alias", "joins"):
+        if relation in scopes.reference_of and relation.is_plain:
             # The other index's files are fixed by now, so its rows are repeatable and only its keys need storing.
             other = self._chosen[scopes.reference_of[relation]]
             if not is_worth_reading(other.plan.bytes_read, self._filtered_bytes(reference)):
@@ -180,16 +192,15 @@ class Pruning:
         else:
             rows, filters, is_frozen = sides.frozen(first.side, self._filtered_bytes(reference)), [], True
         try:
-            keys = self.rewriting.select(
-                items, self.rewriting.relation(rows, relation.alias if relation else ""), filters
-            )
-            probe = FrameKeys(keys, {name: f"key{place}" for place, name in enumerate(join_keys)}, is_stored=True)
+            table = self.rewriting.relation(rows, relation.alias if relation else "")
+            keys = self.rewriting.select(items, table, filters)
+            probe = FrameKeys(keys, aliases, is_stored=True)
             if any(join_key.is_membership for join_key in join_keys.values()):
                 _require_same_types(self._scans[reference], probe)
             # Evaluate the keys here, so that a failure only disables pruning and doesn't fail the query.
             if is_frozen and probe.fetch_if_few():
                 return probe
-            return FrameKeys(evaluated_once(keys), {key.name: key.path[0] for key in probe.columns}, is_stored=True)
+            return FrameKeys(evaluated_once(keys), aliases, is_stored=True)
         except SPARK_ERRORS:
             raise SideUnavailable("has a key or a filter that fails on some of its rows") from None
 
@@ -203,14 +214,13 @@ def _names_all_its_columns(parsed: Parsed) -> bool:
     """Return whether the statement names every column that it uses, so that the others needn't be read."""
     if parsed.unsupported or not isinstance(parsed.tree, exp.Query):
         return False
-    stars = (star for star in parsed.tree.find_all(exp.Star) if not (isinstance(star.parent, exp.Count)))
     return not (
-        any(True for _ in stars)
+        any(not isinstance(star.parent, exp.Count) for star in parsed.tree.find_all(exp.Star))
         or any(alias.columns for alias in parsed.tree.find_all(exp.TableAlias))
         or not all(select.expressions for select in parsed.tree.find_all(exp.Select))
-        or any(word.keyword in ("table", "identifier", "natural", "pivot", "unpivot") for word in parsed.tokens)
+        or any(word in parsed.keywords for word in ("table", "identifier", "natural", "pivot", "unpivot"))
         or any(word.kind == "quoted" and not word.name.isidentifier() for word in parsed.tokens)
-        or sum(word.keyword == "select" for word in parsed.tokens) != len([*parsed.tree.find_all(exp.Select)])
+        or parsed.keywords.count("select") != len([*parsed.tree.find_all(exp.Select)])
     )
 
 

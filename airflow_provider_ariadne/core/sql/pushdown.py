@@ -1,8 +1,7 @@
 """Finds the filters, join keys and required columns to push down to each index that a statement reads."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from sqlglot import exp
 
@@ -19,7 +18,7 @@ from airflow_provider_ariadne.core.sql.blocks import Relation
 from airflow_provider_ariadne.core.sql.join_keys import JoinKey, JoinKeyFinder
 from airflow_provider_ariadne.core.sql.lineage import Derivation, derivations
 from airflow_provider_ariadne.core.sql.scopes import Scopes
-from airflow_provider_ariadne.core.sql.statement import Reference, Statement
+from airflow_provider_ariadne.core.sql.statement import Reference
 
 # These settings change how Spark resolves names or nests joins, so nothing is pushed down while one is on.
 _UNSUPPORTED_SETTINGS = (
@@ -34,10 +33,12 @@ _SEE_ALIASES = (exp.Group, exp.Having, exp.Qualify, exp.Order, exp.Distribute, e
 
 @dataclass(frozen=True)
 class Pushdown:
-    exploded: frozenset[str]
+    """What a statement implies about one reference to an index."""
+
+    # The exploded columns that it names.
+    exploded: frozenset[str] = frozenset()
     predicate: Expression = TRUE
-    # Pairs of the index's column name and its join key.
-    join_keys: tuple[tuple[str, JoinKey], ...] = ()
+    join_keys: tuple[JoinKey, ...] = ()
     is_filtered: bool = False
     notes: tuple[str, ...] = ()
     # The columns to give an index that has no schema yet.
@@ -46,105 +47,78 @@ class Pushdown:
     undecided: frozenset[str] = frozenset()
 
 
-def find_pushdowns(
-    statement: Statement,
-    definitions: Mapping[Reference, Definition],
-    describe: Callable[[str], list[str] | None],
-    setting: Setting,
-    evaluate: Evaluate,
-) -> tuple[Scopes | None, dict[Reference, Pushdown]]:
-    tree = statement.parsed.tree
-    scopes = Scopes(statement, tree, definitions, describe) if tree else None
-    try:
-        return scopes, _pushdowns(statement.parsed, scopes, definitions, setting, evaluate)
-    except RecursionError:
-        parsed = replace(statement.parsed, unsupported="the chain of CTEs is too long to analyse")
-        return None, _pushdowns(parsed, None, definitions, setting, evaluate)
+@dataclass(frozen=True)
+class PushdownFinder:
+    parsed: Parsed
+    # None if the statement can't be analysed.
+    scopes: Scopes | None
+    setting: Setting
+    evaluate: Evaluate
 
-
-def _pushdowns(
-    parsed: Parsed,
-    scopes: Scopes | None,
-    definitions: Mapping[Reference, Definition],
-    setting: Setting,
-    evaluate: Evaluate,
-) -> dict[Reference, Pushdown]:
-    unsupported = parsed.unsupported or next(
-        (f"{name} is on" for name in _UNSUPPORTED_SETTINGS if is_on(setting, name)), ""
-    )
-    if scopes and scopes.ctes.has_unseen_uses(parsed.tokens):
-        unsupported = "a CTE may be read through TABLE or IDENTIFIER"
-    relations = {reference: relation for relation, reference in scopes.reference_of.items()} if scopes else {}
-    pushdowns = {}
-    for reference, definition in definitions.items():
+    def find(self, reference: Reference, definition: Definition) -> Pushdown:
+        """Return what can be pushed down to one reference to an index."""
+        scopes, unsupported = self.scopes, self._why_unsupported
+        relation = scopes.relation_at.get(id(reference.node)) if scopes else None
         if not definition.schema.fields:
-            names = named_of_unknown(scopes, relations[reference]) if scopes and reference in relations else []
-            pushdowns[reference] = Pushdown(frozenset(), notes=("It has had no files yet",), assumed=tuple(names))
-            continue
-        if scopes is None or reference not in relations:
-            pushdown = _everything(frozenset(), unsupported or "the table is not read directly by a SELECT")
+            names = _guessed_columns(scopes, relation) if scopes and relation else []
+            return Pushdown(notes=("It has had no files yet",), assumed=tuple(names))
+        if not (scopes and relation):
             undecided = frozenset(each.name.lower() for each in definition.exploded)
-            require_no_or(parsed.tokens, definition, undecided)
-            pushdowns[reference] = replace(pushdown, undecided=undecided)
-            continue
-        relation = relations[reference]
-        exploded = named_exploded(scopes, relation)
-        if where := scopes.block_of[relation].select.args.get("where"):
-            asked_for = named_exploded(scopes, relation, outside_where=True)
+            require_no_or(self.parsed.tokens, definition, undecided)
+            cause = unsupported or "the table is not read directly by a SELECT"
+            return Pushdown(notes=_all_files(cause), undecided=undecided)
+        exploded, block = _named_exploded(scopes, relation), scopes.block_of[relation]
+        if where := block.select.args.get("where"):
+            asked_for = _named_exploded(scopes, relation, outside_where=True)
             require_element_tested([where.this], definition, only_filtered(definition, exploded, asked_for))
         found = [*derivations(scopes, relation, scopes.exploded(relation) - exploded)]
-        if unsupported or not found or not scopes.block_of[relation].is_understood:
+        if unsupported or not found or not block.is_understood:
             clause = "its SELECT has a clause that is not analysed, such as TABLESAMPLE, PIVOT or renamed columns"
-            pushdowns[reference] = _everything(exploded, unsupported or clause)
-        else:
-            pushdowns[reference] = _pushdown(scopes, definition, found, exploded, setting, evaluate)
-    return pushdowns
+            return Pushdown(exploded, notes=_all_files(unsupported or clause))
+        return replace(self._conditions(scopes, definition, found), exploded=exploded)
+
+    @cached_property
+    def _why_unsupported(self) -> str:
+        if self.scopes and self.scopes.ctes.has_unseen_uses(self.parsed.tokens):
+            return "a CTE may be read through TABLE or IDENTIFIER"
+        settings = (f"{name} is on" for name in _UNSUPPORTED_SETTINGS if is_on(self.setting, name))
+        return self.parsed.unsupported or next(settings, "")
+
+    def _conditions(self, scopes: Scopes, definition: Definition, found: list[Derivation]) -> Pushdown:
+        """Collect the filters and join keys of every SELECT that the index's rows pass through."""
+        predicates: list[tuple[exp.Expr, Operands]] = []
+        join_keys, unusable = [], []
+        for derivation in found:
+            keys = Operands(self.parsed, definition, partial(_resolve, scopes, derivation), self.setting)
+            for join_key in JoinKeyFinder(scopes, derivation, keys).find():
+                if join_key.reason:
+                    unusable.append(Opaque(join_key.reason, (join_key.column,)))
+                else:
+                    join_keys.append(join_key)
+            for node, scope in scopes.block_of[derivation.relation].conjuncts:
+                if derivation.relation in scope.restricted:
+                    may_be_absent = derivation.relation in scope.absent or not derivation.is_innermost
+                    predicates.append((node, replace(keys, may_be_absent=may_be_absent)))
+                else:
+                    unusable.append(Opaque("the join keeps the rows that fail its ON clause", keys.named_in(node)))
+        joins = {id(join_key.key.parent) for join_key in join_keys if isinstance(join_key.key, exp.Expr)}
+        joins.update(id(join_key.side.parent) for join_key in join_keys if isinstance(join_key.key, int))
+        filters = [(node, keys) for node, keys in predicates if id(node) not in joins and keys.named_in(node)]
+        if not (filters or join_keys or unusable):
+            return Pushdown(notes=_all_files("no filter or join applies to its rows one by one"))
+        predicate = bind_nodes(self.parsed, filters, self.setting, self.evaluate, scopes.may_be_column)
+        return Pushdown(predicate=all_of([predicate, *unusable]), join_keys=tuple(join_keys), is_filtered=bool(filters))
 
 
-def _everything(exploded: frozenset[str], cause: str) -> Pushdown:
-    return Pushdown(exploded, notes=(f"All files are read: {cause}",))
-
-
-def _pushdown(
-    scopes: Scopes,
-    definition: Definition,
-    found: list[Derivation],
-    exploded: frozenset[str],
-    setting: Setting,
-    evaluate: Evaluate,
-) -> Pushdown:
-    predicates: list[tuple[exp.Expr, Operands]] = []
-    join_keys, unusable = [], []
-    for derivation in found:
-        keys = Operands(scopes.parsed, definition, partial(_resolve, scopes, derivation))
-        for join_key in JoinKeyFinder(scopes, derivation).find():
-            if (key := keys.at(join_key.path)) and join_key.reason:
-                unusable.append(Opaque(join_key.reason, (key.name,)))
-            elif key:
-                join_keys.append((key.name, join_key))
-        for node, scope in scopes.block_of[derivation.relation].conjuncts:
-            if derivation.relation in scope.restricted:
-                may_be_absent = derivation.relation in scope.absent or not derivation.is_innermost
-                predicates.append((node, Operands(scopes.parsed, definition, keys.resolve, may_be_absent)))
-            else:
-                unusable.append(Opaque("the join keeps the rows that fail its ON clause", keys.named_in(node)))
-    joins = {id(join_key.key.parent) for _, join_key in join_keys if isinstance(join_key.key, exp.Expr)}
-    joins.update(id(join_key.side.parent) for _, join_key in join_keys if isinstance(join_key.key, int))
-    filters = [(node, keys) for node, keys in predicates if id(node) not in joins and keys.named_in(node)]
-    predicate = all_of([bind_nodes(scopes.parsed, filters, setting, evaluate, scopes.may_be_column), *unusable])
-    notes = (
-        ()
-        if filters or join_keys or unusable
-        else ("All files are read: no filter or join applies to its rows one by one",)
-    )
-    return Pushdown(exploded, predicate, tuple(join_keys), bool(filters), notes)
+def _all_files(cause: str) -> tuple[str]:
+    return (f"All files are read: {cause}",)
 
 
 def _resolve(scopes: Scopes, derivation: Derivation, node: exp.Expr, names: Path) -> Path:
     return derivation.path_of(scopes.resolve(node, names))
 
 
-def named_exploded(scopes: Scopes, relation: Relation, outside_where: bool = False) -> frozenset[str]:
+def _named_exploded(scopes: Scopes, relation: Relation, outside_where: bool = False) -> frozenset[str]:
     """Return the relation's exploded columns that its SELECT names."""
     exploded, block = scopes.exploded(relation), scopes.block_of[relation]
     if not exploded:
@@ -157,7 +131,7 @@ def named_exploded(scopes: Scopes, relation: Relation, outside_where: bool = Fal
     return exploded & named
 
 
-def named_of_unknown(scopes: Scopes, relation: Relation) -> list[str]:
+def _guessed_columns(scopes: Scopes, relation: Relation) -> list[str]:
     """Guess the columns of an index that has never had files: those that nothing else in its SELECT has."""
     block = scopes.block_of[relation]
     names = [name for each in block.shared if relation in each.left + each.right for name in each.names]

@@ -14,6 +14,8 @@ from airflow_provider_ariadne.core.sql.statement import Reference, Statement
 
 
 class Rewriting:
+    """A statement's text with the replacements made so far. It runs the whole or a part of it in Spark."""
+
     def __init__(self, statement: Statement, views: Views) -> None:
         self.parsed, self.views = statement.parsed, views
         self._edits = dict.fromkeys(statement.qualifiers, "")
@@ -49,10 +51,7 @@ class Rewriting:
         arguments: Any = self.parsed.arguments
         if isinstance(arguments, list):
             # Drop the arguments whose `?` markers were in a replaced subquery.
-            gone = {
-                place
-                for place, marker in enumerate(self.parsed.markers)
-                if any(start <= marker.start < end for start, end in self._edits)
-            }
+            starts = (marker.start for marker in self.parsed.markers)
+            gone = {place for place, at in enumerate(starts) if any(start <= at < end for start, end in self._edits)}
             arguments = [value for place, value in enumerate(arguments) if place not in gone]
         return self.views.sql(self.parsed.edited(Extent(0, len(self.parsed.text)), self._edits.items()), arguments)

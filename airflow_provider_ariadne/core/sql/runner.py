@@ -1,6 +1,7 @@
 """Runs one statement against a catalog's indexes."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 import pyarrow as pa
@@ -10,15 +11,11 @@ from pyspark.sql import DataFrame, SparkSession
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.engines.spark.views import Views
-from airflow_provider_ariadne.core.errors import (
-    CorruptIndexError,
-    FilesChangedError,
-    IndexNotFoundError,
-)
+from airflow_provider_ariadne.core.errors import CorruptIndexError, FilesChangedError, IndexNotFoundError
 from airflow_provider_ariadne.core.expressions.leaves import any_of
 from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression
 from airflow_provider_ariadne.core.index import Index
-from airflow_provider_ariadne.core.log.definition import NO_SCHEMA, Definition
+from airflow_provider_ariadne.core.log.definition import NO_SCHEMA
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments
 from airflow_provider_ariadne.core.query.bound import BoundScan
@@ -52,7 +49,7 @@ class SqlRunner:
             return rewriting.whole(), []
         options = RewriteOptions()
         while True:
-            pruning, plans = self._prune(statement, options)
+            pruning, plans = retried(partial(self._prune, statement, options))
             try:
                 return pruning.rewriting.whole(), plans
             except AnalysisException as error:
@@ -64,41 +61,28 @@ class SqlRunner:
         statement = Statement.of(query, arguments)
         if statement.is_query:
             return self.run(query, arguments)[1]
-        return (
-            self._prune(statement, RewriteOptions())[1] if statement.references and not statement.is_description else []
-        )
+        if not statement.references or statement.is_description:
+            return []
+        return retried(partial(self._prune, statement, RewriteOptions()))[1]
 
     def _prune(self, statement: Statement, options: RewriteOptions) -> tuple[Pruning, list[Plan]]:
-        def attempt() -> tuple[Pruning, list[Plan]]:
-            indexes = self._indexes_of(statement)
-            snapshots = {reference: spec_of(index).stored.snapshot() for reference, index in indexes.items()}
-            try:
-                pruning, scans = self._analyse(
-                    statement, options, indexes, {it: each.definition for it, each in snapshots.items()}
-                )
-                return pruning, pruning.run(scans)
-            except CorruptIndexError as error:
-                if all(each.stored.snapshot().state.fence == each.state.fence for each in snapshots.values()):
-                    raise
-                raise FilesChangedError("An index was vacuumed while the statement was being planned.") from error
-
-        return retried(attempt)
-
-    def _analyse(
-        self,
-        statement: Statement,
-        options: RewriteOptions,
-        indexes: Mapping[Reference, Index],
-        stored: Mapping[Reference, Definition],
-    ) -> tuple[Pruning, dict[Reference, BoundScan]]:
-        if any(map(can_skip_folders, stored.values())):
-            # List only the partitions that the statement can match. If a schema has changed, list everything below.
-            pruning = Pruning(statement, stored, self.views, options)
-            scans = self._open(indexes, pruning.predicates)
-            if all(scan.definition == stored[reference] for reference, scan in scans.items()):
-                return pruning, scans
-        scans = self._open(indexes, {})
-        return Pruning(statement, {it: scan.definition for it, scan in scans.items()}, self.views, options), scans
+        indexes = self._indexes_of(statement)
+        snapshots = {reference: spec_of(index).stored.snapshot() for reference, index in indexes.items()}
+        stored = {reference: snapshot.definition for reference, snapshot in snapshots.items()}
+        try:
+            if any(map(can_skip_folders, stored.values())):
+                # List only the partitions that the statement can match. If a schema has changed, list all below.
+                pruning = Pruning(statement, stored, self.views, options)
+                scans = self._open(indexes, pruning.predicates)
+                if all(scan.definition == stored[reference] for reference, scan in scans.items()):
+                    return pruning, pruning.run(scans)
+            scans = self._open(indexes, {})
+            pruning = Pruning(statement, {it: scan.definition for it, scan in scans.items()}, self.views, options)
+            return pruning, pruning.run(scans)
+        except CorruptIndexError as error:
+            if all(each.stored.snapshot().state.fence == each.state.fence for each in snapshots.values()):
+                raise
+            raise FilesChangedError("An index was vacuumed while the statement was being planned.") from error
 
     def _open(
         self, indexes: Mapping[Reference, Index], predicates: Mapping[Reference, Expression]
@@ -115,9 +99,8 @@ class SqlRunner:
     def _at_its_time(self, reference: Reference, scan: BoundScan) -> BoundScan:
         if reference.time is None:
             return scan
-        return scan.with_spec(
-            as_of=to_table(self.views.sql(f"SELECT {reference.time.sql}", reference.time.arguments))[0]
-        )
+        time = to_table(self.views.sql(f"SELECT {reference.time.sql}", reference.time.arguments))
+        return scan.with_spec(as_of=time[0])
 
     def _indexes_of(self, statement: Statement) -> dict[Reference, Index]:
         return {reference: self._index(reference.name) for reference in statement.references}

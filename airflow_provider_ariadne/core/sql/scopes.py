@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,18 +9,22 @@ from sqlglot import exp
 
 from airflow_provider_ariadne.core.expressions.lexer import Token
 from airflow_provider_ariadne.core.log.definition import Definition
-from airflow_provider_ariadne.core.predicates.syntax.parsed import columns_in
+from airflow_provider_ariadne.core.predicates.syntax.parsed import Parsed, columns_in, names_of
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.sql.blocks import Block, Relation, has_only
-from airflow_provider_ariadne.core.sql.statement import NAMESPACE, Reference, Statement
+from airflow_provider_ariadne.core.sql.statement import NAMESPACE, Reference
 
 # Lower-case names, or None if they are unknown.
 Names = frozenset[str] | None
+# Asks Spark for the columns of a FROM item's text. Returns None if Spark can't tell.
+Describe = Callable[[str], list[str] | None]
 
 
 class Ctes:
+    """Resolves a statement's table names to its CTEs."""
+
     def __init__(self, tree: exp.Expr) -> None:
-        self._all = list(tree.find_all(exp.CTE))
+        self._name_counts = Counter(cte.alias.lower() for cte in tree.find_all(exp.CTE))
         self._uses = {id(table): (table, cte) for table in tree.find_all(exp.Table) if (cte := _definition(table))}
 
     def named_by(self, node: exp.Expr) -> exp.CTE | None:
@@ -35,7 +38,7 @@ class Ctes:
 
         It parses `(TABLE a)` as a table called TABLE with an alias, and `IDENTIFIER('a')` as a function.
         """
-        return bool(self._all) and any(
+        return bool(self._name_counts) and any(
             (token.keyword in ("table", "identifier") and after.text == "(")
             or (token.keyword == "table" and after.name.lower() in self._name_counts)
             for token, after in pairwise(tokens)
@@ -55,10 +58,6 @@ class Ctes:
                     needed[id(cte)] = cte
                     parts.append(cte)
         return sorted(needed.values(), key=_last_position)
-
-    @cached_property
-    def _name_counts(self) -> Counter[str]:
-        return Counter(cte.alias.lower() for cte in self._all)
 
 
 def is_within(node: exp.Expr | None, outer: exp.Expr) -> bool:
@@ -95,25 +94,16 @@ class Origin(NamedTuple):
 
 
 class Scopes:
-    """Resolves column names in each SELECT of a statement. `describe` asks Spark for a FROM item's columns."""
+    """Resolves column names in each SELECT of a statement."""
 
-    def __init__(
-        self,
-        statement: Statement,
-        tree: exp.Expr,
-        definitions: Mapping[Reference, Definition],
-        describe: Callable[[str], list[str] | None],
-    ) -> None:
-        self.parsed, self.ctes, self.definitions = statement.parsed, Ctes(tree), definitions
+    def __init__(self, parsed: Parsed, definitions: Mapping[Reference, Definition], describe: Describe) -> None:
+        tree = parsed.tree
+        assert tree
+        self.parsed, self.ctes, self.definitions = parsed, Ctes(tree), definitions
         self.blocks = {id(select): Block.of(select) for select in tree.find_all(exp.Select)}
         self.block_of = {relation: block for block in self.blocks.values() for relation in block.relations}
         self.relation_at = {id(relation.node): relation for relation in self.block_of}
-        by_start = {reference.extent.start: reference for reference in statement.references}
-        tables = ((table, table.parts[0].meta.get("start")) for table in tree.find_all(exp.Table) if table.parts)
-        self.tables = {by_start[start]: table for table, start in tables if start in by_start}
-        self.reference_of = {
-            self.relation_at[id(table)]: each for each, table in self.tables.items() if id(table) in self.relation_at
-        }
+        self.reference_of = {self.relation_at[id(it.node)]: it for it in definitions if id(it.node) in self.relation_at}
         self._describe = describe
         self._columns: dict[Relation, Names] = {}
 
@@ -144,7 +134,7 @@ class Scopes:
     def references_in(self, node: exp.Expr) -> list[Reference]:
         """Return the index references within the node and within the CTEs that it uses."""
         parts = [node, *self.ctes.needed_by(node)]
-        return [each for each, table in self.tables.items() if any(is_within(table, part) for part in parts)]
+        return [each for each in self.definitions if any(is_within(each.node, part) for part in parts)]
 
     def exploded(self, relation: Relation) -> frozenset[str]:
         """Return the relation's exploded columns, which it has only if the statement names them."""
@@ -241,10 +231,6 @@ class Scopes:
         if any(self.columns(relation) is None for relation in visible):
             return None
         return origins[0] if len(origins) == 1 or block.shares_leftmost else None
-
-
-def names_of(column: exp.Column) -> Path:
-    return tuple(part.name for part in column.parts)
 
 
 def starred(block: Block, star: exp.Expr) -> list[Relation] | None:

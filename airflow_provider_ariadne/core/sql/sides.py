@@ -8,6 +8,7 @@ from sqlglot import exp
 from airflow_provider_ariadne.core.engines.spark.checkpoint import evaluated_once
 from airflow_provider_ariadne.core.engines.spark.estimates import TOO_LARGE, Estimate
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
+from airflow_provider_ariadne.core.expressions.lexer import Token, depths
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Extent
 from airflow_provider_ariadne.core.schema.model import quoted
 from airflow_provider_ariadne.core.sql.blocks import Relation
@@ -72,19 +73,18 @@ class Sides:
             rows = self._kept(self._narrowed(relation, rows), index_bytes)
             rewriting.replace(Extent.of(tokens), rewriting.relation(rows, relation.alias))
             return rows
-        extent = self._parentheses(node.parent if node.arg_key == "query" else node)
-        tokens = scopes.parsed.tokens_in(*extent)
+        tokens = self._subquery(node.parent if node.arg_key == "query" else node)
         rows = rewriting.select(["*"], rewriting.text_of_tokens(tokens), [], ctes)
         if not isinstance(node, exp.CTE):
             rows = rows.toDF(*(f"c{place}" for place in range(len(rows.columns))))
         rows = self._kept(rows, index_bytes)
-        rewriting.replace(extent, f"(SELECT * FROM {rewriting.relation(rows, '')})")
+        rewriting.replace(Extent.of(tokens), f"(SELECT * FROM {rewriting.relation(rows, '')})")
         return rows
 
     def _standalone(self, node: exp.Expr) -> list[exp.CTE]:
         """Return the CTEs needed to run the node on its own, or raise `SideUnavailable` if it can't be."""
         scopes = self.scopes
-        if _NEED_THE_TABLE.intersection(token.name.lower() for token in scopes.parsed.tokens):
+        if _NEED_THE_TABLE & scopes.parsed.names:
             raise SideUnavailable("can't be stored, as the statement uses file metadata or IDENTIFIER")
         ctes = scopes.ctes.needed_by(node)
         if not all(scopes.ctes.is_plain(cte) and scopes.parsed.tokens_of(cte) for cte in ctes):
@@ -93,29 +93,24 @@ class Sides:
             raise SideUnavailable("depends on the rows of the query around it")
         return ctes
 
-    def _parentheses(self, node: exp.Expr | None) -> Extent:
-        """Return the extent of the parenthesized text that ends the node."""
-        depth, tokens = 0, self.scopes.parsed.tokens_of(node) if node else []
-        for token in reversed(tokens if tokens and tokens[-1].text == ")" else []):
-            depth += (token.text == ")") - (token.text == "(")
-            if not depth:
-                return Extent(token.start, tokens[-1].end)
-        raise SideUnavailable("is not a subquery that stands by itself")
+    def _subquery(self, node: exp.Expr | None) -> list[Token]:
+        """Return the parenthesized tokens that end the node."""
+        tokens = self.scopes.parsed.tokens_of(node) if node else []
+        if not tokens or tokens[-1].text != ")":
+            raise SideUnavailable("is not a subquery that stands by itself")
+        return tokens[max(place for place, depth in enumerate([0, *depths(tokens[:-1])]) if not depth) :]
 
     def _narrowed(self, relation: Relation, rows: DataFrame) -> DataFrame:
         """Drop the columns that the statement can't be using."""
         block = self.scopes.block_of[relation]
-        stars = [
-            star.parent if isinstance(star.parent, exp.Column) else star for star in block.select.find_all(exp.Star)
-        ]
-        for star in (each for each in stars if not isinstance(each.parent, exp.Count) or isinstance(each, exp.Column)):
+        for star in (each for each in block.select.find_all(exp.Star) if not isinstance(each.parent, exp.Count)):
+            item = star.parent if isinstance(star.parent, exp.Column) else star
             owner = self.scopes.blocks[id(star.find_ancestor(exp.Select))]
-            if relation in (starred(owner, star) or [relation]):
+            if relation in (starred(owner, item) or [relation]):
                 return rows
         if any(not join.names for join in block.shared) or not block.select.expressions:
             return rows
-        named = {token.name.lower() for token in self.scopes.parsed.tokens}
-        return rows.selectExpr(*(quoted([name]) for name in rows.columns if name.lower() in named))
+        return rows.selectExpr(*(quoted([name]) for name in rows.columns if name.lower() in self.scopes.parsed.names))
 
     def _kept(self, rows: DataFrame, index_bytes: int) -> DataFrame:
         if rows.isStreaming:

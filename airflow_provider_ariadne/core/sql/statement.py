@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from sqlglot import exp
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.expressions.lexer import Token, require_short, split
+from airflow_provider_ariadne.core.expressions.lexer import Token, depths, require_short, tokenize
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments, Extent, Parsed
 from airflow_provider_ariadne.core.sql.time_travel import TimeClause, take_clauses
 
@@ -34,14 +34,16 @@ class Reference:
     extent: Extent
     # Whether the grammar allows no alias here, as after TABLE.
     is_bare: bool
-    time: TimeClause | None = field(default=None, compare=False)
+    time: TimeClause | None = field(compare=False)
+    # None if the statement couldn't be parsed.
+    node: exp.Table | None = field(compare=False)
 
 
 def mentions_indexes(text: str) -> bool:
     """Return whether the statement may refer to `ariadne.*`. It accepts text of any size, and never raises."""
     if NAMESPACE not in text.lower():
         return False
-    tokens = [token for token in split(text) if token.kind != "comment"]
+    tokens = tokenize(text)
     return bool(_qualified_names(tokens)) or table_pattern(tokens) is not None
 
 
@@ -68,41 +70,40 @@ class Statement:
         if arguments is not None and not isinstance(arguments, dict | list):
             raise InvalidArgumentError("Give args as a dict for :name markers, or as a list for ? markers.")
         require_short(text)
-        tokens = [token for token in split(text) if token.kind != "comment"] if _AS_OF.search(text) else []
+        tokens = tokenize(text) if _AS_OF.search(text) else []
         text, arguments, times = take_clauses(text, tokens, arguments, _qualified_names(tokens))
         return cls(Parsed.of(text, arguments, _query_within), times)
 
     @property
     def is_query(self) -> bool:
         """Whether it is a query, which `spark.sql` evaluates lazily, and not a command, which runs at once."""
-        depths = accumulate((token.text == "(") - (token.text == ")") for token in self.parsed.tokens)
-        outer = [keyword for keyword, depth in zip(self._keywords, depths, strict=True) if not depth]
-        start, pairs = self._keywords[0] if self._keywords else "", [*pairwise(outer)]
+        keywords = self.parsed.keywords
+        outer = [keyword for keyword, depth in zip(keywords, depths(self.parsed.tokens), strict=True) if not depth]
+        start, pairs = self._verb, [*pairwise(outer)]
         if start == "with":
             start = next((token for before, token in pairs if before == ")" and token not in (",", "as")), "")
         inserts = any(before == "insert" and token in ("into", "overwrite") for before, token in pairs)
-        return (start in _QUERY_STARTS or (self._keywords[:1] == ["with"] and start in (")", ""))) and not inserts
+        return (start in _QUERY_STARTS or (self._verb == "with" and start in (")", ""))) and not inserts
 
     @property
     def has_effects(self) -> bool:
         """Whether running it twice could differ from running it once."""
-        return not (self.is_query or self.is_description or self._keywords[:1] == ["explain"])
+        return not (self.is_query or self.is_description or self._verb == "explain")
 
     @property
     def is_description(self) -> bool:
-        return bool(self._keywords) and self._keywords[0] in ("describe", "desc", "show")
+        return self._verb in ("describe", "desc", "show")
 
     @cached_property
     def references(self) -> list[Reference]:
         """The references to indexes, in the order of the text. Raises if the statement would write to one."""
         tokens, tree = self.parsed.tokens, self.parsed.tree
         places = _qualified_names(tokens)
-        if tree is not None:
-            starts = {table.parts[0].meta.get("start") for table in tree.find_all(exp.Table) if table.parts}
-            tables = [place for place in places if tokens[place].start in starts]
-        else:
-            tables = self._in_from_clauses(places)
-        is_plain_description = self.is_description and not {"select", "with"} & set(self._keywords)
+        nodes = (
+            {each.parts[0].meta.get("start"): each for each in tree.find_all(exp.Table) if each.parts} if tree else {}
+        )
+        tables = [place for place in places if tokens[place].start in nodes] if tree else self._in_from_clauses(places)
+        is_plain_description = self.is_description and not {"select", "with"} & set(self.parsed.keywords)
         if is_plain_description:
             tables = places[:1]
         for place in () if self.is_description else places:
@@ -113,6 +114,7 @@ class Statement:
                 Extent(tokens[place].start, tokens[place + 2].end),
                 is_plain_description or self._takes_no_alias(place),
                 self.times.get(tokens[place].start),
+                nodes.get(tokens[place].start),
             )
             for place in tables
         ]
@@ -123,27 +125,30 @@ class Statement:
         tokens, names = self.parsed.tokens, {reference.name.lower() for reference in self.references}
         return [
             Extent(tokens[place].start, tokens[place + 2].start)
-            for place, token in enumerate(tokens)
+            for place in range(len(tokens))
             if _is_namespace(tokens, place) and tokens[place + 2].name.lower() in names
-            if self._keywords[place + 3 : place + 4] == ["."]
+            if self.parsed.keywords[place + 3 : place + 4] == ["."]
         ]
 
-    @cached_property
-    def _keywords(self) -> list[str]:
-        return [token.keyword for token in self.parsed.tokens]
+    @property
+    def _verb(self) -> str:
+        """The first keyword, or "" if the text is all comments."""
+        return next(iter(self.parsed.keywords), "")
 
     def _takes_no_alias(self, place: int) -> bool:
-        return self._keywords[place - 1] in ("table", "like") or self._keywords[place - 2 : place] == ["table", "("]
+        keywords = self.parsed.keywords
+        return keywords[place - 1] in ("table", "like") or keywords[place - 2 : place] == ["table", "("]
 
     def _in_from_clauses(self, places: list[int]) -> list[int]:
         """Return the token positions that are table names, judging by keywords. For text that sqlglot can't parse."""
-        in_from, found, keywords = [False], [], self._keywords
+        in_from, found, keywords = [False], [], self.parsed.keywords
         for place, keyword in enumerate(keywords):
             before = keywords[place - 1] if place else ""
-            if place in places and (before in _BEFORE_A_READ or (before in (",", "(") and in_from[-1])):
+            starts_a_relation = before in _BEFORE_A_READ or (before in (",", "(") and in_from[-1])
+            if starts_a_relation and place in places:
                 found.append(place)
             if keyword == "(":
-                in_from.append(before in _BEFORE_A_READ or (before in (",", "(") and in_from[-1]))
+                in_from.append(starts_a_relation)
             elif keyword == ")" and len(in_from) > 1:
                 in_from.pop()
             elif keyword in ("from", "join", *_ENDS_A_FROM_CLAUSE):
@@ -151,16 +156,14 @@ class Statement:
         return found
 
     def _require_read(self, place: int, is_table: bool) -> None:
-        name, earlier = self.parsed.tokens[place + 2].name, self._keywords[:place]
+        name, earlier = self.parsed.tokens[place + 2].name, self.parsed.keywords[:place]
         before = earlier[-2:]
         names_a_target = before[1:] == ["table"] and before[0] in _BEFORE_A_TARGET_TABLE
         if names_a_target or before == ["delete", "from"] or (before and before[-1] in _BEFORE_A_TARGET):
             raise InvalidArgumentError(
                 f"SQL can only read {NAMESPACE}.{name}. Write with append(), and manage indexes with the catalog."
             )
-        if is_table and (
-            earlier[:1] == ["cache"] or (earlier[:1] in (["create"], ["alter"]) and "view" in earlier[:6])
-        ):
+        if is_table and (self._verb == "cache" or (self._verb in ("create", "alter") and "view" in earlier[:6])):
             raise InvalidArgumentError(
                 f"A view can't be defined over {NAMESPACE}.{name}, whose files are chosen anew for each query. "
                 "For a view of today's files, use catalog.sql(query).createOrReplaceTempView(name)."

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.expressions.lexer import Token
+from airflow_provider_ariadne.core.expressions.lexer import Token, depths
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments
 
 _CLAUSES = (["timestamp", "as", "of"], ["system_time", "as", "of"])
@@ -56,8 +55,7 @@ def _end_of_expression(tokens: Sequence[Token], at: int) -> int:
         else:
             # A function's name before its arguments, or a type before its literal.
             at += words[at].isidentifier() and tokens[at].kind == "name" and words[at + 1] in ("(", "string")
-            depths = accumulate((word == "(") - (word == ")") for word in words[at:])
-            at += next((count for count, depth in enumerate(depths, 1) if depth <= 0), len(words))
+            at += next((count for count, depth in enumerate(depths(tokens[at:]), 1) if depth <= 0), len(words))
         if at > len(tokens):
             break
         if words[at] not in ("-", "+", "*", "/", ":", "|"):

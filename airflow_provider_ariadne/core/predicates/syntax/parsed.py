@@ -1,6 +1,5 @@
 """Holds parsed SQL. sqlglot gives only the structure: names, values and the SQL sent to Spark come from the text."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,13 +7,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from airflow_provider_ariadne.core.expressions.lexer import (
-    Token,
-    dotted_name,
-    require_shallow,
-    require_short,
-    split,
-)
+from airflow_provider_ariadne.core.expressions.lexer import Token, dotted_name, require_shallow, require_short, split
 from airflow_provider_ariadne.core.predicates.syntax.tree import Positions, tree_of
 
 Arguments = Mapping[str, object] | Sequence[object] | None
@@ -61,11 +54,13 @@ class Parsed:
         return cls(text, tokens, tree, unsupported, arguments)
 
     @cached_property
-    def _starts(self) -> list[int]:
-        return [token.start for token in self.tokens]
+    def keywords(self) -> list[str]:
+        return [token.keyword for token in self.tokens]
 
-    def tokens_in(self, start: int, end: int) -> list[Token]:
-        return self.tokens[bisect_left(self._starts, start) : bisect_left(self._starts, end)]
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every identifier in the text, in lower case."""
+        return frozenset(token.name.lower() for token in self.tokens if token.name)
 
     def tokens_of(self, node: exp.Expr) -> list[Token]:
         """Return a node's tokens, or none if sqlglot synthesized the node or delimits it differently from Spark."""
@@ -76,9 +71,15 @@ class Parsed:
         assert self.tree
         return Positions(self.tree, self.tokens)
 
+    def unwrapped(self, node: exp.Expr) -> exp.Expr:
+        """Strip a node's parentheses, unless a unary plus precedes them: sqlglot drops it, but Spark casts by it."""
+        while isinstance(node, exp.Paren) and [token.text for token in self.tokens_of(node)[:1]] == ["("]:
+            node = node.this
+        return node
+
     def name_of(self, node: exp.Expr) -> tuple[str, ...]:
         """Return the name parts of a plain column reference, or () for any other node."""
-        node = unwrapped(node, self)
+        node = self.unwrapped(node)
         return dotted_name(self.tokens_of(node)) if isinstance(node, exp.Column | exp.Dot) else ()
 
     @cached_property
@@ -111,11 +112,8 @@ def marker_name(marker: Token) -> str:
     return f"ariadne_marker_{marker.start}"
 
 
-def unwrapped(node: exp.Expr, parsed: Parsed) -> exp.Expr:
-    """Strip a node's parentheses, unless a unary plus precedes them: sqlglot drops it, but Spark casts by it."""
-    while isinstance(node, exp.Paren) and [token.text for token in parsed.tokens_of(node)[:1]] == ["("]:
-        node = node.this
-    return node
+def names_of(column: exp.Column) -> tuple[str, ...]:
+    return tuple(part.name for part in column.parts)
 
 
 def operands(node: exp.Expr, connector: type[exp.Connector]) -> Iterator[exp.Expr]:
@@ -141,10 +139,9 @@ def is_operand(node: exp.Expr) -> bool:
 
 def columns_in(node: exp.Expr) -> Iterator[exp.Column]:
     """Return the column references within a node, leaving out lambda variables."""
-    lambdas = list(node.find_all(exp.Lambda))
     bound = {
         id(column)
-        for function in lambdas
+        for function in node.find_all(exp.Lambda)
         for column in function.find_all(exp.Column)
         if column.parts[0].name.lower() in (variable.name.lower() for variable in function.expressions)
     }

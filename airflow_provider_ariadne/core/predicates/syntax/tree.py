@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, islice, pairwise
+from itertools import islice, pairwise
 
 from sqlglot import TokenType, exp
 from sqlglot.dialects.spark import Spark
 
-from airflow_provider_ariadne.core.expressions.lexer import Token
+from airflow_provider_ariadne.core.expressions.lexer import Token, depths
 
 _SPARK = Spark()
 # Bounds the parser's work, since sqlglot backtracks exponentially on some input.
@@ -88,7 +88,7 @@ class Positions:
 
     @cached_property
     def _depths(self) -> list[int]:
-        return [0, *accumulate((token.text == "(") - (token.text == ")") for token in self.tokens)]
+        return [0, *depths(self.tokens)]
 
 
 def tree_of(tokens: Sequence[Token] | None) -> tuple[exp.Expr | None, str]:

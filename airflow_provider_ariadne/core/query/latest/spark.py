@@ -11,8 +11,8 @@ from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, column, struct_type, with_all_columns
+from airflow_provider_ariadne.core.expressions.leaves import AtOrBefore
 from airflow_provider_ariadne.core.expressions.tree import to_sql
-from airflow_provider_ariadne.core.expressions.versions import AtOrBefore
 from airflow_provider_ariadne.core.keys.frames import DRIVER_KEYS, semi_joined
 from airflow_provider_ariadne.core.planning.planner import AS_OF, BLOCK, PATH, ROW_NUMBER
 from airflow_provider_ariadne.core.query.bound import BoundScan
