@@ -5,7 +5,7 @@ import traceback
 from argparse import Namespace
 from collections.abc import Callable
 
-from airflow_provider_ariadne.cli import apply, catalog, queries, upkeep
+from airflow_provider_ariadne.cli import catalog, queries, upkeep
 from airflow_provider_ariadne.cli.backend import Backend, open_backend
 from airflow_provider_ariadne.cli.several import SomeFailedError
 from airflow_provider_ariadne.cli.terminal import Terminal, one_line, open_terminal
@@ -16,7 +16,7 @@ _HANDLERS: dict[str, Callable[[Backend, Namespace, Terminal], None]] = {
     "describe": catalog.describe,
     "advise": catalog.advise,
     "create": catalog.create,
-    "apply": apply.apply,
+    "apply": catalog.apply,
     "remove": catalog.remove,
     "update": upkeep.update,
     "drop-column": upkeep.drop_column,

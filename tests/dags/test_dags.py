@@ -14,7 +14,7 @@ from airflow_provider_ariadne.assets import index_asset
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, UnreadableFileError
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs.runner import run
-from airflow_provider_ariadne.core.upkeep import due
+from airflow_provider_ariadne.core.upkeep import compact, vacuum
 from airflow_provider_ariadne.dags import AriadneDag, AriadneTaskGroup
 from airflow_provider_ariadne.operators.refresh import AriadneRefreshIndexOperator
 from tests.support_airflow import land, run_dag
@@ -61,7 +61,8 @@ def refresh_job(definition, **arguments):
 def test_compaction_and_vacuum_run_when_due_even_beside_a_bad_file(indexes, lake, monkeypatch):
     def refresh(days_later=0, **arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(due, "time", type("Clock", (), {"time": lambda: time.time() + days_later * DAY}))
+            for module in (compact, vacuum):
+                patch.setattr(module, "time", type("Clock", (), {"time": lambda: time.time() + days_later * DAY}))
             result = run(indexes, refresh_job({"sources": lake, "columns": ["id"]}, retention_hours=0, **arguments))
         return result.compacted, result.files_vacuumed > 0
 

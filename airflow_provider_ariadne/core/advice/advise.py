@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_ariadne.core.advice.estimates import ColumnSample
-from airflow_provider_ariadne.core.advice.included import advise_include
+from airflow_provider_ariadne.core.advice.estimates import ColumnSample, advise_include
 from airflow_provider_ariadne.core.advice.sample import SampledRows, choose_sample, read_sample
 from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError

@@ -1,7 +1,8 @@
-"""Estimates from one column's sample the size of its index, and the share of the lake that lookups would read."""
+"""Estimates from a sample the size of an index and of its included columns, and the share that lookups would read."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_provider_ariadne.core.advice.sample import SampledRows
+from airflow_provider_ariadne.core.advice.sample import SampledRows, SamplePlan, read_values
+from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
+from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
+from airflow_provider_ariadne.core.included.encoding import encoded_size
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.specs import Range
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
+from airflow_provider_ariadne.core.reports import IncludeAdvice
 from airflow_provider_ariadne.core.schema.arrays import flat
-from airflow_provider_ariadne.core.schema.model import SparkType
+from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
+from airflow_provider_ariadne.core.schema.model import Schema, SparkType
 from airflow_provider_ariadne.core.segments.addresses import rows_at
 from airflow_provider_ariadne.core.segments.selection import comparable, distinct
 from airflow_provider_ariadne.core.segments.sorting import shifted, sort_entries
@@ -24,6 +30,9 @@ from airflow_provider_ariadne.core.segments.writer import encode_entries
 _DIRECTORY_BYTES = 800
 # The number of simulated lookups, and a cap on their keys in one file. That many already touch every page.
 _TRIALS, _MAX_TRIAL_KEYS = 12, 5000
+_SLICES, _SPARK_SLICES = 4, 2
+# What an integer key takes in a record, if its values are about as many as its range.
+_KEY_BITS = 8
 
 
 class ColumnSample:
@@ -148,3 +157,23 @@ def _encoded_size(entries: pa.Table, key_type: pa.DataType) -> tuple[int, int]:
     footer = pq.read_metadata(pa.BufferReader(data))
     groups = map(footer.row_group, range(footer.num_row_groups))
     return len(data), sum(group.column(0).total_compressed_size for group in groups)
+
+
+def advise_include(plan: SamplePlan, files: int, data_bytes: int, spark: SparkProvider) -> IncludeAdvice | None:
+    """Return the estimates for every top-level column that can be included, or None if the sample has no rows."""
+    definition = plan.dataset.definition
+    names = [each.name for each in definition.schema.fields if is_arrow_type(Schema((each,)))]
+    zone, sampled = definition.time_zone or "", plan.files.values()
+    # No JVM is started for the sake of one column.
+    by_arrow = [name for name in names if not why_not_arrow(definition, zone, [name], sampled)]
+    slices = [each for each in plan.slices if plan.files[each.url].rows != 0][: _SLICES if by_arrow else _SPARK_SLICES]
+    pieces = [*read_values(replace(plan, slices=slices), tuple(by_arrow or names), spark)]
+    if not (pieces := [piece for piece in pieces if piece.rows]):
+        return None
+    values = pa.concat_tables(batch.table for piece in pieces for batch in piece.batches)
+    growth = data_bytes / sum(piece.bytes for piece in pieces)
+    position_bits = np.ceil(np.log2([files, max(piece.file_rows for piece in pieces)])).sum()
+    return IncludeAdvice(
+        math.ceil(len(values) * growth * (position_bits + _KEY_BITS) / 8),
+        {name: encoded_size(flat(values[name]), growth) for name in values.column_names},
+    )

@@ -18,8 +18,8 @@ from airflow_provider_ariadne.core.jobs.results import ArrivalsResult, Freshness
 from airflow_provider_ariadne.core.keys.binding import GivenKeys
 from airflow_provider_ariadne.core.lake.listing import warn_of_missing
 from airflow_provider_ariadne.core.query.bound import BoundScan
+from airflow_provider_ariadne.core.query.counting import proven_keys
 from airflow_provider_ariadne.core.query.executor import run
-from airflow_provider_ariadne.core.query.key_checks import proven_keys
 from airflow_provider_ariadne.core.query.lookup import lookup
 from airflow_provider_ariadne.core.reports import IndexSummary, Pending
 from airflow_provider_ariadne.core.scan import spec_of

@@ -47,7 +47,6 @@ from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import COVERING
 from airflow_provider_ariadne.core.query import lookup as lookups
 from airflow_provider_ariadne.core.query.bound import BoundScan
-from airflow_provider_ariadne.core.query.chunked_join import join_chunks, leaves_little_to_files, with_chunk
 from airflow_provider_ariadne.core.query.executor import (
     SparkRequiredError,
     explain,
@@ -56,7 +55,13 @@ from airflow_provider_ariadne.core.query.executor import (
     run,
 )
 from airflow_provider_ariadne.core.query.join_types import JoinType, join_type
-from airflow_provider_ariadne.core.query.table_join import in_memory, join_in_memory
+from airflow_provider_ariadne.core.query.table_join import (
+    in_memory,
+    join_chunks,
+    join_in_memory,
+    leaves_little_to_files,
+    with_chunk,
+)
 from airflow_provider_ariadne.core.routes.covering import gathered
 from airflow_provider_ariadne.core.scan import Scan, at_each_time, spec_of
 from airflow_provider_ariadne.core.schema.model import quoted

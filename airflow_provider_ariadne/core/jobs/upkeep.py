@@ -26,8 +26,9 @@ from airflow_provider_ariadne.core.jobs.results import (
 )
 from airflow_provider_ariadne.core.reports import Advice, CompactReport, PurgeReport, VacuumReport
 from airflow_provider_ariadne.core.scan import spec_of
+from airflow_provider_ariadne.core.upkeep.compact import is_compaction_due
 from airflow_provider_ariadne.core.upkeep.define import stored_glob
-from airflow_provider_ariadne.core.upkeep.due import is_compaction_due, is_vacuum_due
+from airflow_provider_ariadne.core.upkeep.vacuum import is_vacuum_due
 
 log = logging.getLogger(__name__)
 

@@ -3,24 +3,27 @@
 from collections.abc import Mapping
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.engines.spark.estimates import TOO_LARGE, is_worth_reading
-from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
-from airflow_provider_ariadne.core.engines.spark.segments import indexed_keys
-from airflow_provider_ariadne.core.engines.spark.session import SparkProvider
+from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, STRICT_OPTIONS, escape_globs, struct_type
+from airflow_provider_ariadne.core.engines.spark.session import SparkProvider, spark_url
 from airflow_provider_ariadne.core.expressions.leaves import key_rows
 from airflow_provider_ariadne.core.expressions.tree import TRUE, ColumnRef, Expression
 from airflow_provider_ariadne.core.keys import frames as key_frames
 from airflow_provider_ariadne.core.keys.frames import FEW_ROWS, FrameKeys, JoinColumn, key_ordinals, slice_count, slices
+from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.planning.composite import composite_columns
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.probing.candidates import Candidates, intersection
 from airflow_provider_ariadne.core.probing.columns import IndexedColumn
 from airflow_provider_ariadne.core.probing.prober import Prober
-from airflow_provider_ariadne.core.schema.model import describe
-from airflow_provider_ariadne.core.segments.keys import is_key_type, shares_ordinals
+from airflow_provider_ariadne.core.schema.arrow import to_spark
+from airflow_provider_ariadne.core.schema.model import Field, Schema, describe
+from airflow_provider_ariadne.core.segments.keys import is_key_type, shares_ordinals, stored_type
+from airflow_provider_ariadne.core.storage.threads import CORES, streamed
 
 # Each slice costs Spark a pass over all the keys.
 MOST_SLICES = 64
@@ -56,7 +59,7 @@ class FrameProbe:
         """Return the keys. Those of another type come with the indexed keys that Spark's cast makes equal to them."""
         dataset, cast = self._prober.dataset, [each for each in self.columns if not self._is_comparable(each)]
         spark = self._spark.session([dataset.snapshot.stored.folder.url] if cast else [], self._keys.frame.sparkSession)
-        return self._keys.translated(self.columns, {each: indexed_keys(spark, dataset, each.name) for each in cast})
+        return self._keys.translated(self.columns, {each: _indexed_keys(spark, dataset, each.name) for each in cast})
 
     def ordinals(self, values: pa.Table) -> Mapping[ColumnRef, pa.Array]:
         return {self._refs[each]: keys for each, keys in key_ordinals(values, self.columns).items()}
@@ -140,3 +143,17 @@ class FrameProbe:
         return (
             f"type mismatch: it is {ours} and the keys are {describe(each.type)}, and {cause}. Cast the keys to {ours}"
         )
+
+
+def _indexed_keys(spark: SparkSession, dataset: Dataset, name: str) -> DataFrame:
+    """Return a DataFrame of an exact index's keys, as the column `key`. It includes the keys of removed files."""
+    snapshot, column = dataset.snapshot, dataset.definition.column_named(name)
+    folder, type_ = snapshot.stored.folder, dataset.definition.type_of(name)
+    blobs = [segment.blob for run in (snapshot.runs_of(column) if column else []) for segment in run.segments]
+    # Spark checks none of our checksums.
+    for _ in streamed(folder.read, blobs, CORES):
+        pass
+    stored, wanted = (struct_type(Schema.of([Field("key", each)])) for each in (to_spark(stored_type(type_)), type_))
+    paths = [escape_globs(spark_url(f"{folder.url}/{blob.path}", folder.storage)) for blob in blobs]
+    keys = spark.read.schema(stored).options(**STRICT_OPTIONS, datetimeRebaseMode="CORRECTED").load(paths, "parquet")
+    return keys.select(F.col("key").cast(wanted["key"].dataType))

@@ -1,18 +1,23 @@
-"""Counts a scan's rows, reading only the columns that decide which there are."""
+"""Counts a scan's rows, or the keys that exist, reading as little data as possible."""
 
 import sys
 
 import numpy as np
+import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.expressions.tree import TRUE
+from airflow_provider_ariadne.core.kinds.base import Hits
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.ranges import RowRanges
 from airflow_provider_ariadne.core.probing.candidates import Candidates
+from airflow_provider_ariadne.core.probing.columns import IndexedColumn
+from airflow_provider_ariadne.core.query.arrow_rows import RowCounter
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.executor import Consumer, execute
 from airflow_provider_ariadne.core.query.probed import Probed
-from airflow_provider_ariadne.core.query.sinks import RowCounter
+from airflow_provider_ariadne.core.segments.keys import to_ordinals
+from airflow_provider_ariadne.core.segments.selection import Points
 
 
 def count(scan: BoundScan) -> tuple[int, Plan]:
@@ -51,3 +56,15 @@ def _recorded_rows(scan: BoundScan) -> tuple[int, np.ndarray]:
     # A file whose types conflict with the others' fails every query that reads it.
     is_known &= ~dataset.with_deletes[: len(table)] & (not dataset.conflicts)
     return int(table.row_counts[is_known].sum()), files.present & ~files.padded(is_known)
+
+
+def proven_keys(scan: BoundScan, name: str, keys: pa.Array) -> int | None:
+    """Count the distinct keys that an exact index holds for unchanged files. Returns None if no index can tell."""
+    index = scan.definition.column_named(name)
+    if index is None or not index.holds_every_key or scan.latest not in (None, index) or scan.deleted:
+        return None
+    # A sensor has no session, so it takes the keys to be in the settings that the index was built with.
+    if index.name in scan.stale and not index.settings:
+        return 0
+    hits = IndexedColumn(scan.dataset, index, ~scan.dataset.with_deletes).hits(Points.of(to_ordinals(keys)))
+    return len(np.unique(Hits.concat(hits).first))

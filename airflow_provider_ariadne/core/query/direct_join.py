@@ -14,9 +14,9 @@ from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import AS_OF, COVERING
 from airflow_provider_ariadne.core.query.bound import BoundScan
-from airflow_provider_ariadne.core.query.chunked_join import join_chunks, leaves_little_to_files
 from airflow_provider_ariadne.core.query.executor import preferred_route
 from airflow_provider_ariadne.core.query.join_types import JoinType
+from airflow_provider_ariadne.core.query.table_join import join_chunks, leaves_little_to_files
 from airflow_provider_ariadne.core.routes.covering import ON_AN_EXECUTOR, by_key_range, gathered
 from airflow_provider_ariadne.core.routes.executors import ROWS_IN_A_BATCH
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type

@@ -26,12 +26,11 @@ from airflow_provider_ariadne.core.lake.changes import require_unchanged
 from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import COVERING, SPARK_SCAN, ReadSpec, RouteRequest, choose_route
-from airflow_provider_ariadne.core.query.arrow_rows import project, read_locally
+from airflow_provider_ariadne.core.query.arrow_rows import Collector, project, read_locally
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.covered import probe_covered
 from airflow_provider_ariadne.core.query.latest.pruning import probe_latest
 from airflow_provider_ariadne.core.query.probed import Probed, draft_plan, probe, read_spec
-from airflow_provider_ariadne.core.query.sinks import Collector
 from airflow_provider_ariadne.core.query.spec import ScanSpec
 from airflow_provider_ariadne.core.query.views import with_view
 from airflow_provider_ariadne.core.retry import retrying

@@ -22,10 +22,9 @@ from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.lake.changes import require_unchanged
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import PATH, ROW_NUMBER
-from airflow_provider_ariadne.core.query.arrow_rows import project
+from airflow_provider_ariadne.core.query.arrow_rows import Collector, project
 from airflow_provider_ariadne.core.query.bound import FILE, ROW, BoundScan
 from airflow_provider_ariadne.core.query.executor import Consumer, execute, preferred_route, run
-from airflow_provider_ariadne.core.query.sinks import Collector
 from airflow_provider_ariadne.core.query.spec import ScanSpec
 from airflow_provider_ariadne.core.routes import ROUTES
 from airflow_provider_ariadne.core.routes.base import LocalRoute

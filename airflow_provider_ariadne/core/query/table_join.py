@@ -1,6 +1,7 @@
 """Joins a scan's rows with keys that are in this process's memory, in Arrow wherever that gives Spark's result."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.budget import Budget
+from airflow_provider_ariadne.core.errors import LimitExceededError
+from airflow_provider_ariadne.core.keys.binding import GivenKeys
+from airflow_provider_ariadne.core.keys.given import key_tables
 from airflow_provider_ariadne.core.keys.other_side import path_in, without_stand_ins
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import AS_OF
@@ -26,6 +30,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # A worker runs other tasks too, and a join holds its rows about three times.
 IN_MEMORY = Budget(bytes=512 * 2**20)
+# Every chunk reads the files that aren't covered again.
+_MOST_UNCOVERED_BYTES = 256 * 2**20
+_CHUNK_BUDGET = Budget(rows=2_000_000, bytes=128 * 2**20)
 
 
 def join_table(scan: BoundScan, join: JoinType) -> tuple[pa.Table, Plan]:
@@ -133,3 +140,34 @@ class _TableJoin:
 
 def _columns(table: pa.Table, first: Sequence[Path], paths: Sequence[Path]) -> list[tuple[str, pa.Array]]:
     return [(path[-1], column_at(table, path)) for path in (*first, *(path for path in paths if path not in first))]
+
+
+def leaves_little_to_files(plan: Plan) -> bool:
+    return plan.bytes_read <= _MOST_UNCOVERED_BYTES
+
+
+def with_chunk(scan: BoundScan, chunk: pa.Table, on: Mapping[str, str]) -> BoundScan:
+    return scan.with_keys(GivenKeys(key_tables(chunk), on, keeps_types=True))
+
+
+def join_chunks(
+    scan: BoundScan, chunks: Iterable[pa.Table], on: Mapping[str, str], join: JoinType
+) -> Iterator[pa.Table]:
+    """Join any number of keys in bounded memory, a chunk at a time. It pays only where included columns answer it.
+
+    Where the result would be too large, fewer rows are taken at once.
+    """
+    step = sys.maxsize
+    for chunk in chunks:
+        while len(chunk):
+            some = chunk[: min(step, len(chunk))]
+            try:
+                budget = _CHUNK_BUDGET if len(some) > 1 else Budget()
+                result, _ = execute(*in_memory(with_chunk(scan, some, on), join, budget))
+            except LimitExceededError:
+                if len(some) == 1:
+                    raise
+                step = len(some) // 2
+            else:
+                yield result
+                chunk, step = chunk[len(some) :], min(step + step // 8 + 1, sys.maxsize)

@@ -1,6 +1,7 @@
 """Merges runs, dropping the entries of files that are gone."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -42,9 +43,15 @@ def compact(stored: StoredIndex, workers: Workers) -> CompactReport:
     return CompactReport(before.segment_count, after.segment_count, after.version)
 
 
-def runs_to_compact(snapshot: Snapshot) -> list[Run]:
-    """Return the runs that `compact` would rewrite."""
-    return [run for runs in _run_groups(snapshot).values() for run in _all_unless_compact(snapshot, runs)]
+def is_compaction_due(snapshot: Snapshot, interval: float) -> bool:
+    """Return whether `compact` would rewrite a segment that is over `interval` seconds old.
+
+    So the largest segments are rewritten at most once in an interval, however often files arrive.
+    """
+    folder = snapshot.stored.folder
+    runs = (run for group in _run_groups(snapshot).values() for run in _all_unless_compact(snapshot, group))
+    stats = (folder.storage.stat(f"{folder.url}/{run.segments[0].blob.path}") for run in runs if run.segments)
+    return any(stat and (not interval or stat.changed_at <= time.time() - interval) for stat in stats)
 
 
 def _all_unless_compact(snapshot: Snapshot, runs: list[Run]) -> list[Run]:

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 
 from airflow_provider_ariadne.core.errors import CorruptIndexError, InvalidArgumentError, UnsupportedFormatVersionError
 from airflow_provider_ariadne.core.lake.listing import open_source
@@ -41,6 +42,15 @@ def vacuum(stored: StoredIndex, retention_hours: float) -> VacuumReport:
     to_delete = (_unreferenced(stored, old, snapshot.state) if fenced else {}) | _abandoned_data(snapshot)
     _delete(stored, to_delete, old, snapshot.version)
     return VacuumReport(len(to_delete), sum(to_delete.values()), snapshot.version)
+
+
+def is_vacuum_due(snapshot: Snapshot, interval: float) -> bool:
+    """Return whether `interval` seconds have passed since the index was created or a vacuum last deleted files."""
+    try:
+        last = snapshot.stored.log.read(max(snapshot.state.fence, snapshot.state.created_at)).commit
+    except CorruptIndexError:
+        return True
+    return datetime.fromisoformat(last.time).timestamp() <= time.time() - interval
 
 
 def remove(stored: StoredIndex) -> bool:

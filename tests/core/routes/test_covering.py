@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.engines.spark.compat import is_connect
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.jobs import queries
 from airflow_provider_ariadne.core.jobs.job import Destination, JoinJob, KeyFile
-from airflow_provider_ariadne.core.query import chunked_join, covered
+from airflow_provider_ariadne.core.query import covered, table_join
 from airflow_provider_ariadne.core.routes import covering
 from tests.support.lakes import assert_same, bag, files_read, write
 from tests.support.routes import has_join, look_up_on_executors, preferring
@@ -126,7 +126,7 @@ def test_a_field_beside_a_variant_is_read_from_the_files(spark, tmp_path):
 def test_too_many_latest_versions_make_the_chunks_smaller(catalog, lake, tmp_path, monkeypatch):
     write(lake / "0.parquet", id=range(8), at=[1] * 8, gone=[each == 5 for each in range(8)])
     catalog.create("t", sources=[lake], columns=[Temporal("id", "at", "gone", "*")]).update()
-    monkeypatch.setattr(chunked_join, "_CHUNK_BUDGET", Budget(rows=3))
+    monkeypatch.setattr(table_join, "_CHUNK_BUDGET", Budget(rows=3))
     write(tmp_path / "keys/0.parquet", id=range(8))
     keys, output = KeyFile(str(tmp_path / "keys"), {"id": "id"}), Destination(str(tmp_path / "out"))
     queries.join(catalog, JoinJob(index_name="t", keys=keys, output=output, how="inner"))
@@ -160,7 +160,7 @@ def test_without_python_on_the_executors_the_driver_looks_up_the_keys(spark, liv
 def test_a_task_joins_and_writes_a_chunk_at_a_time(spark, live, tmp_path, monkeypatch, how):
     catalog, _, plain = live
     monkeypatch.setattr(covering, "_CHUNK_BYTES", 1)
-    monkeypatch.setattr(chunked_join, "_CHUNK_BUDGET", Budget(rows=3))
+    monkeypatch.setattr(table_join, "_CHUNK_BUDGET", Budget(rows=3))
     (tmp_path / "keys").mkdir()
     pq.write_table(KEYS, tmp_path / "keys/0.parquet", row_group_size=3)
     write(tmp_path / "keys/1.parquet", id=[2, 99], late=[True, False])
