@@ -12,7 +12,7 @@ from typing import Any, get_args, get_type_hints
 import msgspec
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Regular
+from airflow_provider_ariadne.core.kinds.specs import SPECS_BY_KIND, ColumnSpec, Regular
 from airflow_provider_ariadne.core.storage.urls import PathLike
 
 # A column index as users give it: a spec, a name, or a mapping of a `kind` and the arguments of that kind's class.
@@ -21,7 +21,6 @@ GivenColumn = ColumnSpec | str | Mapping[str, Any]
 GivenDefinitions = PathLike | Mapping[str, Any]
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
-_KINDS = {spec.__name__.lower(): spec for spec in get_args(ColumnSpec)}
 
 
 @dataclass(frozen=True)
@@ -145,9 +144,9 @@ def _definition(arguments: object) -> IndexDefinition:
 def _spec_from(given: Mapping[str, Any]) -> ColumnSpec:
     arguments = dict(given)
     if not isinstance(kind := arguments.pop("kind", None), str):
-        raise InvalidArgumentError(f"{given!r:.80} needs a `kind`, one of: {', '.join(_KINDS)}.")
-    _refuse_unknown([kind.lower()], _KINDS, "kind")
-    spec = _KINDS[kind.lower()]
+        raise InvalidArgumentError(f"{given!r:.80} needs a `kind`, one of: {', '.join(SPECS_BY_KIND)}.")
+    _refuse_unknown([kind.lower()], SPECS_BY_KIND, "kind")
+    spec = SPECS_BY_KIND[kind.lower()]
     return spec(**_typed_arguments(spec, arguments))
 
 

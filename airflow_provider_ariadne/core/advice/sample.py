@@ -162,7 +162,7 @@ def _read_with_arrow(dataset: Dataset, file_slice: FileSlice, file: LakeFile, na
         groups = [*starmap(range, pairwise([0, *np.bincount(leaf.groups, leaf.rows).cumsum().astype(int).tolist()]))]
         for bounds in _batch_bounds(groups, file_slice):
             if parts := list(scan(np.array([[bounds.start, bounds.stop]]))):
-                rows, table = np.concatenate([it.rows for it in parts]), pa.concat_tables(it.table for it in parts)
+                rows, table = Batch.concat(parts)
                 # A build starts each row group with a short batch.
                 cut = next((first_batch_rows(len(group)) for group in groups if group.start == bounds.start), 0)
                 yield from (Batch(rows[:cut], table[:cut]), Batch(rows[cut:], table[cut:]))

@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.formats.spellings import DAYS, PLAIN, SPACES, WIDE
 from airflow_provider_ariadne.core.schema.arrays import conform, flat
 from airflow_provider_ariadne.core.schema.arrow import to_arrow, to_spark
-from airflow_provider_ariadne.core.schema.model import INTEGERS, SparkType, describe, kind
+from airflow_provider_ariadne.core.schema.model import INTEGER_RANGES, INTEGERS, SparkType, describe, kind
 from airflow_provider_ariadne.core.schema.scalars import BINARY_TEXT, DecimalType, ScalarType
 from airflow_provider_ariadne.core.schema.zones import zone_named
 from airflow_provider_ariadne.core.segments.keys import is_key_type, shares_ordinals
@@ -213,8 +213,8 @@ def _fit_number(type_: ScalarType, number: Decimal) -> int | Decimal | None:
     if not number.is_finite():
         return None
     if not isinstance(type_, DecimalType):
-        bound = 2 ** (to_arrow(type_).bit_width - 1)
-        return int(number) if -bound <= number < bound and number == int(number) else None
+        fitting = INTEGER_RANGES[kind(type_)]
+        return int(number) if fitting.start <= number < fitting.stop and number == int(number) else None
     if number.copy_abs() >= 10**type_.whole_digits:
         return None
     scaled = number.quantize(Decimal(1).scaleb(-type_.scale), context=_EVERY_DIGIT)

@@ -139,7 +139,7 @@ class Exploded(_Spec):
 
 ColumnSpec = Regular | Bloom | Range | Text | Temporal | Computed | Exploded
 
-_BY_KIND = {spec.__name__.lower(): spec for spec in get_args(ColumnSpec)}
+SPECS_BY_KIND = {spec.__name__.lower(): spec for spec in get_args(ColumnSpec)}
 
 
 def sql_of(spec: ColumnSpec) -> str:
@@ -164,4 +164,4 @@ def spec_to_json(spec: ColumnSpec) -> dict[str, Any]:
 
 def spec_from_json(fields: dict[str, Any]) -> ColumnSpec:
     """Deserialize the result of `spec_to_json`."""
-    return _BY_KIND[fields["kind"]](**{name: value for name, value in fields.items() if name != "kind"})
+    return SPECS_BY_KIND[fields["kind"]](**{name: value for name, value in fields.items() if name != "kind"})

@@ -141,8 +141,9 @@ def to_index(snapshot: Snapshot, rows: Sequence[FileRow]) -> tuple[list[FileRow]
 
 
 def as_indexed(snapshot: Snapshot) -> Dataset:
-    """Return the dataset as the last update saw it, without listing its sources."""
-    return snapshot.derived(_as_indexed)
+    """Return the dataset as the last update saw it, without listing its folders."""
+    # Only a table's log knows which rows are deleted, so that is always read.
+    return list_dataset(snapshot) if snapshot.definition.is_table else snapshot.derived(_as_indexed)
 
 
 def _as_indexed(snapshot: Snapshot) -> Dataset:

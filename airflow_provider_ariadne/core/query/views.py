@@ -35,7 +35,7 @@ def with_view(spec: ScanSpec, work: Callable[[BoundScan], T], session: "SparkSes
     """Bind a query to its view of the lake, and do some work with it. A vacuum meanwhile makes it start again."""
     stored = spec.stored
     if spec.max_age is not None:
-        dataset = spec.recent.get(stored, list_dataset if spec.lists_files else _without_listing, spec.max_age)
+        dataset = spec.recent.get(stored, list_dataset if spec.lists_files else as_indexed, spec.max_age)
         try:
             return work(bind_to(spec, dataset, session, pushed))
         except (FilesChangedError, CorruptIndexError):
@@ -73,10 +73,6 @@ def _prepare_early(
     return scan if newest is known else None, newest
 
 
-def _without_listing(snapshot: Snapshot) -> Dataset:
-    return list_dataset(snapshot) if snapshot.definition.is_table else as_indexed(snapshot)
-
-
 def bind_to(spec: ScanSpec, dataset: Dataset, session: "SparkSession | None", pushed: Expression) -> BoundScan:
     """Bind a query to a dataset that is already listed."""
     if dataset.table and dataset.table.local_time_columns:
@@ -91,8 +87,7 @@ def bind(
 ) -> BoundScan:
     """List the dataset, and bind the query to it."""
     bound, definition = partial(bind_to, spec, session=session, pushed=pushed), snapshot.definition
-    # Only a table's log knows which rows are deleted, so it is read even under `indexed_only()`.
-    if not (spec.lists_files or definition.is_table):
+    if not spec.lists_files:
         return bound(as_indexed(snapshot))
     if can_skip_folders(definition) and spec.using is None and (spec.all_versions or not definition.temporal):
         # A new folder may still bring another partition column, which the query may even name.

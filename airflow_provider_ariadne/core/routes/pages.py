@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
+from airflow_provider_ariadne.core.batching import batched
 from airflow_provider_ariadne.core.engines.arrow.reader import FileReader
 from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.expressions.leaves import key_lists
@@ -106,25 +107,17 @@ def matching_rows(
             if len(matches := evaluate(spec.filter, table).nonzero()[0]):
                 yield Batch(rows[matches], table.take(matches))
         return
-    held: list[Batch] = []
-    held_rows = held_bytes = 0
 
-    def flush() -> Iterator[Batch]:
-        rows, tested = np.concatenate([each.rows for each in held]), pa.concat_tables(each.table for each in held)
-        held.clear()
-        return with_other_columns(reader, Batch(rows, tested), spec.columns)
+    def found() -> Iterator[Batch]:
+        for rows, table in reader.scan(spec.filter_columns, keys):
+            matches = np.flatnonzero(evaluate(spec.filter, table))
+            for some in (matches[start : start + step] for start in range(0, len(matches), step)):
+                yield Batch(rows[some], table.take(some))
 
-    for rows, table in reader.scan(spec.filter_columns, keys):
-        matches = np.flatnonzero(evaluate(spec.filter, table))
-        for start in range(0, len(matches), step):
-            some = matches[start : start + step]
-            held.append(Batch(rows[some], table.take(some)))
-            held_rows, held_bytes = held_rows + len(some), held_bytes + held[-1].table.get_total_buffer_size()
-            if held_rows >= step or held_bytes > BATCH_BYTES:
-                held_rows = held_bytes = 0
-                yield from flush()
-    if held:
-        yield from flush()
+    for held in batched(
+        found(), lambda it: it.table.get_total_buffer_size(), BATCH_BYTES, lambda it: len(it.rows), step
+    ):
+        yield from with_other_columns(reader, Batch.concat(held), spec.columns)
 
 
 def with_other_columns(reader: FileReader, found: Batch, names: tuple[str, ...]) -> Iterator[Batch]:

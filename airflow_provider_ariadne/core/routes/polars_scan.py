@@ -86,7 +86,7 @@ class PolarsRoute(LocalRoute):
             held.extend([batch] if batch else [])
             held_bytes += batch.table.nbytes if batch else 0
             if held and (batch is None or held_bytes > _HELD_BYTES):
-                found = Batch(np.concatenate([each.rows for each in held]), pa.concat_tables(it.table for it in held))
+                found = Batch.concat(held)
                 held.clear()
                 held_bytes = 0
                 in_parallel(complete, _by_file(found, tasks), CORES)

@@ -40,6 +40,10 @@ class Batch(NamedTuple):
     rows: np.ndarray
     table: pa.Table
 
+    @classmethod
+    def concat(cls, batches: Sequence["Batch"]) -> "Batch":
+        return cls(np.concatenate([each.rows for each in batches]), pa.concat_tables(each.table for each in batches))
+
 
 class ParquetReader:
     """Reads a Parquet file in batches of bounded size. It is not thread-safe, and raises `BadFileError` on damage.
