@@ -73,7 +73,7 @@ class IndexCatalog:
     ) -> None:
         self.storage = Storage(storage_options)
         self._spark = SparkProvider(spark, self.storage, cluster)
-        if storage_path is None and (session := self._spark.at_hand()):
+        if storage_path is None and (session := self._spark.running()):
             storage_path = session.conf.get("spark.ariadne.storagePath", None)
         if storage_path is None:
             raise InvalidArgumentError("Give a storage_path, or set spark.ariadne.storagePath in the Spark session.")

@@ -22,7 +22,7 @@ from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
 from airflow_provider_ariadne.core.schema.model import Schema, SparkType
 from airflow_provider_ariadne.core.segments.addresses import rows_at
-from airflow_provider_ariadne.core.segments.selection import comparable, distinct
+from airflow_provider_ariadne.core.segments.selection import as_numpy, distinct
 from airflow_provider_ariadne.core.segments.sorting import shifted, sort_entries
 from airflow_provider_ariadne.core.segments.writer import encode_entries
 
@@ -52,7 +52,7 @@ class ColumnSample:
         self._sampled_keys = counted.field("values")
         # The range of the lake's integer keys, extrapolated from the sample's.
         self._key_span = _span(self._sampled_keys) * (len(pieces) + 1) / max(len(pieces) - 1, 1)
-        self.distinct_keys = self._estimate_distinct(comparable(counted.field("counts")))
+        self.distinct_keys = self._estimate_distinct(as_numpy(counted.field("counts")))
 
     def index_bytes(self, column: ColumnIndex[Any]) -> int:
         """Estimate the index's size by encoding the sample. Key bytes scale with distinct keys, the rest with rows."""
@@ -139,7 +139,7 @@ class ColumnSample:
             wanted, shifts = piece_keys.take(ranks), copies * piece.rows - piece.batches[0].rows[0]
             hits = entries.filter(pc.is_in(entries["key"], wanted))
             hits = hits.join(pa.table({"key": wanted, "shift": shifts}), "key", use_threads=False)
-            starts, stops = (each + comparable(hits["shift"]) for each in rows_at(comparable(hits["block"])))
+            starts, stops = (each + as_numpy(hits["shift"]) for each in rows_at(as_numpy(hits["block"])))
             rows = RowRanges.merged(starts.clip(0, page_map.rows - 1), stops.clip(1, page_map.rows))
             costs.append(page_map.cost(np.column_stack([rows.starts, rows.stops]), names).bytes)
         return is_read * float(np.mean(costs)) / piece.file.file.size

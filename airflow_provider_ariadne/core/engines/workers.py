@@ -101,7 +101,7 @@ class Workers:
 
     def expect(self, snapshot: Snapshot, seconds: float, data: Sequence[str] = ()) -> None:
         """Switch to the executors if they would be faster for this much work, and can reach the index and `data`."""
-        start = _START_SECONDS if self.spark.at_hand() else _SESSION_SECONDS
+        start = _START_SECONDS if self.spark.running() else _SESSION_SECONDS
         might_pay = self.engine == "auto" and seconds / CORES > start and self.spark.has_cluster()
         if self._executors or self.lacks_executors or not (might_pay or (self.engine == "spark" and seconds)):
             return

@@ -27,7 +27,7 @@ from airflow_provider_ariadne.core.expressions.tree import (
 from airflow_provider_ariadne.core.schema.arrays import column_at
 from airflow_provider_ariadne.core.schema.model import SparkType
 from airflow_provider_ariadne.core.segments.keys import Ordinal, to_ordinals
-from airflow_provider_ariadne.core.segments.selection import Points, RowSet, Span, comparable
+from airflow_provider_ariadne.core.segments.selection import Points, RowSet, Span, as_numpy
 from airflow_provider_ariadne.core.segments.versions import at_or_before, version_order
 
 NOT_WITH_A_CONSTANT = "it is not compared with a constant"
@@ -91,10 +91,10 @@ class Fails(ColumnLeaf):
         if self.column.is_exploded or not self.column.array:
             return super().evaluate(rows)
         has_other = self.column.test(rows, lambda values: ~self.matches(values))
-        return comparable(column_at(rows, self.column.array).is_valid()) & ~has_other
+        return as_numpy(column_at(rows, self.column.array).is_valid()) & ~has_other
 
     def matches(self, values: pa.Array) -> np.ndarray:
-        return reduce(np.logical_and, (~each.matches(values) for each in self.tests), comparable(values.is_valid()))
+        return reduce(np.logical_and, (~each.matches(values) for each in self.tests), as_numpy(values.is_valid()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +145,7 @@ class IsNull(ColumnLeaf):
     is_negated: bool = False
 
     def matches(self, values: pa.Array) -> np.ndarray:
-        return comparable(values.is_valid() if self.is_negated else values.is_null())
+        return as_numpy(values.is_valid() if self.is_negated else values.is_null())
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 from airflow_provider_ariadne.core.segments.terms import GAP
 
 Outlines = tuple[bytes, ...]
@@ -39,7 +39,7 @@ class NeedsText(ColumnLeaf):
     changes_case: bool
 
     def matches(self, values: pa.Array) -> np.ndarray:
-        return comparable(values.is_valid())
+        return as_numpy(values.is_valid())
 
 
 class _Unsupported(Exception):

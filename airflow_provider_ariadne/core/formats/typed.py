@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.errors import (
     UnsupportedTypeError,
 )
 from airflow_provider_ariadne.core.formats.base import Format, ReadSettings, SparkScan
-from airflow_provider_ariadne.core.formats.widening import conversion_sql, misfit, widen
+from airflow_provider_ariadne.core.formats.widening import conversion_sql, type_mismatch, widen
 from airflow_provider_ariadne.core.log.layout import Layout, Pairs
 from airflow_provider_ariadne.core.schema.merging import without_notes
 from airflow_provider_ariadne.core.schema.model import Field, Schema, SparkType, kind, quoted
@@ -87,7 +87,7 @@ def check_columns(schema: Schema, problems: Pairs, pinned: Schema | None) -> Non
     for name, problem in (*problems, *twice):
         if pinned is None or pinned.find(name):
             raise BadFileError(f"column {name!r}: {problem}. Rewrite the file, or give a schema without the column")
-    if pinned and (problem_ := misfit(schema, pinned)):
+    if pinned and (problem_ := type_mismatch(schema, pinned)):
         raise BadFileError(f"{problem_}. Rewrite the file, or call create() with schema='infer' or a schema that fits")
 
 

@@ -40,7 +40,7 @@ def widen(first: SparkType, second: SparkType) -> SparkType | None:
     return next((wide for narrow, wide in _SAME_BYTES if pair == {narrow, wide}), None)
 
 
-def misfit(stored: SparkType, wanted: SparkType, exactly: bool = False) -> str | None:
+def type_mismatch(stored: SparkType, wanted: SparkType, exactly: bool = False) -> str | None:
     """Return the reason why stored values can't be read losslessly as the wanted type, or None if they can.
 
     Fields that only one side has are ignored. `exactly` also refuses the pairs in `_SAME_BYTES`.

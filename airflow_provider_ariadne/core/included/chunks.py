@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from airflow_provider_ariadne.core.errors import StorageError
-from airflow_provider_ariadne.core.segments.selection import spread
+from airflow_provider_ariadne.core.segments.selection import concat_ranges
 from airflow_provider_ariadne.core.storage.base import IMMUTABLE, DataFile, Stat
 from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
@@ -70,7 +70,7 @@ class CheckedBytes:
             return
         starts, stops = ranges[0] if len(ranges) == 1 else map(np.concatenate, zip(*ranges, strict=True))
         first, last = starts >> _CHUNK_BITS, (stops - 1) >> _CHUNK_BITS
-        chunks = np.concatenate([first, last]) if (last - first).max(initial=0) < 2 else spread(first, last + 1)
+        chunks = np.concatenate([first, last]) if (last - first).max(initial=0) < 2 else concat_ranges(first, last + 1)
         chunks = chunks[~self._is_checked.take(chunks, mode="clip")]
         if not len(chunks):
             return

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.included.chunks import CheckedBytes, Ranges
 from airflow_provider_ariadne.core.included.layout import Bits, Records, StoredColumn
-from airflow_provider_ariadne.core.segments.selection import spread
+from airflow_provider_ariadne.core.segments.selection import concat_ranges
 
 _TEXT_TYPES = (pa.string(), pa.binary())
 
@@ -85,7 +85,7 @@ class RecordReader:
         offsets, inner = self._offsets(column), RecordReader(self.body, column.elements)
         elements = Ranges(offsets[rows].astype(np.int64), offsets[rows + 1].astype(np.int64))
         inner.require(elements, column.children)
-        values = inner.column(column.children[0], type_.field(0).type, spread(*elements))
+        values = inner.column(column.children[0], type_.field(0).type, concat_ranges(*elements))
         bounds = np.append(0, (elements.stops - elements.starts).cumsum()).astype(np.int32)
         return pa.Array.from_buffers(type_, count, [validity, pa.py_buffer(bounds)], children=[values])
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.included.layout import WORD_BYTES, Bits, Records, StoredColumn
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 
 _SAMPLE_VALUES = 4096
 _MAX_INLINE_DICTIONARY_BYTES = 64 * 1024
@@ -71,7 +71,7 @@ class RecordWriter:
         column, type_, types = StoredColumn(), values.type, pa.types
         if types.is_null(type_):
             return column
-        is_valid = comparable(values.is_valid()) if values.null_count else None
+        is_valid = as_numpy(values.is_valid()) if values.null_count else None
         column.is_valid = None if is_valid is None else self.add_numbers(is_valid.view(np.int8))
         if types.is_struct(type_):
             column.children = [*map(self.add_column, values.flatten())]
@@ -155,7 +155,7 @@ def _sample(values: np.ndarray) -> np.ndarray:
 def words_of(values: pa.Array) -> list[np.ndarray]:
     """Return fixed-width values as signed integers. A decimal takes two, of which the second is usually 0."""
     if pa.types.is_boolean(values.type):
-        return [comparable(values.fill_null(False)).view(np.int8)]
+        return [as_numpy(values.fill_null(False)).view(np.int8)]
     size = values.type.byte_width
     numbers = np.frombuffer(
         values.buffers()[1] or b"", f"<i{min(size, 8)}", len(values) * -(-size // 8), size * values.offset

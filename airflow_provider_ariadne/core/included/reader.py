@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.segments.composite import Prefixes, by_first_
 from airflow_provider_ariadne.core.segments.merging import LiveIds
 from airflow_provider_ariadne.core.segments.model import Run, Segment
 from airflow_provider_ariadne.core.segments.reader import EVERYTHING
-from airflow_provider_ariadne.core.segments.selection import Points, Selection, Span, comparable, spread
+from airflow_provider_ariadne.core.segments.selection import Points, Selection, Span, as_numpy, concat_ranges
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel, streamed, workers
 from airflow_provider_ariadne.core.storage.urls import is_local
@@ -265,7 +265,7 @@ def _intervals(opened: OpenSegment, records: RecordReader, probe: _Probe, wanted
     if opened.has_integer_keys:
         return Ranges(stops - (opened.integer_keys(records, rows) == probe.lows), stops)
     held = records.checked_text(opened.directory.key, pa.binary(), rows)
-    return Ranges(stops - comparable(pc.equal(held, pa.array(probe.lows, pa.binary()))), stops)
+    return Ranges(stops - as_numpy(pc.equal(held, pa.array(probe.lows, pa.binary()))), stops)
 
 
 def _matching_rows(
@@ -278,7 +278,7 @@ def _matching_rows(
         rows = starts[ranks]
     else:
         records.require(Ranges(starts, stops), wanted)
-        rows, ranks = spread(starts, stops), np.repeat(np.arange(len(starts)), stops - starts)
+        rows, ranks = concat_ranges(starts, stops), np.repeat(np.arange(len(starts)), stops - starts)
     ranks += probe.first_rank
     for start in range(0, len(rows), step):
         yield rows[start : start + step], ranks[start : start + step]

@@ -21,7 +21,7 @@ from airflow_provider_ariadne.core.included.chunks import (
 from airflow_provider_ariadne.core.included.decoding import RecordReader, int64_array, text_array
 from airflow_provider_ariadne.core.included.layout import Directory, StoredColumn
 from airflow_provider_ariadne.core.segments.model import Segment
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 from airflow_provider_ariadne.core.storage.base import WHOLE_BYTES, Stat
 from airflow_provider_ariadne.core.storage.cache import SizedCache
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
@@ -61,7 +61,7 @@ class OpenSegment:
             self.fences = np.frombuffer(directory.fences, np.int64)
         else:
             blocks = -(-self.rows >> directory.block_bits)
-            self.fences = comparable(text_array(pa.binary(), blocks, pa.py_buffer(directory.fences)))
+            self.fences = as_numpy(text_array(pa.binary(), blocks, pa.py_buffer(directory.fences)))
         self._checksums = np.frombuffer(directory.checksums, np.uint64)
         self._is_checked = np.full(len(self._checksums), bool(whole))
         self._whole = self._checked(pa.py_buffer(whole)) if whole else None
@@ -123,7 +123,7 @@ class OpenSegment:
 
             def is_before(rows: np.ndarray) -> np.ndarray:
                 held = records.checked_text(self.directory.key, pa.binary(), rows.ravel())
-                return comparable((pc.less if side == "left" else pc.less_equal)(held, texts)).reshape(rows.shape)
+                return as_numpy((pc.less if side == "left" else pc.less_equal)(held, texts)).reshape(rows.shape)
 
         rows = blocks << bits
         if at_once:

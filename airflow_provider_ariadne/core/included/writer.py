@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.included.encoding import Body, RecordWriter, 
 from airflow_provider_ariadne.core.included.layout import Directory, StoredColumn
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.model import Segment
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 from airflow_provider_ariadne.core.segments.writer import lower_bound, upper_bound, write_in_background
 from airflow_provider_ariadne.core.storage.folder import IndexFolder, checksum
 
@@ -48,8 +48,8 @@ def _encode(columns: dict[str, pa.ChunkedArray]) -> tuple[bytearray, bytes]:
     """Return a segment's bytes, and the directory with which they end. This empties `columns`."""
     body, keys = Body(), flat(columns.pop("key"))
     records = RecordWriter(body, len(keys))
-    files = comparable(columns.pop("file"))
-    file, row = records.add_numbers(files), records.add_numbers(comparable(columns.pop("row")))
+    files = as_numpy(columns.pop("file"))
+    file, row = records.add_numbers(files), records.add_numbers(as_numpy(columns.pop("row")))
     schema = pa.schema((name, values.type) for name, values in columns.items())
     sizes = [values.nbytes for values in columns.values()]
     stored = [records.add_column(flat(columns.pop(name))) for name in schema.names]
@@ -87,5 +87,5 @@ def _encode(columns: dict[str, pa.ChunkedArray]) -> tuple[bytearray, bytes]:
 
 
 def _most_rows_per_key(keys: pa.Array) -> int:
-    changes = comparable(pc.not_equal(keys[1:], keys[:-1]))
+    changes = as_numpy(pc.not_equal(keys[1:], keys[:-1]))
     return 1 if changes.all() else int(np.diff(np.flatnonzero(changes), prepend=-1, append=len(changes)).max())

@@ -57,12 +57,12 @@ from airflow_provider_ariadne.core.query.executor import (
 from airflow_provider_ariadne.core.query.join_types import JoinType, join_type
 from airflow_provider_ariadne.core.query.table_join import (
     in_memory,
+    is_mostly_covered,
     join_chunks,
     join_in_memory,
-    leaves_little_to_files,
     with_chunk,
 )
-from airflow_provider_ariadne.core.routes.covering import gathered
+from airflow_provider_ariadne.core.routes.covering import rebatched
 from airflow_provider_ariadne.core.scan import Scan, at_each_time, spec_of
 from airflow_provider_ariadne.core.schema.model import quoted
 from airflow_provider_ariadne.core.storage.urls import canonical
@@ -142,11 +142,11 @@ def _stream_join(
 ) -> tuple[int, list[Plan]] | None:
     """Join and write a chunk of keys at a time, if included columns answer the join. Returns the count and the plan."""
     scan, on = scan.with_spec(included=Resources(keeps_mapped=False)), join_columns(keys)
-    chunks = gathered(key_batches(catalog, keys, scan.key_types))
+    chunks = rebatched(key_batches(catalog, keys, scan.key_types))
     if (first := next(chunks, None)) is None:
         return None
     plan = explain(*in_memory(with_chunk(scan, first, on), how, Budget()))
-    if plan.route != COVERING or plan.is_handed_over or not leaves_little_to_files(plan):
+    if plan.route != COVERING or plan.is_handed_over or not is_mostly_covered(plan):
         return None
     tables = join_chunks(scan, chain([first], chunks), on, how)
     return writer.write_stream(rows.rename_columns(_distinct_names(rows.column_names)) for rows in tables), [plan]

@@ -82,9 +82,9 @@ def _arrow_stream(value: Any) -> str | None:
     """Serialize any library's table as a base64 Arrow stream. Return None if the value is a single column."""
     import pyarrow as pa
 
-    from airflow_provider_ariadne.core.keys.given import as_table
+    from airflow_provider_ariadne.core.keys.given import to_key_table
 
-    if (table := as_table(value)) is None:
+    if (table := to_key_table(value)) is None:
         return None
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_table(table)

@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.formats.parquet.footer import bounds_of
 from airflow_provider_ariadne.core.keys.convert import Zone, is_text, to_array, typed_keys
 from airflow_provider_ariadne.core.keys.given import Keys, KeyTables, key_tables
-from airflow_provider_ariadne.core.keys.other_side import carried, other_side_frame, path_in
+from airflow_provider_ariadne.core.keys.other_side import other_side_frame, path_in, to_result_column
 from airflow_provider_ariadne.core.lake.dataset import Dataset
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.planning.planner import AS_OF
@@ -155,7 +155,7 @@ class BoundKeys:
                 return None
             # A key that has become NULL is shown as it was given.
             shown = pa.table(
-                {name: carried(name, given[name]) if table[name].null_count else table[name] for name in names}
+                {name: to_result_column(name, given[name]) if table[name].null_count else table[name] for name in names}
             )
             ranks = RowSet([to_ordinals(found[name]) for name in names]).ranks([*map(to_ordinals, table.columns)])
             absent = shown.filter(ranks < 0).drop_null()
@@ -197,7 +197,7 @@ def _bind_join(given: Mapping[str, object], on: Mapping[str, str], keeps_types: 
     def column(name: str) -> pa.Array:
         keys = shown.get(name)
         is_lossless = keys is not None and (not keys.null_count or to_array(given[name]).null_count == keys.null_count)
-        return carried(name, keys if is_lossless else given[name])
+        return to_result_column(name, keys if is_lossless else given[name])
 
     other_side = pa.table({name: column(name) for name in given})
     nested = {ours: column_at(other_side, path_in(other_side, on[ours])) for ours in on.keys() - typed.keys()}

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from airflow_provider_ariadne.core.engines.spark.checkpoint import evaluated_once
+from airflow_provider_ariadne.core.engines.spark.checkpoint import checkpointed
 from airflow_provider_ariadne.core.engines.spark.compat import most_rows, to_table
 from airflow_provider_ariadne.core.engines.spark.estimates import Estimate
 from airflow_provider_ariadne.core.engines.spark.reader import column, from_arrow, struct_type
@@ -22,7 +22,7 @@ from airflow_provider_ariadne.core.planning.planner import AS_OF
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, find_path, quoted
 from airflow_provider_ariadne.core.schema.scalars import CollatedString
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 
 DRIVER_KEYS = 1_000_000
 FEW_ROWS, _BYTES_OF_FEW_ROWS = 2000, 32 * 1024
@@ -105,7 +105,7 @@ class FrameKeys:
     @cached_property
     def _frozen(self) -> DataFrame:
         if not (self._is_stored or self.original.isLocal()):
-            self.frame = evaluated_once(self.original, eager=False)
+            self.frame = checkpointed(self.original, eager=False)
         return self.frame
 
     def values(self, columns: Sequence[JoinColumn]) -> DataFrame:
@@ -180,7 +180,7 @@ def without_nulls(values: pa.Table, columns: Sequence[JoinColumn]) -> pa.Table:
     """Drop the rows with a NULL key, which join nothing."""
     if not any(values[each.alias].null_count for each in columns):
         return values
-    return values.filter(np.logical_and.reduce([comparable(values[each.alias].is_valid()) for each in columns]))
+    return values.filter(np.logical_and.reduce([as_numpy(values[each.alias].is_valid()) for each in columns]))
 
 
 def key_ordinals(values: pa.Table, columns: Sequence[JoinColumn]) -> dict[JoinColumn, pa.Array]:

@@ -30,7 +30,7 @@ def key_tables(keys: Keys) -> KeyTables:
         if odd := next((record for record in keys if record.keys() != keys[0].keys()), None):
             raise InvalidArgumentError(f"Each record of keys needs the fields {[*keys[0]]}, unlike {odd!r:.80}.")
         return [{name: [record[name] for record in keys] for name in keys[0]}]
-    if (table := as_table(keys)) is not None and table.num_columns:
+    if (table := to_key_table(keys)) is not None and table.num_columns:
         return [dict(zip(table.column_names, table.columns, strict=True))]
     raise InvalidArgumentError(
         "Give the keys as a mapping such as {'id': [7, 42]}, as records such as [{'id': 7}], "
@@ -38,7 +38,7 @@ def key_tables(keys: Keys) -> KeyTables:
     )
 
 
-def as_table(keys: object) -> pa.Table | None:
+def to_key_table(keys: object) -> pa.Table | None:
     """Convert a pyarrow, pandas, Polars or DuckDB table. Returns None for anything else."""
     if hasattr(keys, "run_lookup"):
         # Another scan. Unlike its stream, this has a memory budget and raises our own errors.

@@ -22,7 +22,7 @@ _DURATION = pa.duration("us")
 _STAND_IN = "__ariadne_column"
 
 
-def carried(name: str, given: object) -> pa.Array:
+def to_result_column(name: str, given: object) -> pa.Array:
     """Convert a column to the type that Spark would give it, or leave it as it is if that would change a value."""
     try:
         values = to_array(given)

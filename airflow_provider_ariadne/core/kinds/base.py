@@ -18,7 +18,7 @@ from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, 
 from airflow_provider_ariadne.core.schema.scalars import ScalarType
 from airflow_provider_ariadne.core.segments.addresses import addressed, rows_at
 from airflow_provider_ariadne.core.segments.keys import KEY_KINDS, Ordinal, is_key_type, keeps_ordinals, stored_type
-from airflow_provider_ariadne.core.segments.selection import Points, Selection, comparable
+from airflow_provider_ariadne.core.segments.selection import Points, Selection, as_numpy
 from airflow_provider_ariadne.core.segments.sorting import with_whole_keys
 from airflow_provider_ariadne.core.segments.terms import TextSearch
 
@@ -57,7 +57,7 @@ class Hits(NamedTuple):
     def of(cls, entries: pa.Table, selection: Selection) -> "Hits":
         """Return the hits of entries that are all selected. The keys of a span all get rank 0."""
         ranks = selection.ranks(entries["key"]) if isinstance(selection, Points) else np.zeros(len(entries), np.int64)
-        return cls(comparable(entries["file"]), comparable(entries["block"]), ranks, ranks + 1)
+        return cls(as_numpy(entries["file"]), as_numpy(entries["block"]), ranks, ranks + 1)
 
     @classmethod
     def concat(cls, hits: Iterable["Hits"]) -> "Hits":
@@ -136,7 +136,7 @@ class ColumnIndex(Generic[Spec]):
     def canonical(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
         """Normalize sorted entries so that `verify` can compare them, however the files were batched."""
         for entries in with_whole_keys(batches):
-            starts, stops = rows_at(comparable(entries["block"]))
+            starts, stops = rows_at(as_numpy(entries["block"]))
             entries = entries.append_column("start", [starts]).append_column("stop", [stops])
             latest = [("time", "max")] if "time" in entries.column_names else []
             yield entries.group_by(["key", "file"]).aggregate([("start", "min"), ("stop", "max"), *latest])

@@ -13,11 +13,11 @@ from airflow_provider_ariadne.core.errors import (
     UnreadableFileError,
 )
 from airflow_provider_ariadne.core.formats import format_named
-from airflow_provider_ariadne.core.formats.widening import misfit
+from airflow_provider_ariadne.core.formats.widening import type_mismatch
 from airflow_provider_ariadne.core.lake.drift import follow_files
 from airflow_provider_ariadne.core.lake.files import Files, LakeFile, Mask
 from airflow_provider_ariadne.core.lake.inspection import Finding, inspect_files
-from airflow_provider_ariadne.core.lake.listing import Listing, compared, list_files
+from airflow_provider_ariadne.core.lake.listing import Listing, compare_listing, list_files
 from airflow_provider_ariadne.core.lake.partitions import NO_PARTITION, partition_of
 from airflow_provider_ariadne.core.lake.sources import PartitionFilter
 from airflow_provider_ariadne.core.log.definition import Definition
@@ -84,7 +84,7 @@ class Dataset:
                     )
                 finding = Finding(row._replace(layout=Layout(definition.schema)))
             elif finding:
-                finding = held_to(definition, finding)
+                finding = validate_finding(definition, finding)
             row = finding.row._replace(page_map=row.page_map) if finding else row
             if row.layout is None or row.layout in self.conflicts:
                 errors[url] = (self.conflicts[row.layout] if row.layout else row.error) or ""
@@ -101,13 +101,13 @@ class Dataset:
         return found
 
 
-def held_to(definition: Definition, finding: Finding) -> Finding:
+def validate_finding(definition: Definition, finding: Finding) -> Finding:
     """Validate a file that schema inference did not include.
 
     Text formats need no check, since they are parsed with the schema. A table's files are checked later.
     """
     layout = finding.row.layout if format_named(definition.format).is_typed and not definition.is_table else None
-    if layout and (problem := misfit(layout.schema.without(layout.partition.names), definition.schema)):
+    if layout and (problem := type_mismatch(layout.schema.without(layout.partition.names), definition.schema)):
         return Finding(finding.row._replace(layout=None, error=f"{problem}, and update() has yet to reconcile them"))
     return finding
 
@@ -163,7 +163,7 @@ def list_dataset(snapshot: Snapshot, only: PartitionFilter | None = None) -> Dat
 
 
 def dataset_of(snapshot: Snapshot, listing: Listing) -> Dataset:
-    files = compared(snapshot, listing)
+    files = compare_listing(snapshot, listing)
     if listing.table:
         definition = follow_table(snapshot.definition, listing.table, snapshot.stored.name)
         return Dataset(snapshot, definition, files, table=listing.table)

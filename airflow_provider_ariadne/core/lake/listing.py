@@ -89,7 +89,7 @@ def warn_of_missing(index: str, sources: Iterable[str]) -> None:
         logger.warning("Source %s of index %r doesn't exist yet. Queries fail until it does.", url, index)
 
 
-def compared(snapshot: Snapshot, listing: Listing) -> Files:
+def compare_listing(snapshot: Snapshot, listing: Listing) -> Files:
     """Compare a listing with the file table. A local file with a new token but the same contents is unchanged."""
     table, storage = snapshot.files, snapshot.stored.storage
     files = Files.as_listed(table, listing.files, listing.unlisted)
@@ -120,7 +120,7 @@ def is_version(storage: Storage, url: str, stat: Stat, version: TakenOut) -> boo
     )
 
 
-def belongs(url: str, definition: Definition, added: frozenset[str]) -> bool:
+def is_in_dataset(url: str, definition: Definition, added: frozenset[str]) -> bool:
     if definition.is_table:
         # A table's files may be anywhere.
         return bool(definition.sources)

@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.log import version1
 from airflow_provider_ariadne.core.log.layers import layers_kept
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.schema.arrays import flat
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.folder import BlobPart, checksum
 from airflow_provider_ariadne.core.storage.listed import Positions
@@ -81,11 +81,11 @@ class FileTable:
     def of(cls, layers: Sequence["FileTable"]) -> "FileTable":
         """Merge layers, oldest first, into one table. A later row replaces an earlier one with the same id."""
         rows = pa.concat_tables([_SCHEMA.empty_table(), *(each.rows for each in layers)], promote_options="default")
-        ids = comparable(rows["id"])
+        ids = as_numpy(rows["id"])
         if rows["url"].null_count or (np.diff(ids) <= 0).any():
             order = ids.argsort(stable=True)
             latest = order[np.append(np.diff(ids[order]) > 0, True)]
-            rows = _take_rows(rows, latest[comparable(rows["url"].is_valid())[latest]])
+            rows = _take_rows(rows, latest[as_numpy(rows["url"].is_valid())[latest]])
         layouts = {id_: layout for each in layers for id_, layout in each.layouts.items()}
         # A large table stays chunked, because copying it would dominate a small update or query.
         stays_chunked = len(rows) >= _LARGE_TABLE_ROWS and rows["id"].num_chunks <= _MAX_CHUNKS
@@ -117,20 +117,20 @@ class FileTable:
 
     @cached_property
     def ids(self) -> np.ndarray:
-        return comparable(self.rows["id"])
+        return as_numpy(self.rows["id"])
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        return comparable(self.rows["size"])
+        return as_numpy(self.rows["size"])
 
     @cached_property
     def row_counts(self) -> np.ndarray:
         """Each file's number of rows, or 0 if it is unknown."""
-        return comparable(self.rows["rows"].fill_null(0))
+        return as_numpy(self.rows["rows"].fill_null(0))
 
     @cached_property
     def urls(self) -> list[str]:
-        return comparable(self.rows["url"]).tolist()
+        return as_numpy(self.rows["url"]).tolist()
 
     @cached_property
     def position_of(self) -> Positions:
@@ -149,9 +149,9 @@ class FileTable:
             wanted = pa.array([url.encode(errors="surrogateescape") for url in urls], pa.large_binary())
         known = self.rows["url"].cast(wanted.type)
         if len(urls) > len(self) // 2:
-            return comparable(pc.index_in(wanted, known).fill_null(-1))
+            return as_numpy(pc.index_in(wanted, known).fill_null(-1))
         # The smaller side is the one to hash.
-        found, positions = comparable(pc.index_in(known, wanted).fill_null(-1)), np.full(len(urls), -1)
+        found, positions = as_numpy(pc.index_in(known, wanted).fill_null(-1)), np.full(len(urls), -1)
         positions[found[found >= 0]] = np.flatnonzero(found >= 0)
         return positions
 
@@ -160,7 +160,7 @@ class FileTable:
         if not len(self):
             return np.zeros(len(positions), bool)
         is_same = pc.equal(self.rows["token"].take(np.maximum(positions, 0)), pa.array(tokens, _TEXT))
-        return (positions >= 0) & comparable(is_same) & (self.sizes[positions] == np.array(sizes, np.int64))
+        return (positions >= 0) & as_numpy(is_same) & (self.sizes[positions] == np.array(sizes, np.int64))
 
     @cached_property
     def folders(self) -> pa.DictionaryArray:
@@ -176,11 +176,11 @@ class FileTable:
 
     @cached_property
     def is_bad(self) -> np.ndarray:
-        return comparable(self.rows["error"].is_valid())
+        return as_numpy(self.rows["error"].is_valid())
 
     @cached_property
     def is_inspected(self) -> np.ndarray:
-        return comparable(self.rows["layout_id"].is_valid())
+        return as_numpy(self.rows["layout_id"].is_valid())
 
     @property
     def page_map_sizes(self) -> dict[str, int]:
@@ -203,7 +203,7 @@ class FileTable:
     @cached_property
     def _coverage(self) -> dict[int, np.ndarray]:
         names = self.rows.column_names[len(_SCHEMA) :]
-        return {int(name.removeprefix(_COVERS)): comparable(self.rows[name].fill_null(False)) for name in names}
+        return {int(name.removeprefix(_COVERS)): as_numpy(self.rows[name].fill_null(False)) for name in names}
 
     def covered(self, column_id: int) -> np.ndarray:
         """Return a mask of the files whose keys are in this column's index."""
@@ -288,7 +288,7 @@ class FileTable:
             for row in rows
         )
         added = pa.table(list(zip(*values, strict=True)), schema=_SCHEMA)
-        before, is_good = self.positions(comparable(added["id"])), comparable(added["error"].is_null())
+        before, is_good = self.positions(as_numpy(added["id"])), as_numpy(added["error"].is_null())
         covering = set(covering)
         for each in sorted(covering | self._coverage.keys()):
             covered = np.append(self.covered(each), False)[before] | (each in covering)

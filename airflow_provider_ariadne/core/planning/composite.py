@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.schema.model import quoted
 from airflow_provider_ariadne.core.segments.composite import WholeKeys
 from airflow_provider_ariadne.core.segments.keys import composite_ordinals, has_null_part
-from airflow_provider_ariadne.core.segments.selection import Points, comparable
+from airflow_provider_ariadne.core.segments.selection import Points, as_numpy
 
 # Lists for single columns multiply. Past this, the first column alone is probed.
 _MOST_COMBINATIONS = 1_000_000
@@ -51,7 +51,7 @@ def composite_probe(conjuncts: Sequence[Expression], parts: tuple[ColumnRef, ...
     rows = np.indices(sizes).reshape(len(sizes), math.prod(sizes))
     columns = {part: keys.take(each) for table, each in zip(tables, rows, strict=True) for part, keys in table.items()}
     keys = composite_ordinals([columns[part] for part in parts]).drop_null()
-    return CompositeProbe(parts, WholeKeys.of(keys.filter(~comparable(has_null_part(keys)))), tuple(rest))
+    return CompositeProbe(parts, WholeKeys.of(keys.filter(~as_numpy(has_null_part(keys)))), tuple(rest))
 
 
 def _listed_keys(conjunct: Expression) -> Mapping[ColumnRef, pa.Array]:

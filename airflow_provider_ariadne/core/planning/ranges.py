@@ -9,7 +9,7 @@ import numpy as np
 
 from airflow_provider_ariadne.core.lake.files import Files
 from airflow_provider_ariadne.core.segments.addresses import END, rows_at
-from airflow_provider_ariadne.core.segments.selection import spread
+from airflow_provider_ariadne.core.segments.selection import concat_ranges
 
 _ROW_BITS = END.bit_length()
 
@@ -51,7 +51,7 @@ class RowRanges:
 
     def __and__(self, other: "RowRanges") -> "RowRanges":
         first, above = other.stops.searchsorted(self.starts, "right"), other.starts.searchsorted(self.stops)
-        ours, theirs = np.repeat(np.arange(len(first)), above - first), spread(first, above)
+        ours, theirs = np.repeat(np.arange(len(first)), above - first), concat_ranges(first, above)
         return RowRanges(
             np.maximum(self.starts[ours], other.starts[theirs]), np.minimum(self.stops[ours], other.stops[theirs])
         )

@@ -17,7 +17,7 @@ from airflow_provider_ariadne.core.lake.files import Mask
 from airflow_provider_ariadne.core.lake.partitions import PartitionValues, partition_in, partition_value
 from airflow_provider_ariadne.core.segments.addresses import whole_files
 from airflow_provider_ariadne.core.segments.keys import Ordinal, to_ordinals
-from airflow_provider_ariadne.core.segments.selection import Selection, comparable
+from airflow_provider_ariadne.core.segments.selection import Selection, as_numpy
 
 
 @dataclass
@@ -52,7 +52,7 @@ class IndexedColumn:
         snapshot = self.dataset.snapshot
         runs = [run for run in snapshot.runs_of(self.index) if run.shift == shift]
         for entries in snapshot.stored.segments.find(runs if self.known.any() else [], selection):
-            positions = snapshot.files.positions(comparable(entries["file"]))
+            positions = snapshot.files.positions(as_numpy(entries["file"]))
             counts = (positions >= 0) & self.known[positions]
             entries = entries.set_column(1, "file", pa.array(positions))
             yield entries if counts.all() else entries.filter(counts)
@@ -69,7 +69,7 @@ class PartitionColumn:
         if dataset.table:
             values, self._places = dataset.table.partition_values(name, files.urls), np.arange(len(files.urls))
         else:
-            sources, self._places = dataset.definition.sources, comparable(files.folders.indices)
+            sources, self._places = dataset.definition.sources, as_numpy(files.folders.indices)
             partitions = (partition_in(folder, sources).values for folder in files.folders.dictionary.to_pylist())
             values = [
                 partition_value(each[name.lower()], column.type, zone) if name.lower() in each else None

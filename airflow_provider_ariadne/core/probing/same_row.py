@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from airflow_provider_ariadne.core.kinds.base import Hits
-from airflow_provider_ariadne.core.segments.selection import spread
+from airflow_provider_ariadne.core.segments.selection import concat_ranges
 
 _PAIRS_PER_ROUND = 1_000_000
 
@@ -30,7 +30,7 @@ def admitted_pairs(
         if not len(files):
             return
         stops = np.minimum(ends, starts + max(_PAIRS_PER_ROUND // len(files), 1))
-        rows, paired = order[spread(starts, stops)], np.repeat(files, stops - starts)
+        rows, paired = order[concat_ranges(starts, stops)], np.repeat(files, stops - starts)
         for column_ranks, lookup in others:
             admitted = lookup.admits(paired, column_ranks[rows])
             rows, paired = rows[admitted], paired[admitted]

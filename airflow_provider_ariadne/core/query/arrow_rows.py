@@ -19,7 +19,7 @@ from airflow_provider_ariadne.core.planning.planner import PATH, ROW_NUMBER, Rea
 from airflow_provider_ariadne.core.query.bound import FILE, ROW, BoundScan
 from airflow_provider_ariadne.core.query.latest.arrow import LatestVersions
 from airflow_provider_ariadne.core.routes.base import LocalRoute, Sink
-from airflow_provider_ariadne.core.routes.pages import to_table
+from airflow_provider_ariadne.core.routes.pages import batch_to_table
 from airflow_provider_ariadne.core.schema.arrays import column_at, elements_of, follow
 from airflow_provider_ariadne.core.schema.model import Path
 
@@ -129,7 +129,7 @@ def read_locally(
     output: Sink = _Transform(finish, last) if latest or (is_final and scan.exploded) else last
     sink = _Transform(add_source, latest or output) if scan.source_columns else latest or output
     # An empty batch gives the result its columns even if nothing matches.
-    sink.add(0, to_table(Batch(np.arange(0), empty_table(scan.definition.schema, read.columns)), read, ""))
+    sink.add(0, batch_to_table(Batch(np.arange(0), empty_table(scan.definition.schema, read.columns)), read, ""))
     fetched = route.read(scan.dataset.storage, plan.tasks, read, sink)
     if latest:
         output.add(0, latest.result())

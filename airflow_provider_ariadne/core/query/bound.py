@@ -148,7 +148,7 @@ class BoundScan:
 
     def _evaluate(self, texts: Sequence[str]) -> Sequence["Constant | None"]:
         """Ask Spark for the values of constant expressions, if a session is running."""
-        session = self.session or self.spec.spark.at_hand()
+        session = self.session or self.spec.spark.running()
         if session is None:
             return [None] * len(texts)
         from airflow_provider_ariadne.core.engines.spark.constants import evaluate

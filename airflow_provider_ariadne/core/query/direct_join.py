@@ -16,8 +16,8 @@ from airflow_provider_ariadne.core.planning.planner import AS_OF, COVERING
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.executor import preferred_route
 from airflow_provider_ariadne.core.query.join_types import JoinType
-from airflow_provider_ariadne.core.query.table_join import join_chunks, leaves_little_to_files
-from airflow_provider_ariadne.core.routes.covering import ON_AN_EXECUTOR, by_key_range, gathered
+from airflow_provider_ariadne.core.query.table_join import is_mostly_covered, join_chunks
+from airflow_provider_ariadne.core.routes.covering import ON_AN_EXECUTOR, by_key_range, rebatched
 from airflow_provider_ariadne.core.routes.executors import ROWS_IN_A_BATCH
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
 from airflow_provider_ariadne.core.schema.model import Schema, leaves, quoted
@@ -46,7 +46,7 @@ def can_join_directly(scan: BoundScan, join: JoinType, cover: Cover, plan: Plan)
         and _passes_through_python(theirs)
         and all(len({name.lower() for name in names}) == len(names) for names in (theirs.names, ours))
         and not any(each.low == each.high and each.entries > _MOST_ROWS_OF_A_KEY for each in segments)
-        and leaves_little_to_files(plan)
+        and is_mostly_covered(plan)
         and not any(file.has_deletes for file in files)
         and not (files and why_not_arrow(definition, scan.zone, scan.stored_columns, files))
     )
@@ -89,7 +89,7 @@ def _join_partition(
     # The other routes may need packages that executors lack.
     token = preferred_route.set(COVERING)
     try:
-        for rows in join_chunks(scan, gathered(batches), on, join):
+        for rows in join_chunks(scan, rebatched(batches), on, join):
             yield from rows.rename_columns([*map(str, range(rows.num_columns))]).to_batches(ROWS_IN_A_BATCH)
     finally:
         preferred_route.reset(token)

@@ -5,7 +5,7 @@ from functools import partial
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from airflow_provider_ariadne.core.engines.spark.estimates import has_fixed_width, measured
+from airflow_provider_ariadne.core.engines.spark.estimates import count_and_size, has_fixed_width
 from airflow_provider_ariadne.core.engines.spark.reader import column
 from airflow_provider_ariadne.core.keys.frames import FrameKeys, join_columns
 from airflow_provider_ariadne.core.planning.cover import Cover
@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.query.direct_join import can_join_directly, d
 from airflow_provider_ariadne.core.query.executor import Consumer, execute
 from airflow_provider_ariadne.core.query.join_types import JoinType
 from airflow_provider_ariadne.core.query.spark_rows import limited, no_rows, selected
-from airflow_provider_ariadne.core.query.table_join import narrowed
+from airflow_provider_ariadne.core.query.table_join import drop_unused_columns
 from airflow_provider_ariadne.core.routes import ROUTES
 from airflow_provider_ariadne.core.routes.base import LocalRoute
 from airflow_provider_ariadne.core.schema.model import lowered, quoted
@@ -28,7 +28,7 @@ _LEAST_BYTES_WORTH_A_BROADCAST = 4 * 2**20
 
 def join_frame(scan: BoundScan, keys: FrameKeys, join: JoinType) -> tuple[DataFrame, Plan]:
     consumer = Consumer(partial(joined, join), does_joins=True, join_directly=partial(_joined_directly, join))
-    return execute(narrowed(scan.with_join(keys), join), consumer)
+    return execute(drop_unused_columns(scan.with_join(keys), join), consumer)
 
 
 def _joined_directly(join: JoinType, scan: BoundScan, cover: Cover, plan: Plan) -> DataFrame | None:
@@ -93,5 +93,5 @@ def _broadcast_if_small(keys: FrameKeys) -> DataFrame:
     if all(has_fixed_width(each.dataType) for each in others):
         size = collected.nbytes + 8 * len(others) * len(collected)
     else:
-        size = measured(frame)[1]
+        size = count_and_size(frame)[1]
     return frame.hint("broadcast") if size <= _BROADCAST_BYTES else frame

@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.spark.build import blamed_files
-from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, handed_over
+from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, from_fetched
 from airflow_provider_ariadne.core.engines.spark.rows import with_derived
 from airflow_provider_ariadne.core.errors import UnreadableFileError
 from airflow_provider_ariadne.core.expressions.tree import TRUE
@@ -34,9 +34,9 @@ def of_route(scan: BoundScan, plan: Plan, read: ReadSpec) -> DataFrame:
 def of_table(scan: BoundScan, table: pa.Table) -> DataFrame:
     """Return the rows that pass the scan's predicates, from those that a local route has fetched."""
     if not scan.spec.as_of_column:
-        return _finished(scan, handed_over(_session(scan, ()), table, scan.definition, scan.source_columns))
+        return _finished(scan, from_fetched(_session(scan, ()), table, scan.definition, scan.source_columns))
     table = table.drop_columns(PATH).append_column(PATH, table[PATH].cast(pa.string()))
-    rows = handed_over(_session(scan, ()), table, scan.definition, (PATH, ROW_NUMBER))
+    rows = from_fetched(_session(scan, ()), table, scan.definition, (PATH, ROW_NUMBER))
     return _from_stored(scan, rows.withColumn(BLOCK, F.lit(0)), True)
 
 

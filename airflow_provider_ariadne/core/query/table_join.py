@@ -65,12 +65,12 @@ def join_in_memory(
 
 def in_memory(scan: BoundScan, join: JoinType, budget: Budget) -> tuple[BoundScan, Consumer[pa.Table]]:
     """Return the scan that a join needs, and the consumer that joins its rows in Arrow or not at all."""
-    scan = narrowed(scan, join)
+    scan = drop_unused_columns(scan, join)
     in_arrow = _TableJoin(scan, join, budget)
     return scan, Consumer(None, in_arrow.run, budget, why_spark=in_arrow.why_spark(), may_start_spark=False)
 
 
-def narrowed(scan: BoundScan, join: JoinType) -> BoundScan:
+def drop_unused_columns(scan: BoundScan, join: JoinType) -> BoundScan:
     """Leave out the index's columns if the join doesn't keep them."""
     is_unused = join.keeps_only_the_keys and scan.spec.columns == ("*",)
     return scan.with_spec(columns=tuple(scan.key_names)) if is_unused else scan
@@ -142,7 +142,7 @@ def _columns(table: pa.Table, first: Sequence[Path], paths: Sequence[Path]) -> l
     return [(path[-1], column_at(table, path)) for path in (*first, *(path for path in paths if path not in first))]
 
 
-def leaves_little_to_files(plan: Plan) -> bool:
+def is_mostly_covered(plan: Plan) -> bool:
     return plan.bytes_read <= _MOST_UNCOVERED_BYTES
 
 

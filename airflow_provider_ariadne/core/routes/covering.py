@@ -16,13 +16,13 @@ from airflow_provider_ariadne.core.planning.cover import Cover, Resources
 from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.planning.planner import COVERING, Offer, ReadSpec, RouteRequest
 from airflow_provider_ariadne.core.routes.base import LocalRoute, Sink, SparkRoute, with_position
-from airflow_provider_ariadne.core.routes.executors import fetched_by, for_spark
+from airflow_provider_ariadne.core.routes.executors import fetch_on_executors, to_spark_batches
 from airflow_provider_ariadne.core.routes.pages import PagesRoute
 from airflow_provider_ariadne.core.routes.spark_scan import SparkScanRoute
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local
 from airflow_provider_ariadne.core.tables.deletes import are_deleted
@@ -62,7 +62,7 @@ class CoveringRoute(LocalRoute, SparkRoute):
         keys = by_key_range(keys, keys.columns, spec.cover).distinct()
         cover = replace(spec.cover, keys=None, resources=ON_AN_EXECUTOR)
         spec = replace(spec, filter=total_part(spec.filter), cover=None)
-        rows = fetched_by(partial(_look_up, storage, cover, spec), keys, spec)
+        rows = fetch_on_executors(partial(_look_up, storage, cover, spec), keys, spec)
         return rows.unionByName(SparkScanRoute().frame(spark, storage, tasks, spec)) if tasks else rows
 
 
@@ -71,7 +71,7 @@ def by_key_range(rows: "DataFrame", key: Sequence[str], cover: Cover) -> "DataFr
     return rows if is_local(cover.reader.folder.url) else rows.repartitionByRange(*key)
 
 
-def gathered(batches: Iterable[pa.RecordBatch], rows: int = _CHUNK_ROWS) -> Iterator[pa.Table]:
+def rebatched(batches: Iterable[pa.RecordBatch], rows: int = _CHUNK_ROWS) -> Iterator[pa.Table]:
     """Gather batches into tables of about this many rows, or fewer if they are wide."""
     groups = batched(batches, lambda batch: batch.nbytes, _CHUNK_BYTES, len, rows)
     return filter(len, map(pa.Table.from_batches, groups))
@@ -80,9 +80,9 @@ def gathered(batches: Iterable[pa.RecordBatch], rows: int = _CHUNK_ROWS) -> Iter
 def _look_up(
     storage: Storage, cover: Cover, spec: ReadSpec, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    for keys in gathered(batches):
+    for keys in rebatched(batches):
         for rows in _covered_rows(storage, cover.selecting_keys([*map(to_ordinals, keys.columns)], spec.filter), spec):
-            yield from for_spark(rows, spec)
+            yield from to_spark_batches(rows, spec)
 
 
 def _covered_rows(storage: Storage, cover: Cover, spec: ReadSpec) -> Iterator[pa.Table]:
@@ -98,8 +98,8 @@ def _covered_rows(storage: Storage, cover: Cover, spec: ReadSpec) -> Iterator[pa
         if spec.with_position:
             assert matches.rows is not None
             files = pa.array(matches.files).dictionary_encode()
-            urls = cover.files.take(cover.files.positions(comparable(files.dictionary)), ["url"])["url"]
-            rows = with_position(rows, matches.rows, comparable(files.indices), flat(urls))
+            urls = cover.files.take(cover.files.positions(as_numpy(files.dictionary)), ["url"])["url"]
+            rows = with_position(rows, matches.rows, as_numpy(files.indices), flat(urls))
         if cover.with_deletes:
             rows = rows.filter(~_are_deleted(storage, cover, matches))
         yield rows if cover.rest == TRUE else rows.filter(evaluate(cover.rest, rows))

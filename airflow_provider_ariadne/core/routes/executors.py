@@ -14,7 +14,7 @@ from airflow_provider_ariadne.core.lake.changes import require_unchanged
 from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.planning.planner import BLOCK, PATH, ROW_NUMBER, Offer, ReadSpec, RouteRequest
 from airflow_provider_ariadne.core.routes.base import CLUSTER_COST, RouteError, SparkRoute, why_only_spark_reads
-from airflow_provider_ariadne.core.routes.pages import matching_rows, opened, required_keys, to_table
+from airflow_provider_ariadne.core.routes.pages import batch_to_table, matching_rows, open_task, required_keys
 from airflow_provider_ariadne.core.schema.model import Field, Schema
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -57,10 +57,10 @@ class ExecutorsRoute(SparkRoute):
         spec, size = replace(spec, filter=total_part(spec.filter)), sum(task.bytes for task in tasks)
         count = min(len(tasks), max(core_count(spark), math.ceil(size / _BYTES_FOR_A_TASK)))
         shares = [pickle.dumps(tasks[start::count]) for start in range(count)]
-        return fetched_by(partial(_read_share, storage, spec, shares), numbered(spark, count, size), spec)
+        return fetch_on_executors(partial(_read_share, storage, spec, shares), numbered(spark, count, size), spec)
 
 
-def fetched_by(
+def fetch_on_executors(
     fetch: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]], work: "DataFrame", spec: ReadSpec
 ) -> "DataFrame":
     """Return a DataFrame like a scan's, of the rows that a function fetches for each partition of the work."""
@@ -71,8 +71,8 @@ def fetched_by(
     return with_all_columns(rows, fetched, spec.definition, position.names)
 
 
-def for_spark(rows: pa.Table, spec: ReadSpec) -> list[pa.RecordBatch]:
-    """Convert a local route's rows to what `fetched_by` expects."""
+def to_spark_batches(rows: pa.Table, spec: ReadSpec) -> list[pa.RecordBatch]:
+    """Convert a local route's rows to what `fetch_on_executors` expects."""
     if spec.with_position:
         rows = rows.set_column(rows.num_columns - 1, PATH, rows[PATH].cast(pa.string()))
         rows = rows.append_column(BLOCK, pa.repeat(0, len(rows)))
@@ -87,8 +87,8 @@ def _read_share(
     tasks: Sequence[ReadTask] = pickle.loads(shares[number_in(batches)])
     for task in tasks:
         try:
-            with opened(storage, task, spec) as reader:
+            with open_task(storage, task, spec) as reader:
                 for batch in matching_rows(reader, spec, required_keys(spec.filter)):
-                    yield from for_spark(to_table(batch, spec, task.file.url), spec)
+                    yield from to_spark_batches(batch_to_table(batch, spec, task.file.url), spec)
         finally:
             require_unchanged(storage, [task.file])

@@ -49,9 +49,9 @@ class PagesRoute(LocalRoute):
                 fetched[url] = 0
                 return
             step, in_one_pass = min(max(sink.rows_wanted, 1), _ROWS_PER_TAKE), _suits_one_pass(task, is_small)
-            with opened(storage, task, spec) as reader:
+            with open_task(storage, task, spec) as reader:
                 for batch in matching_rows(reader, spec, keys, step, in_one_pass):
-                    sink.add(number, to_table(batch, spec, url))
+                    sink.add(number, batch_to_table(batch, spec, url))
                     if not sink.rows_wanted:
                         break
                 if reader.bytes_read is not None:
@@ -72,7 +72,7 @@ def _suits_one_pass(task: ReadTask, is_small_remote_read: bool) -> bool:
 
 
 @contextmanager
-def opened(storage: Storage, task: ReadTask, spec: ReadSpec) -> Iterator[FileReader]:
+def open_task(storage: Storage, task: ReadTask, spec: ReadSpec) -> Iterator[FileReader]:
     """Open a task's file, so that an error in its contents names it."""
     try:
         with FileReader(storage, task, spec.definition.schema, spec.zone) as reader:
@@ -131,7 +131,7 @@ def with_other_columns(reader: FileReader, found: Batch, names: tuple[str, ...])
         yield Batch(found.rows[rows], pa.Table.from_arrays([columns[name] for name in names], names))
 
 
-def to_table(batch: Batch, spec: ReadSpec, url: str) -> pa.Table:
+def batch_to_table(batch: Batch, spec: ReadSpec, url: str) -> pa.Table:
     if not spec.with_position:
         return batch.table
     return with_position(batch.table, batch.rows, np.zeros(len(batch.rows), np.int32), pa.array([url]))

@@ -22,12 +22,12 @@ from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.planning.planner import Offer, ReadSpec, RouteRequest
 from airflow_provider_ariadne.core.routes.base import LocalRoute, RouteError, Sink, why_only_spark_reads
-from airflow_provider_ariadne.core.routes.pages import opened, required_keys, to_table, with_other_columns
+from airflow_provider_ariadne.core.routes.pages import batch_to_table, open_task, required_keys, with_other_columns
 from airflow_provider_ariadne.core.routes.polars_narrowing import WITH_STATISTICS, narrowing, to_polars
 from airflow_provider_ariadne.core.schema.merging import without_notes
 from airflow_provider_ariadne.core.schema.model import Schema, quoted
 from airflow_provider_ariadne.core.schema.scalars import ScalarType
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import CORES, in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
@@ -75,9 +75,9 @@ class PolarsRoute(LocalRoute):
         held_bytes = 0
 
         def complete(part: tuple[int, Batch]) -> None:
-            with opened(storage, tasks[part[0]], spec) as reader:
+            with open_task(storage, tasks[part[0]], spec) as reader:
                 for batch in with_other_columns(reader, part[1], spec.columns):
-                    sink.add(part[0], to_table(batch, spec, tasks[part[0]].file.url))
+                    sink.add(part[0], batch_to_table(batch, spec, tasks[part[0]].file.url))
 
         def take(batch: Batch | None) -> None:
             nonlocal held_bytes
@@ -112,7 +112,7 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
             for views in frame.to_arrow(compat_level=polars.CompatLevel.newest()).to_batches():
                 for batch in expanded(views, BATCH_BYTES):
                     table = pa.Table.from_batches([batch])
-                    rows, table = comparable(table[_ROW]).astype(np.int64), table.select(schema.names).cast(schema)
+                    rows, table = as_numpy(table[_ROW]).astype(np.int64), table.select(schema.names).cast(schema)
                     passes = evaluate(spec.filter, table)
                     take(Batch(rows, table) if passes.all() else Batch(rows[passes], table.filter(passes)))
         except Exception as error:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.segments.selection import comparable, dense_ranks, distinct
+from airflow_provider_ariadne.core.segments.selection import as_numpy, dense_ranks, distinct
 
 BLOCK_ROWS = 4096
 WHOLE_FILE = -1
@@ -45,7 +45,7 @@ def addressed(keys: pa.Array, rows: np.ndarray | None, times: pa.Array | None = 
     blocks = np.zeros(len(keys), np.int64) if rows is None else rows // BLOCK_ROWS
     if keys.null_count:
         valid = keys.is_valid()
-        keys, blocks, times = keys.filter(valid), blocks[comparable(valid)], times and times.filter(valid)
+        keys, blocks, times = keys.filter(valid), blocks[as_numpy(valid)], times and times.filter(valid)
     if not len(keys) or (keys.type == pa.int64() and not _has_repeats(keys.to_numpy())):
         addresses = blocks.astype(np.int32) if blocks.max(initial=0) < 2**_BLOCK_BITS else address_of(blocks, blocks)
     else:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.segments.keys import Ordinal, composite_ordinals, delimited
-from airflow_provider_ariadne.core.segments.selection import Points, Selection, Span, comparable
+from airflow_provider_ariadne.core.segments.selection import Points, Selection, Span, as_numpy
 
 # Sorts above whatever follows a key's first column.
 _AFTER = b"\2"
@@ -27,7 +27,7 @@ class Prefixes(Points):
         return self.ends.searchsorted(lows, "left"), self.values.searchsorted(highs, "right")
 
     def ranks(self, ordinals: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        keys = comparable(ordinals)
+        keys = as_numpy(ordinals)
         first, above = self.ranks_between(keys, keys)
         return np.where(first < above, first, -1)
 

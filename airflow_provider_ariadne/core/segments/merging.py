@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.segments.keys import Ordinal
 from airflow_provider_ariadne.core.segments.model import Run, Segment
-from airflow_provider_ariadne.core.segments.selection import Span, comparable
+from airflow_provider_ariadne.core.segments.selection import Span, as_numpy
 from airflow_provider_ariadne.core.segments.sorting import merge_sorted, shifted
 from airflow_provider_ariadne.core.storage.folder import IndexFolder
 from airflow_provider_ariadne.core.storage.threads import requests_in_parallel
@@ -42,7 +42,7 @@ class LiveIds:
         return cls(np.setxor1d(ids, ids + 1, assume_unique=True))
 
     def kept(self, entries: pa.Table) -> pa.Table:
-        ids = comparable(entries["file"])
+        ids = as_numpy(entries["file"])
         return entries if self.contains_all(ids.min(), ids.max()) else entries.filter(self.contains(ids))
 
     def contains(self, ids: np.ndarray) -> np.ndarray:

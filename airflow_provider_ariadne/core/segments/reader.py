@@ -15,7 +15,7 @@ from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.addresses import whole_files
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from airflow_provider_ariadne.core.segments.model import Run, Segment
-from airflow_provider_ariadne.core.segments.selection import Selection, Span, comparable
+from airflow_provider_ariadne.core.segments.selection import Selection, Span, as_numpy
 from airflow_provider_ariadne.core.storage.base import WHOLE_BYTES
 from airflow_provider_ariadne.core.storage.cache import SizedCache
 from airflow_provider_ariadne.core.storage.folder import BlobPart, IndexFolder
@@ -126,8 +126,8 @@ class SegmentReader:
         directory = pa.ipc.open_stream(tail).read_all()
         return _Tail(
             pq.read_metadata(pa.BufferReader(tail)),
-            comparable(directory["low"]),
-            comparable(directory["high"]),
+            as_numpy(directory["low"]),
+            as_numpy(directory["high"]),
             directory["start"].to_pylist(),
             directory["end"].to_pylist(),
             directory["checksum"].to_pylist(),
@@ -170,4 +170,4 @@ def _with_ordinals(stored: pa.Table) -> pa.Table:
 
 
 def _rebased(entries: pa.Table, base: int) -> pa.Table:
-    return entries.set_column(1, "file", pa.array(comparable(entries["file"]) + np.int32(base))) if base else entries
+    return entries.set_column(1, "file", pa.array(as_numpy(entries["file"]) + np.int32(base))) if base else entries

@@ -15,7 +15,7 @@ _KEYS_IN_CACHE = 32 * 1024
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
-def comparable(ordinals: pa.Array | pa.ChunkedArray) -> np.ndarray:
+def as_numpy(ordinals: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """Convert an array with no NULLs to numpy. Bytes become objects, as numpy's byte strings drop trailing NULs."""
     return flat(ordinals).to_numpy(zero_copy_only=False)
 
@@ -33,7 +33,7 @@ def distinct(ordinals: pa.Array) -> pa.Array:
 
 def dense_ranks(values: pa.Array) -> np.ndarray:
     """Return each value's rank in sorted order, counting from 1. Equal values share one, and NULL gets 0."""
-    return comparable(pc.if_else(values.is_valid(), pc.rank(values, tiebreaker="dense").cast(pa.int64()), 0))
+    return as_numpy(pc.if_else(values.is_valid(), pc.rank(values, tiebreaker="dense").cast(pa.int64()), 0))
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Points:
 
     @cached_property
     def values(self) -> np.ndarray:
-        return comparable(self.keys)
+        return as_numpy(self.keys)
 
     def ranks_between(self, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the half-open range of ranks that lies within each pair of inclusive bounds."""
@@ -70,10 +70,10 @@ class Points:
     def _search(self, ordinals: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions of the ordinals that are in the set, in any order, and their ranks."""
         if self.keys.type != pa.int64() or not len(self.keys):
-            ranks = comparable(pc.index_in(ordinals, self.keys).fill_null(-1))
+            ranks = as_numpy(pc.index_in(ordinals, self.keys).fill_null(-1))
             rows = np.flatnonzero(ranks >= 0)
             return rows, ranks[rows]
-        numbers = comparable(ordinals.fill_null(0) if ordinals.null_count else ordinals)
+        numbers = as_numpy(ordinals.fill_null(0) if ordinals.null_count else ordinals)
         if min(len(numbers), len(self.keys)) > _KEYS_IN_CACHE and 4 * len(self.keys) >= len(numbers):
             # Searches in ascending order touch the same memory one after another.
             rows = numbers.argsort()
@@ -82,7 +82,7 @@ class Points:
         ranks = np.minimum(self.values.searchsorted(numbers[rows]), len(self.values) - 1)
         is_here = self.values[ranks] == numbers[rows]
         if ordinals.null_count:
-            is_here &= comparable(ordinals.is_valid())[rows]
+            is_here &= as_numpy(ordinals.is_valid())[rows]
         return rows[is_here], ranks[is_here]
 
     def _might_be_here(self, numbers: np.ndarray) -> np.ndarray:
@@ -111,11 +111,11 @@ class Points:
     def pick(self, entries: pa.Table) -> pa.Table:
         """Return the entries whose keys are in the set. The entries must be sorted by key."""
         keys = flat(entries["key"])
-        (first,), (above,) = self.ranks_between(comparable(keys[:1]), comparable(keys[-1:]))
+        (first,), (above,) = self.ranks_between(as_numpy(keys[:1]), as_numpy(keys[-1:]))
         if keys.type != pa.int64():
             return entries.filter(pc.is_in(keys, self.keys[first:above]))
         wanted, held = self.values[first:above], keys.to_numpy()
-        return entries.take(spread(held.searchsorted(wanted, "left"), held.searchsorted(wanted, "right")))
+        return entries.take(concat_ranges(held.searchsorted(wanted, "left"), held.searchsorted(wanted, "right")))
 
 
 @dataclass(frozen=True)
@@ -142,12 +142,12 @@ class Span:
         return np.zeros(len(lows), np.int64), self.might_match(lows, highs).astype(np.int64)
 
     def contains(self, ordinals: pa.Array) -> np.ndarray:
-        result, values = comparable(ordinals.is_valid()).copy(), comparable(ordinals.drop_null())
+        result, values = as_numpy(ordinals.is_valid()).copy(), as_numpy(ordinals.drop_null())
         result[result] = self.might_match(values, values)
         return result
 
     def pick(self, entries: pa.Table) -> pa.Table:
-        keys = comparable(entries["key"])
+        keys = as_numpy(entries["key"])
         return entries.filter(self.might_match(keys, keys))
 
 
@@ -175,7 +175,7 @@ class RowSet:
         return so_far
 
 
-def spread(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def concat_ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Return the concatenation of `range(start, end)` for each pair of bounds."""
     lengths = ends - starts
     return np.arange(lengths.sum()) + np.repeat(ends - lengths.cumsum(), lengths)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.keys import Ordinal, concat_bytes, to_ordinals
-from airflow_provider_ariadne.core.segments.selection import comparable, dense_ranks
+from airflow_provider_ariadne.core.segments.selection import as_numpy, dense_ranks
 
 # A time with no offset counts as UTC, so that the order is the same in every session.
 ISO_TIME = (
@@ -26,7 +26,7 @@ def latest_rows(keys: pa.Array | pa.ChunkedArray, order: Iterable[pa.Array | pa.
     `order` has columns of ordinals or text, in which NULL ranks lowest. Each row with a NULL key stands alone.
     """
     encoded, rows = flat(keys).dictionary_encode(), np.arange(len(keys))
-    groups = comparable(encoded.indices.fill_null(-1))
+    groups = as_numpy(encoded.indices.fill_null(-1))
     groups = np.where(groups < 0, len(encoded.dictionary) + (groups < 0).cumsum() - 1, groups)
     count = len(encoded.dictionary) + encoded.null_count
     for values in order:
@@ -43,7 +43,7 @@ def latest_rows(keys: pa.Array | pa.ChunkedArray, order: Iterable[pa.Array | pa.
 
 def at_or_before(order: pa.Array | pa.ChunkedArray, bound: Ordinal) -> np.ndarray:
     """Return whether each `version_order` is within the bound. A version with no time counts as the oldest."""
-    return comparable(pc.less_equal(order, pa.scalar(bound, order.type)).fill_null(True))
+    return as_numpy(pc.less_equal(order, pa.scalar(bound, order.type)).fill_null(True))
 
 
 def version_order(times: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -59,11 +59,11 @@ def version_order(times: pa.Array | pa.ChunkedArray) -> pa.Array:
 
     def number(name: str) -> np.ndarray:
         digits = pc.ascii_lpad(fields[name].cast(pa.string()).fill_null(""), 1, "0")
-        return comparable(digits.cast(pa.int64()))
+        return as_numpy(digits.cast(pa.int64()))
 
     months = ((number("year") - 1970) * 12 + number("month") - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]").astype(np.int64) + number("day") - 1
-    is_west = comparable(pc.equal(fields["sign"], b"-").fill_null(False))
+    is_west = as_numpy(pc.equal(fields["sign"], b"-").fill_null(False))
     offset = np.where(is_west, -1, 1) * (number("zone_hour") * 60 + number("zone_minute"))
     seconds = ((days * 24 + number("hour")) * 60 + number("minute") - offset) * 60 + number("second")
     digits = pa.array(seconds + SECONDS_BIAS).cast(pa.string())

@@ -8,7 +8,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from sqlglot import exp
 
-from airflow_provider_ariadne.core.engines.spark.checkpoint import evaluated_once
+from airflow_provider_ariadne.core.engines.spark.checkpoint import checkpointed
 from airflow_provider_ariadne.core.engines.spark.constants import evaluate
 from airflow_provider_ariadne.core.engines.spark.estimates import is_worth_reading
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
@@ -200,7 +200,7 @@ class Pruning:
             # Evaluate the keys here, so that a failure only disables pruning and doesn't fail the query.
             if is_frozen and probe.fetch_if_few():
                 return probe
-            return FrameKeys(evaluated_once(keys), aliases, is_stored=True)
+            return FrameKeys(checkpointed(keys), aliases, is_stored=True)
         except SPARK_ERRORS:
             raise SideUnavailable("has a key or a filter that fails on some of its rows") from None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pyspark.sql import DataFrame
 from sqlglot import exp
 
-from airflow_provider_ariadne.core.engines.spark.checkpoint import evaluated_once
+from airflow_provider_ariadne.core.engines.spark.checkpoint import checkpointed
 from airflow_provider_ariadne.core.engines.spark.estimates import TOO_LARGE, Estimate
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
 from airflow_provider_ariadne.core.expressions.lexer import Token, depths
@@ -120,4 +120,4 @@ class Sides:
         if not (estimate := Estimate.of(rows)).is_worth_keeping(index_bytes):
             raise SideTooLarge
         # Evaluate now, unless the rows are local: an error in a row that the statement never needs must not reach it.
-        return evaluated_once(rows, eager=not estimate.is_on_driver)
+        return checkpointed(rows, eager=not estimate.is_on_driver)

@@ -63,13 +63,13 @@ class DataFile(NamedTuple):
     def is_immutable(self) -> bool:
         return self.token.startswith(IMMUTABLE)
 
-    def is_as_in(self, now: Stat | None) -> bool:
+    def matches(self, now: Stat | None) -> bool:
         """Return whether a fresh `stat` result shows this same version of the file."""
         return now is not None and now.size == self.size and (now.token == self.token or self.is_immutable)
 
-    def require_as_in(self, now: Stat | None) -> None:
+    def require_match(self, now: Stat | None) -> None:
         """Raise `FilesChangedError` unless a fresh `stat` result shows this same version of the file."""
-        if not self.is_as_in(now):
+        if not self.matches(now):
             raise FilesChangedError(f"{self.url} changed while it was being read.")
 
 

@@ -149,7 +149,7 @@ class HdfsStore:
         """Open a file and check its token. One check covers all reads, since a reader keeps its original blocks."""
         with _as_storage_error(file.url):
             reader, now = self._opened(file.url)
-        file.require_as_in(now)
+        file.require_match(now)
         return reader
 
     def _range(self, file: DataFile, reader: FileReader, start: int, length: int) -> bytes:
@@ -157,7 +157,7 @@ class HdfsStore:
             with _as_storage_error(file.url):
                 return reader.read_range(start, length) if length else b""
         except StorageError:
-            file.require_as_in(self.stat(file.url))
+            file.require_match(self.stat(file.url))
             raise
 
     def _write(self, url: str, data: bytes | bytearray, overwrite: bool) -> None:

@@ -137,7 +137,7 @@ class LocalStore:
                 for start, buffer in zip(starts, buffers, strict=True):
                     while (count := os.preadv(descriptor, [buffer], start)) and count < len(buffer):
                         start, buffer = start + count, buffer[count:]
-                file.require_as_in(_to_stat(os.fstat(descriptor)))
+                file.require_match(_to_stat(os.fstat(descriptor)))
             finally:
                 os.close(descriptor)
 

@@ -133,4 +133,4 @@ class Storage:
         self.store(folder).tidy(folder)
 
     def is_unchanged(self, file: DataFile) -> bool:
-        return file.is_as_in(self.stat(file.url))
+        return file.matches(self.stat(file.url))

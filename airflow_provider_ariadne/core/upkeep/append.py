@@ -23,7 +23,7 @@ from airflow_provider_ariadne.core.errors import (
     UnreadableFileError,
 )
 from airflow_provider_ariadne.core.formats import format_named
-from airflow_provider_ariadne.core.formats.widening import misfit
+from airflow_provider_ariadne.core.formats.widening import type_mismatch
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
 from airflow_provider_ariadne.core.lake.dataset import dataset_of
 from airflow_provider_ariadne.core.lake.listing import list_files
@@ -114,7 +114,7 @@ def _schema_to_write(name: str, given: Schema, definition: Definition) -> Schema
     )
     problems = [f"it lacks the column {each!r}" for each in schema.without(given.names).names]
     problems += [f"the index has no column {'.'.join(path)!r}" for path in left_out(given, schema)]
-    problems += filter(None, (misfit(Schema((each,)), schema, exactly=True) for each in given.fields))
+    problems += filter(None, (type_mismatch(Schema((each,)), schema, exactly=True) for each in given.fields))
     if problems:
         raise SchemaMismatchError(f"The data doesn't fit index {name!r}: {'; '.join(problems)}.")
     return schema

@@ -7,7 +7,7 @@ import numpy as np
 
 from airflow_provider_ariadne.core.errors import LimitExceededError
 from airflow_provider_ariadne.core.included.model import Covering
-from airflow_provider_ariadne.core.lake.listing import belongs
+from airflow_provider_ariadne.core.lake.listing import is_in_dataset
 from airflow_provider_ariadne.core.log.commit import Change, Staged
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
@@ -80,7 +80,7 @@ class IndexedBatch:
         table, membership, url = snapshot.files, snapshot.membership, row.file.url
         if (
             membership.taken_out.get(url) not in (None, self.origin.membership.taken_out.get(url))
-            or not belongs(url, snapshot.definition, membership.added)
+            or not is_in_dataset(url, snapshot.definition, membership.added)
             or table.id_of(url) != self.origin.files.id_of(url)
         ):
             return False

@@ -290,7 +290,7 @@ def _change_to(
     except ColumnNotFoundError:
         # Only some files may have the column, or only those that no update has seen.
         changed = _with_valid_columns(snapshot, _with_files_schema(snapshot, definition, is_sample=False), specs)
-    if may_start_spark or spark.at_hand():
+    if may_start_spark or spark.running():
         changed = with_spark_analysis(changed, spark)
     return definition_change(snapshot, changed)
 

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
-from airflow_provider_ariadne.core.lake.listing import compared, list_files
+from airflow_provider_ariadne.core.lake.listing import compare_listing, list_files
 from airflow_provider_ariadne.core.log.commit import Change, Staged, commit, retry_on_conflict
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
@@ -24,7 +24,7 @@ def forget_outdated(stored: StoredIndex) -> None:
 
     def forget(origin: Snapshot) -> None:
         listing = list_files(origin)
-        files = compared(origin, listing)
+        files = compare_listing(origin, listing)
         changed = [file for file in files.fresh if file.url in files.table.position_of]
         wait_out_clock_tick(listing.files[file.url] for file in changed)
         rows = [FileRow(place, file) for place, file in enumerate(changed)]

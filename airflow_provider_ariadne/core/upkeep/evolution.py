@@ -12,13 +12,13 @@ from airflow_provider_ariadne.core.errors import (
     SchemaMismatchError,
 )
 from airflow_provider_ariadne.core.formats import format_named
-from airflow_provider_ariadne.core.formats.widening import misfit
+from airflow_provider_ariadne.core.formats.widening import type_mismatch
 from airflow_provider_ariadne.core.included.model import IncludedColumn
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.registry import new_column
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec, Computed, Temporal, include_of, sql_of, with_include
 from airflow_provider_ariadne.core.lake.drift import schema_changes
-from airflow_provider_ariadne.core.lake.listing import belongs, list_files
+from airflow_provider_ariadne.core.lake.listing import is_in_dataset, list_files
 from airflow_provider_ariadne.core.lake.partitions import partition_of
 from airflow_provider_ariadne.core.log.commit import Change
 from airflow_provider_ariadne.core.log.definition import Definition
@@ -82,7 +82,9 @@ def with_pinned(name: str, definition: Definition, given: Schema, allow_mismatch
             f"The new schema of index {name!r} lacks an indexed column. {error} Keep it, or call drop_column_index()."
         ) from None
     # Text formats and partition values are parsed on every read, so they can take any type.
-    if format_.is_typed and (problem := misfit(definition.observed.without(definition.partition_columns), given)):
+    if format_.is_typed and (
+        problem := type_mismatch(definition.observed.without(definition.partition_columns), given)
+    ):
         raise SchemaMismatchError(
             f"In the files of index {name!r}, {problem.replace('the index', 'the new')}: types can only widen. "
             "Give a type that holds the files' values."
@@ -157,7 +159,9 @@ def definition_change(snapshot: Snapshot, definition: Definition) -> Change:
     is_reread |= definition.options != old.options and not definition.is_table
     if (definition.sources, definition.exclude) != (old.sources, old.exclude):
         added = snapshot.membership.added
-        gone = [id_ for id_, url in zip(files.ids, files.urls, strict=True) if not belongs(url, definition, added)]
+        gone = [
+            id_ for id_, url in zip(files.ids, files.urls, strict=True) if not is_in_dataset(url, definition, added)
+        ]
         files = files.without(gone)
         # Partition folders are relative to the outermost source, so a change of sources can change their values.
         is_reread |= any(

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.lake.listing import Listing, compared, list_files
+from airflow_provider_ariadne.core.lake.listing import Listing, compare_listing, list_files
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.reports import Pending
@@ -69,7 +69,7 @@ class PendingWork:
 
     @classmethod
     def find(cls, snapshot: Snapshot, listing: Listing, completeness: Completeness) -> "PendingWork":
-        files = compared(snapshot, listing)
+        files = compare_listing(snapshot, listing)
         table, arrived = files.table, completeness.complete(snapshot, files.fresh, listing.files)
         outdated, good = table.at(np.flatnonzero(~files.current)), files.current & ~table.is_bad
         uninspected = table.at(np.flatnonzero(good & ~table.is_inspected))

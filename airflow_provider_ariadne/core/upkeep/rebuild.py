@@ -7,7 +7,7 @@ import numpy as np
 
 from airflow_provider_ariadne.core.errors import CorruptIndexError, SourceNotFoundError
 from airflow_provider_ariadne.core.lake.changes import wait_out_clock_tick
-from airflow_provider_ariadne.core.lake.listing import compared, list_files
+from airflow_provider_ariadne.core.lake.listing import compare_listing, list_files
 from airflow_provider_ariadne.core.log.commit import Change, retry_until_committed, try_commit
 from airflow_provider_ariadne.core.log.file_table import FileRow, FileTable
 from airflow_provider_ariadne.core.log.manifest import State
@@ -48,7 +48,7 @@ def _without_keys(snapshot: Snapshot, completeness: Completeness) -> Change:
     if snapshot.commit.file_count and not (listing.files or listing.table):
         raise SourceNotFoundError(f"Index {stored.name!r} held files and its sources now list none. Restore them.")
     wait_out_clock_tick(listing.files.values())
-    files = compared(snapshot, listing)
+    files = compare_listing(snapshot, listing)
     known = [row.file for row in files.table.at(np.flatnonzero(files.current))]
     complete = sorted(known + completeness.complete(snapshot, files.fresh, listing.files))
     rows = [FileRow(state.next_file_id + place, file) for place, file in enumerate(complete)]

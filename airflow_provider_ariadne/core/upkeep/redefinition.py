@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from airflow_provider_ariadne.core.kinds.specs import ColumnSpec
-from airflow_provider_ariadne.core.lake.listing import belongs, open_source
+from airflow_provider_ariadne.core.lake.listing import is_in_dataset, open_source
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.reports import ApplyReport
 from airflow_provider_ariadne.core.upkeep.define import Redefinition
@@ -27,7 +27,9 @@ def report(redefinition: Redefinition) -> ApplyReport:
     sources = new.sources if (old.sources, old.exclude) != (new.sources, new.exclude) else ()
     listed = {url: stat for source in sources for url, stat in open_source(after, source).list(None).files.items()}
     added = [
-        stat.size for url, stat in listed.items() if new.is_table or not belongs(url, old, before.membership.added)
+        stat.size
+        for url, stat in listed.items()
+        if new.is_table or not is_in_dataset(url, old, before.membership.added)
     ]
     changes = [*([f"format {new.format}"] if is_new else []), *_differences(old, new)]
     return ApplyReport(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError, UnsupportedSourceError
 from airflow_provider_ariadne.core.lake.changes import digest_of
 from airflow_provider_ariadne.core.lake.folder import is_hidden
-from airflow_provider_ariadne.core.lake.listing import belongs, is_version
+from airflow_provider_ariadne.core.lake.listing import is_in_dataset, is_version
 from airflow_provider_ariadne.core.log.commit import Change, commit
 from airflow_provider_ariadne.core.log.membership import TakenOut
 from airflow_provider_ariadne.core.log.snapshot import Snapshot, StoredIndex
@@ -69,7 +69,9 @@ def delete_files(stored: StoredIndex, paths: Iterable[PathLike]) -> int:
     def describe(snapshot: Snapshot) -> Change | None:
         require_folders(snapshot, "delete_files()")
         urls, before = {tracked_url(snapshot, path) for path in given}, snapshot.membership
-        watched = stored.storage.stat_existing(url for url in urls if belongs(url, snapshot.definition, frozenset()))
+        watched = stored.storage.stat_existing(
+            url for url in urls if is_in_dataset(url, snapshot.definition, frozenset())
+        )
         versions = {
             url: TakenOut(stat.size, stat.token, digest_of(stored.storage, DataFile(url, stat.size, stat.token)))
             for url, stat in watched.items()

@@ -13,8 +13,8 @@ from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.included.encoding import words_of
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.kinds.encodings.range import RangeIndex
-from airflow_provider_ariadne.core.lake.dataset import held_to
-from airflow_provider_ariadne.core.lake.listing import compared, list_files
+from airflow_provider_ariadne.core.lake.dataset import validate_finding
+from airflow_provider_ariadne.core.lake.listing import compare_listing, list_files
 from airflow_provider_ariadne.core.log.commit import retry_on_conflict
 from airflow_provider_ariadne.core.log.definition import RunOwner
 from airflow_provider_ariadne.core.log.file_table import FileRow
@@ -24,7 +24,7 @@ from airflow_provider_ariadne.core.reports import VerifyReport
 from airflow_provider_ariadne.core.schema.arrays import elements_of, flat
 from airflow_provider_ariadne.core.segments.addresses import END
 from airflow_provider_ariadne.core.segments.merging import KeyRange, LiveIds
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 from airflow_provider_ariadne.core.segments.sorting import shifted
 from airflow_provider_ariadne.core.storage.folder import Blob, IndexFolder
 from airflow_provider_ariadne.core.upkeep.build import Builder
@@ -75,7 +75,7 @@ class _TaskResult(NamedTuple):
 def _check(builder: Builder, snapshot: Snapshot) -> tuple[list[str], int]:
     stored, table, live = snapshot.stored, snapshot.files, LiveIds.of(snapshot.files.ids)
     problems = [] if stored.log.head() else [f"{stored.folder.url}/{HEAD} is missing or damaged. update() restores it."]
-    files = compared(snapshot, list_files(snapshot))
+    files = compare_listing(snapshot, list_files(snapshot))
     columns = [column for column in snapshot.definition.run_owners if files.covered(column.id).any()]
     rows = files.table.at(np.flatnonzero(files.current))
     builder.expect(snapshot, [row.file for row in rows])
@@ -84,7 +84,7 @@ def _check(builder: Builder, snapshot: Snapshot) -> tuple[list[str], int]:
     pool = builder.workers.pool(snapshot, sum(sizes) / _BYTES_CHECKED_PER_SECOND)
     list(pool.map_items(partial(_check_blob, stored.folder), blobs, sizes, "/"))
     findings = builder.inspect(snapshot, [row.file for row in rows if not (row.layout or row.error)]).findings
-    inspected = {url: held_to(snapshot.definition, each).row for url, each in findings.items()}
+    inspected = {url: validate_finding(snapshot.definition, each).row for url, each in findings.items()}
     rows = [inspected.get(row.file.url, row)._replace(id=row.id) for row in rows]
     shifts = {column.id: max((run.shift for run in snapshot.runs_of(column)), default=0) for column in columns}
     expected = {column.id: _Fingerprints.zeros(len(table)) for column in columns}
@@ -150,13 +150,13 @@ def _range_fingerprints(stored: StoredIndex, column: RunOwner, live: LiveIds, ke
 def _fingerprints(column: RunOwner, live: LiveIds, batches: Iterator[pa.Table]) -> _Fingerprints:
     found = _Fingerprints.zeros(len(live))
     for entries in batches if isinstance(column, Covering) else column.canonical(batches):
-        positions = live.ranks(comparable(entries["file"]))
+        positions = live.ranks(as_numpy(entries["file"]))
         extent = [name for name in ("start_min", "stop_max") if name in entries.column_names]
         hashes = row_hashes(entries.drop_columns(["file", *extent]))
         np.add.at(found.keys, positions, hashes)
         if extent:
             np.add.at(found.blocks, positions, row_hashes(entries.select(extent).append_column("key", [hashes])))
-            np.add.at(found.unaddressed, positions[comparable(entries["stop_max"]) == END], 1)
+            np.add.at(found.unaddressed, positions[as_numpy(entries["stop_max"]) == END], 1)
     seen = np.flatnonzero(found.keys | found.blocks | found.unaddressed)
     return _Fingerprints(*(values[seen] for values in found))
 
@@ -179,11 +179,11 @@ def _hashes(values: pa.Array) -> np.ndarray:
         np.add.at(parts[0], parents, _combined(len(parents), [places, _hashes(elements)]))
     elif type_ in (pa.string(), pa.binary(), pa.large_binary()):
         encoded = (values.view(pa.binary()) if type_ == pa.string() else values).fill_null(b"").dictionary_encode()
-        digests = np.fromiter(map(xxhash.xxh3_64_intdigest, comparable(encoded.dictionary)), np.uint64)
+        digests = np.fromiter(map(xxhash.xxh3_64_intdigest, as_numpy(encoded.dictionary)), np.uint64)
         parts = [digests[encoded.indices.to_numpy()]]
     else:
         parts = words_of(values)
-    return _combined(count, parts) * comparable(values.is_valid())
+    return _combined(count, parts) * as_numpy(values.is_valid())
 
 
 def _combined(count: int, parts: list[np.ndarray]) -> np.ndarray:

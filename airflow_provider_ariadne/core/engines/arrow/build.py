@@ -6,7 +6,7 @@ from functools import lru_cache
 from airflow_provider_ariadne.core.engines.arrow.reader import FileReader, why_not_arrow
 from airflow_provider_ariadne.core.engines.sink import KeySink
 from airflow_provider_ariadne.core.expressions.tree import Formula
-from airflow_provider_ariadne.core.formats.parquet.decoding import faults
+from airflow_provider_ariadne.core.formats.parquet.decoding import as_bad_file_error
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.kinds.sources.computed import ComputedIndex
@@ -73,5 +73,8 @@ def _scan(
     storage: Storage, definition: Definition, zone: str, file: LakeFile, names: tuple[str, ...]
 ) -> Iterator[Batch]:
     # A generator, so that the sink's errors, such as a full disk, aren't blamed on the file.
-    with faults(file.url), FileReader(storage, ReadTask(file, file.file.size), definition.schema, zone) as reader:
+    with (
+        as_bad_file_error(file.url),
+        FileReader(storage, ReadTask(file, file.file.size), definition.schema, zone) as reader,
+    ):
         yield from reader.scan(names)

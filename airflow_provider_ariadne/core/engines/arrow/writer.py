@@ -16,7 +16,7 @@ from airflow_provider_ariadne.core.lake.partitions import NULL_FOLDER
 from airflow_provider_ariadne.core.schema.arrays import column_at
 from airflow_provider_ariadne.core.schema.model import INTEGERS, Path, Schema, quoted
 from airflow_provider_ariadne.core.segments.addresses import BLOCK_ROWS
-from airflow_provider_ariadne.core.segments.selection import comparable
+from airflow_provider_ariadne.core.segments.selection import as_numpy
 
 EMPTY_PARTITION = "An empty string in a partition column would be read back as NULL"
 # A lookup fetches a column's whole dictionary with any of its pages.
@@ -103,7 +103,7 @@ def partitioned(table: pa.Table, spec: WriteSpec) -> Iterator[tuple[str, pa.Tabl
         table = table.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
     is_first = np.arange(len(table)) == 0
     for name in partitioning:
-        codes = comparable(column_at(table, (name,)).dictionary_encode("encode").indices)
+        codes = as_numpy(column_at(table, (name,)).dictionary_encode("encode").indices)
         is_first[1:] |= codes[1:] != codes[:-1]
     starts = np.flatnonzero(is_first).tolist()
     folders = ["".join(folder_name(name, table[name][start].as_py()) for name in partitioning) for start in starts]

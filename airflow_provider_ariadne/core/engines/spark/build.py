@@ -98,7 +98,7 @@ def staged_keys(
                 waiting += filter(None, _isolate_failure(folder.storage, batch, error, staged.failures))
         after = folder.storage.stat_existing(file.url for file in remote)
         for file in remote:
-            if before.get(file.url) != after.get(file.url) or not file.is_as_in(before.get(file.url)):
+            if before.get(file.url) != after.get(file.url) or not file.matches(before.get(file.url)):
                 staged.failures[file] = FilesChangedError(file.url)
         yield staged
 

@@ -10,7 +10,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
 from airflow_provider_ariadne.core.engines.spark.compat import replicated_checkpoint, to_frame, to_table
-from airflow_provider_ariadne.core.engines.spark.estimates import measured
+from airflow_provider_ariadne.core.engines.spark.estimates import count_and_size
 from airflow_provider_ariadne.core.engines.spark.session import is_cluster
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type
 from airflow_provider_ariadne.core.schema.model import Schema
@@ -18,13 +18,13 @@ from airflow_provider_ariadne.core.schema.model import Schema
 MOST_ROWS_ON_THE_DRIVER, _MOST_BYTES_ON_THE_DRIVER = 200_000, 32 * 2**20
 
 
-def evaluated_once(frame: DataFrame, eager: bool = True) -> DataFrame:
+def checkpointed(frame: DataFrame, eager: bool = True) -> DataFrame:
     """Return a checkpoint of the DataFrame. Spark frees it once no DataFrame refers to it."""
     spark = frame.sparkSession
     if not is_cluster(spark):
         return frame.localCheckpoint(eager)
     stored = replicated_checkpoint(frame)
-    rows, size = measured(stored)
+    rows, size = count_and_size(stored)
     if rows <= MOST_ROWS_ON_THE_DRIVER and size <= _MOST_BYTES_ON_THE_DRIVER and (copy := _on_the_driver(stored)):
         # A union has its first part's columns, so references to the caller's stay valid. Spark drops the empty part.
         return stored.limit(0).union(copy)

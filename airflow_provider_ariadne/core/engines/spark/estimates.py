@@ -51,7 +51,7 @@ class Estimate:
         return is_worth_reading(self.stored_bytes, index_bytes) or self.rows.offset(ROWS_ALWAYS_WORTH_KEEPING).isEmpty()
 
 
-def measured(rows: DataFrame) -> tuple[int, int]:
+def count_and_size(rows: DataFrame) -> tuple[int, int]:
     """Return the number of rows and their approximate size in bytes."""
     rows = rows.toDF(*(f"c{place}" for place in range(len(rows.columns))))
     sizes = (_width(each.name, each.dataType) for each in rows.schema)

@@ -84,7 +84,7 @@ def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
     return to_frame(spark, table, struct_type(schema_of(table.schema)))
 
 
-def handed_over(spark: SparkSession, table: pa.Table, definition: Definition, extra: Sequence[str]) -> DataFrame:
+def from_fetched(spark: SparkSession, table: pa.Table, definition: Definition, extra: Sequence[str]) -> DataFrame:
     """Turn rows fetched by Arrow into a DataFrame like a scan's. Columns that weren't fetched are NULL."""
     fetched = definition.schema.only(table.column_names)
     # The rows are smaller than one file split, and in one partition they need no shuffle.

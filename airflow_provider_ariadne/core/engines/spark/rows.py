@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
-from airflow_provider_ariadne.core.engines.spark.estimates import measured
+from airflow_provider_ariadne.core.engines.spark.estimates import count_and_size
 from airflow_provider_ariadne.core.engines.spark.reader import column, field_of
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.log.definition import Definition
@@ -59,7 +59,7 @@ def collect(rows: DataFrame, budget: Budget) -> pa.Table:
     """Bring the rows to the driver. A large answer is measured first, as running out of memory would end the JVM."""
     table = to_table(rows.limit(_ROWS_COLLECTED_UNMEASURED + 1))
     if len(table) > _ROWS_COLLECTED_UNMEASURED:
-        replace(budget, bytes=min(budget.bytes, MOST_COLLECTED_BYTES)).check(*measured(rows))
+        replace(budget, bytes=min(budget.bytes, MOST_COLLECTED_BYTES)).check(*count_and_size(rows))
         table = to_table(rows)
     budget.check(len(table), table.nbytes)
     return table

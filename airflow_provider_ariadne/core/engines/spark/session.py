@@ -120,7 +120,7 @@ class SparkProvider:
         self._configured: WeakKeyDictionary[SparkSession, set[str]] = WeakKeyDictionary()
         self._lock = threading.RLock()
         self._expected_zone = ""
-        if self.at_hand() is None:
+        if self.running() is None:
             mixed_versions()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -132,7 +132,7 @@ class SparkProvider:
         session = None if self._given else active_session()
         return SparkProvider(session, self._storage, self._cluster) if session else self
 
-    def at_hand(self) -> "SparkSession | None":
+    def running(self) -> "SparkSession | None":
         """Return the session if it is already running, without starting one."""
         session = None if callable(self._given) else self._given or active_session()
         if session is not None and is_connect(session):
@@ -141,7 +141,7 @@ class SparkProvider:
 
     def setting(self, name: str, given: "SparkSession | None" = None) -> str:
         """Return a setting without starting Spark. The time zone is empty if only starting it would tell."""
-        session = given or self.at_hand()
+        session = given or self.running()
         is_awaited = session is None and callable(self._given) and name == TIME_ZONE
         return self._expected_zone if is_awaited else setting_of(session, name)
 
@@ -154,7 +154,7 @@ class SparkProvider:
         return self.setting(TIME_ZONE) or setting_of(self.session(), TIME_ZONE)
 
     def has_cluster(self) -> bool:
-        session = self.at_hand()
+        session = self.running()
         return self._cluster or (session is not None and is_cluster(session))
 
     def url(self, url: str) -> str:
@@ -166,7 +166,7 @@ class SparkProvider:
         with self._lock:
             if given is None and callable(self._given):
                 self._given = self._given()
-            spark = given or self.at_hand() or start_embedded()
+            spark = given or self.running() or start_embedded()
             if spark not in self._configured:
                 require_supported(spark)
             buckets = {split_bucket(url)[0] for url in for_urls if not is_local(url)}
@@ -187,7 +187,7 @@ class FixedSettings(SparkProvider):
     def __reduce__(self) -> tuple[Any, ...]:
         return FixedSettings, (self._settings, self._storage)
 
-    def at_hand(self) -> None:
+    def running(self) -> None:
         return None
 
     def setting(self, name: str, given: "SparkSession | None" = None) -> str:

@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.formats.parquet.decoding import dictionary_en
 from airflow_provider_ariadne.core.formats.parquet.page_map import DICTIONARY_PAGE
 from airflow_provider_ariadne.core.formats.parquet.thrift import integer, read_struct
 from airflow_provider_ariadne.core.schema.arrays import leaf_arrays
-from airflow_provider_ariadne.core.segments.selection import spread
+from airflow_provider_ariadne.core.segments.selection import concat_ranges
 
 BATCH_BYTES = 16 * 2**20
 MOST_BATCH_ROWS = 128 * 1024
@@ -148,7 +148,7 @@ def _take_ranges(batch: pa.RecordBatch, ranges: np.ndarray) -> pa.RecordBatch:
     if len(ranges) > 8 and (ranges[:, 1] - ranges[:, 0]).sum() < _SLICED_ROWS * len(ranges):
         # Not every pyarrow can take from string views.
         with suppress(pa.ArrowNotImplementedError):
-            return batch.take(spread(*ranges.T))
+            return batch.take(concat_ranges(*ranges.T))
     slices = [batch.slice(start, stop - start) for start, stop in ranges.tolist()]
     return batch if len(slices[0]) == len(batch) else pa.concat_batches(slices)
 

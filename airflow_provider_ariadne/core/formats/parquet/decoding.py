@@ -83,7 +83,7 @@ def footer_for(
 
 
 @contextmanager
-def faults(url: str) -> Iterator[None]:
+def as_bad_file_error(url: str) -> Iterator[None]:
     """Convert pyarrow's errors about a file's contents to `BadFileError`."""
     try:
         yield

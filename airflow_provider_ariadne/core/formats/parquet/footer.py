@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from airflow_provider_ariadne.core.errors import UnsupportedTypeError
 from airflow_provider_ariadne.core.formats.base import Inspection
-from airflow_provider_ariadne.core.formats.parquet.decoding import decoder, faults, leaf_types
+from airflow_provider_ariadne.core.formats.parquet.decoding import as_bad_file_error, decoder, leaf_types
 from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, TAIL_BYTES
 from airflow_provider_ariadne.core.formats.parquet.thrift import read_struct
 from airflow_provider_ariadne.core.formats.typed import check_columns
@@ -58,7 +58,7 @@ class Footer:
 
 def inspect_footer(storage: Storage, file: DataFile, pinned: Schema | None, is_rebased: bool) -> Inspection:
     """Infer a file's layout. `is_rebased` says that the read options make Spark take dates as in the old calendar."""
-    with storage.open(file) as source, faults(file.url):
+    with storage.open(file) as source, as_bad_file_error(file.url):
         footer = read_footer(source)
         parquet = pq.ParquetFile(source, metadata=footer.metadata, coerce_int96_timestamp_unit="us")
         groups, stored, key_values = footer.row_groups, parquet.schema, footer.metadata.metadata or {}
@@ -92,7 +92,7 @@ def _layout(schema: Schema, ids: FieldIds, problems: Pairs, is_rebased: bool, pi
 
 def bounds_of(storage: Storage, file: DataFile, path: Path) -> list[bytes]:
     """Return each row group's minimum and maximum of a binary column, where the footer has them."""
-    with storage.open(file) as source, faults(file.url):
+    with storage.open(file) as source, as_bad_file_error(file.url):
         chunks = (group.column(leaf) for group in read_footer(source).row_groups for leaf in range(group.num_columns))
         statistics = [chunk.statistics for chunk in chunks if chunk.path_in_schema.lower() == ".".join(path).lower()]
         return [bound for each in statistics if each and each.has_min_max for bound in (each.min_raw, each.max_raw)]
@@ -101,7 +101,7 @@ def bounds_of(storage: Storage, file: DataFile, path: Path) -> list[bytes]:
 @contextmanager
 def opened(storage: Storage, file: DataFile) -> Iterator[pq.ParquetFile]:
     """Open a file to read its rows with Arrow. Any fault in its contents raises `BadFileError`."""
-    with storage.open(file) as source, faults(file.url):
+    with storage.open(file) as source, as_bad_file_error(file.url):
         yield pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
 
 

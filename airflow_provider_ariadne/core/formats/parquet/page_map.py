@@ -13,7 +13,7 @@ import numpy as np
 
 from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.formats.parquet.thrift import Struct, read_struct
-from airflow_provider_ariadne.core.segments.selection import spread
+from airflow_provider_ariadne.core.segments.selection import concat_ranges
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local
@@ -89,7 +89,7 @@ class LeafPages:
             return np.arange(bisect_right(self.stops.data, start), bisect_left(self.stops.data, stop) + 1)
         first, last = self.stops.searchsorted(ranges - (0, 1), "right").T
         first[1:] = np.maximum(first[1:], last[:-1] + 1)
-        return spread(first, last + 1)
+        return concat_ranges(first, last + 1)
 
     def fetched(self, pages: np.ndarray) -> np.ndarray:
         """Return the bytes to fetch for each page. A dictionary counts with the first page that needs it."""

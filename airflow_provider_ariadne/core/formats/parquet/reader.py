@@ -19,11 +19,11 @@ from airflow_provider_ariadne.core.formats.parquet.batches import (
     ranges_within,
     read_rows,
 )
-from airflow_provider_ariadne.core.formats.parquet.decoding import decoder, faults
+from airflow_provider_ariadne.core.formats.parquet.decoding import as_bad_file_error, decoder
 from airflow_provider_ariadne.core.formats.parquet.footer import read_footer
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap
 from airflow_provider_ariadne.core.formats.parquet.pages import PageReader, stream_bytes
-from airflow_provider_ariadne.core.segments.selection import Points, comparable
+from airflow_provider_ariadne.core.segments.selection import Points, as_numpy
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -58,7 +58,7 @@ class ParquetReader:
         if page_map is not None:
             self._reader = PageReader(storage, file, page_map, self._stack)
             return
-        with faults(self._url), ExitStack() as stack:
+        with as_bad_file_error(self._url), ExitStack() as stack:
             self._reader = _RowGroupReader(storage, file, stack.enter_context(storage.open(file, _WHOLE_FILE_BYTES)))
             self._stack = stack.pop_all()
 
@@ -84,7 +84,7 @@ class ParquetReader:
         ranges = np.array([[0, self._reader.rows]]) if ranges is None else np.minimum(ranges, self._reader.rows)
         ranges = ranges[ranges[:, 0] < ranges[:, 1]]
         if keys and isinstance(self._reader, _RowGroupReader):
-            with faults(self._url):
+            with as_bad_file_error(self._url):
                 ranges = self._reader.narrowed(ranges, keys)
         waiting = ranges.tolist()[::-1]
         for table in self._read(names, ranges):
@@ -97,7 +97,7 @@ class ParquetReader:
     def _read(self, names: Sequence[str], ranges: np.ndarray) -> Iterator[pa.Table]:
         if not len(ranges):
             return
-        with faults(self._url):
+        with as_bad_file_error(self._url):
             if (batches := self._reader.read(names, ranges)) is None:
                 yield pa.table({"": pa.nulls(int(np.diff(ranges).sum()))}).select([])
             else:
@@ -200,7 +200,7 @@ class _RowGroupReader:
                     for group, each in statistics.items()
                     if each is not None and each.has_min_max
                 }
-                lows, highs = np.array(list(bounds.values()), comparable(points.keys[:0]).dtype).reshape(-1, 2).T
+                lows, highs = np.array(list(bounds.values()), as_numpy(points.keys[:0]).dtype).reshape(-1, 2).T
                 might_match = dict(zip(bounds, points.might_match(lows, highs), strict=True))
                 groups = [group for group in groups if might_match.get(group, True)]
         return groups

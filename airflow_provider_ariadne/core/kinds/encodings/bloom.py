@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.kinds.specs import Bloom
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.schema.model import SparkType
 from airflow_provider_ariadne.core.segments.addresses import addressed
-from airflow_provider_ariadne.core.segments.selection import Points, Selection, comparable
+from airflow_provider_ariadne.core.segments.selection import Points, Selection, as_numpy
 from airflow_provider_ariadne.core.segments.terms import TextSearch
 
 _SEED = 42
@@ -50,13 +50,13 @@ class BloomIndex(ColumnIndex[Bloom]):
             found = list(entries.find(Points.of(wanted["key"].combine_chunks()), shift))
             if found:
                 pairs = pa.concat_tables(found).join(wanted, "key", join_type="inner")
-                ranks = comparable(pairs["rank"])
-                yield Hits(comparable(pairs["file"]), comparable(pairs["block"]), ranks, ranks + 1)
+                ranks = as_numpy(pairs["rank"])
+                yield Hits(as_numpy(pairs["file"]), as_numpy(pairs["block"]), ranks, ranks + 1)
 
 
 def hashes(ordinals: pa.Array) -> np.ndarray:
     if ordinals.type != pa.int64():
-        digests = (xxhash.xxh64_intdigest(key, _SEED) for key in comparable(ordinals))
+        digests = (xxhash.xxh64_intdigest(key, _SEED) for key in as_numpy(ordinals))
         return np.fromiter(digests, np.uint64, len(ordinals)).view(np.int64)
     # XXH64 of eight little-endian bytes, for a whole array at once.
     one, two, three, four, five = map(np.uint64, _PRIMES)

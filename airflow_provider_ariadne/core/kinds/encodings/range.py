@@ -10,7 +10,7 @@ from airflow_provider_ariadne.core.kinds.base import ColumnIndex, Entries, Hits
 from airflow_provider_ariadne.core.kinds.specs import Range
 from airflow_provider_ariadne.core.segments import addresses
 from airflow_provider_ariadne.core.segments.addresses import address_of, addressed
-from airflow_provider_ariadne.core.segments.selection import Selection, Span, comparable, distinct
+from airflow_provider_ariadne.core.segments.selection import Selection, Span, as_numpy, distinct
 
 
 class RangeIndex(ColumnIndex[Range]):
@@ -28,7 +28,7 @@ class RangeIndex(ColumnIndex[Range]):
 
     def hits(self, entries: Entries, selection: Selection) -> Iterator[Hits]:
         for bounds in _bounds(entries.find(Span()), ["file", "block"]):
-            files, blocks, lows, highs = (comparable(bounds[name]) for name in ("file", "block", "key_min", "key_max"))
+            files, blocks, lows, highs = (as_numpy(bounds[name]) for name in ("file", "block", "key_min", "key_max"))
             first, above = selection.ranks_between(lows, highs)
             inside = first < above
             yield Hits(files[inside], blocks[inside], first[inside], above[inside])

@@ -15,7 +15,7 @@ from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, 
 from airflow_provider_ariadne.core.segments.addresses import addressed
 from airflow_provider_ariadne.core.segments.composite import by_first_column
 from airflow_provider_ariadne.core.segments.keys import has_null_part, keeps_ordinals
-from airflow_provider_ariadne.core.segments.selection import Selection, comparable
+from airflow_provider_ariadne.core.segments.selection import Selection, as_numpy
 from airflow_provider_ariadne.core.segments.versions import at_or_before, latest_rows, version_order
 
 _MOST_VERSIONS_HELD = 4_000_000
@@ -97,14 +97,14 @@ class TemporalIndex(ColumnIndex[Temporal]):
                 versions = versions.filter(is_early)
             order = [versions["time"]]
             if len(self.spec.order_columns) == 1:
-                order.append(entries.urls(comparable(versions["file"])))
+                order.append(entries.urls(as_numpy(versions["file"])))
             yield versions.take(latest_rows(versions["key"], order))
 
         for found in batches:
             # A row with no time may be a delete, which the query has to notice.
-            is_kept = comparable(found["time"].is_null()) & bool(self.spec.deleted)
+            is_kept = as_numpy(found["time"].is_null()) & bool(self.spec.deleted)
             if self.is_composite:
-                is_kept |= comparable(has_null_part(found["key"]))
+                is_kept |= as_numpy(has_null_part(found["key"]))
             if is_kept.any():
                 yield found.filter(is_kept)
                 found = found.filter(~is_kept)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from airflow_provider_ariadne.core.expressions.lexer import Token, dotted_name, require_shallow, require_short, split
-from airflow_provider_ariadne.core.predicates.syntax.tree import Positions, tree_of
+from airflow_provider_ariadne.core.predicates.syntax.tree import NodeTokens, tree_of
 
 Arguments = Mapping[str, object] | Sequence[object] | None
 
@@ -67,9 +67,9 @@ class Parsed:
         return self._positions.tokens_of(node)
 
     @cached_property
-    def _positions(self) -> Positions:
+    def _positions(self) -> NodeTokens:
         assert self.tree
-        return Positions(self.tree, self.tokens)
+        return NodeTokens(self.tree, self.tokens)
 
     def unwrapped(self, node: exp.Expr) -> exp.Expr:
         """Strip a node's parentheses, unless a unary plus precedes them: sqlglot drops it, but Spark casts by it."""

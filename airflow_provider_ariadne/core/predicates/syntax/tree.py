@@ -39,7 +39,7 @@ _PIPE_OPERATORS = frozenset(
 
 
 @dataclass(frozen=True)
-class Positions:
+class NodeTokens:
     root: exp.Expr
     tokens: Sequence[Token]
     _found: dict[int, list[Token]] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from airflow_provider_ariadne.core.routes.base import RouteError
 from airflow_provider_ariadne.core.schema.arrays import column_at, flat, key_at
 from airflow_provider_ariadne.core.schema.model import Path
 from airflow_provider_ariadne.core.segments.keys import has_null_part, to_ordinals
-from airflow_provider_ariadne.core.segments.selection import Points, comparable
+from airflow_provider_ariadne.core.segments.selection import Points, as_numpy
 from airflow_provider_ariadne.core.segments.versions import latest_rows, version_order
 
 _FILE, _MOMENT = "__ariadne_file", "__ariadne_moment"
@@ -55,7 +55,7 @@ class LatestVersions:
             ]
             rows = rows.drop_columns(PATH).append_column(_FILE, pa.array(numbers, pa.int32()).take(paths.indices))
             if self._scan.deleted and (nulls := [each for each in self._times(rows) if each.null_count]):
-                has_null = np.logical_or.reduce([comparable(each.is_null()) for each in nulls])
+                has_null = np.logical_or.reduce([as_numpy(each.is_null()) for each in nulls])
                 self._unordered.append(rows.filter(has_null & evaluate(self._scan.deleted, rows)))
             self._held.append(rows.filter(rows[_MOMENT].is_valid()) if self._moments else rows)
             self._new_bytes += self._held[-1].nbytes
@@ -69,7 +69,7 @@ class LatestVersions:
             self._require_ordered(pa.concat_tables(unordered), latest)
         if self._moments:
             return self._moments.answers(latest, self._groups(latest))
-        return latest.take(np.lexsort([comparable(latest[ROW_NUMBER]), self._file_ranks(latest)]))
+        return latest.take(np.lexsort([as_numpy(latest[ROW_NUMBER]), self._file_ranks(latest)]))
 
     def _reduce(self) -> pa.Table:
         versions = pa.concat_tables(self._held)
@@ -88,8 +88,8 @@ class LatestVersions:
 
     def _file_ranks(self, rows: pa.Table) -> np.ndarray:
         """Return each row's file as its place in the order of URLs, which breaks ties."""
-        ranks = comparable(pc.rank(pa.array([*self._file_numbers], pa.string()))).astype(np.int64)
-        return ranks[comparable(rows[_FILE])]
+        ranks = as_numpy(pc.rank(pa.array([*self._file_numbers], pa.string()))).astype(np.int64)
+        return ranks[as_numpy(rows[_FILE])]
 
     def _require_ordered(self, deletes: pa.Table, latest: pa.Table) -> None:
         """Raise if a delete lost to a live row only because it has NULL where that row has a value."""
@@ -105,8 +105,8 @@ class LatestVersions:
         is_tied, is_ambiguous = ~evaluate(deleted, winners), np.zeros(len(pairs), bool)
         for ours, theirs in zip(self._times(deletes), self._times(winners), strict=True):
             ours, theirs = version_order(ours), version_order(theirs)
-            is_ambiguous |= is_tied & comparable(pc.and_(ours.is_null(), theirs.is_valid()))
-            is_tied &= comparable(pc.coalesce(pc.equal(ours, theirs), pc.and_(ours.is_null(), theirs.is_null())))
+            is_ambiguous |= is_tied & as_numpy(pc.and_(ours.is_null(), theirs.is_valid()))
+            is_tied &= as_numpy(pc.coalesce(pc.equal(ours, theirs), pc.and_(ours.is_null(), theirs.is_null())))
         if is_ambiguous.any():
             urls = pa.array([*self._file_numbers]).take(deletes[_FILE].filter(is_ambiguous).unique())
             raise UnorderedDeleteError.in_files(self._scan.dataset.name, urls.to_pylist())
@@ -128,7 +128,7 @@ class _Moments:
         ranks = self._keys.ranks(keys)
         pairs = pa.table({"key": pa.array(ranks, mask=ranks < 0), "time": times}).drop_null()
         pairs = pairs.sort_by([("key", "ascending"), ("time", "ascending")])
-        ranks, values = comparable(pairs["key"]), comparable(pairs["time"])
+        ranks, values = as_numpy(pairs["key"]), as_numpy(pairs["time"])
         is_new = np.ones(len(pairs), bool)
         is_new[1:] = (ranks[1:] != ranks[:-1]) | (values[1:] != values[:-1])
         self._ranks, self._times, self._values = ranks[is_new], flat(pairs["time"]).filter(is_new), values[is_new]
@@ -139,11 +139,11 @@ class _Moments:
         """Return the number of the moment that each version competes for, or NULL if it is later than all."""
         # Included columns give a key's versions one after another.
         runs = pc.run_end_encode(keys)
-        ranks = self._keys.ranks(runs.values).repeat(np.diff(comparable(runs.run_ends), prepend=0))
+        ranks = self._keys.ranks(runs.values).repeat(np.diff(as_numpy(runs.run_ends), prepend=0))
         numbers, ends = self._starts[ranks + 1], self._starts[ranks + 2]
         # A binary search among each key's own moments, of which there is often just one. No time is before them all.
-        is_open = comparable(times.is_valid()) & (numbers < ends)
-        rows, values = np.flatnonzero(is_open), comparable(times.filter(is_open))
+        is_open = as_numpy(times.is_valid()) & (numbers < ends)
+        rows, values = np.flatnonzero(is_open), as_numpy(times.filter(is_open))
         low, high = numbers[rows], ends[rows]
         while len(rows):
             middle = (low + high) >> 1
@@ -156,7 +156,7 @@ class _Moments:
     def answers(self, winners: pa.Table, numbers: pa.Array) -> pa.Table:
         """Return a row for each moment at which its key has a version, given the winner of each competition."""
         rows = np.full(len(self._ranks), -1)
-        rows[comparable(numbers)] = np.arange(len(winners))
+        rows[as_numpy(numbers)] = np.arange(len(winners))
         last_won = np.maximum.accumulate(np.where(rows >= 0, np.arange(len(rows)), 0))
         is_answered = (rows[last_won] >= 0) & (self._ranks[last_won] == self._ranks)
         return winners.take(rows[last_won][is_answered]).append_column(AS_OF, self._times.filter(is_answered))

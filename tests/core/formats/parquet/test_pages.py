@@ -14,7 +14,7 @@ from airflow_provider_ariadne.core.errors import BadFileError, FilesChangedError
 from airflow_provider_ariadne.core.formats.parquet import batches, pages, reader
 from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap, ReadCost, map_pages
 from airflow_provider_ariadne.core.formats.parquet.reader import ParquetReader
-from airflow_provider_ariadne.core.segments.selection import Points, spread
+from airflow_provider_ariadne.core.segments.selection import Points, concat_ranges
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -103,7 +103,7 @@ def check(path, seed):
             for ranges in (None, bounds[: len(bounds) // 2 * 2].reshape(-1, 2)):
                 found = list(file.scan(whole.column_names, ranges))
                 rows = np.concatenate([batch.rows for batch in found])
-                wanted = np.arange(len(whole)) if ranges is None else spread(*ranges.T)
+                wanted = np.arange(len(whole)) if ranges is None else concat_ranges(*ranges.T)
                 assert np.array_equal(rows, wanted)
                 same([batch.table for batch in found], whole.take(rows))
     return len(page_map.leaves(*page_map.find(["text"]))[0].pages)
