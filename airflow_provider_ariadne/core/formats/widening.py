@@ -1,13 +1,10 @@
 """Lossless type widening for Parquet, ORC and Avro, and the SQL for it where Spark's reader doesn't widen."""
 
-from collections.abc import Iterator
-
-from airflow_provider_ariadne.core.schema.merging import declared, described, without_notes
+from airflow_provider_ariadne.core.schema.merging import declared, described, paired_leaves, without_notes
 from airflow_provider_ariadne.core.schema.model import (
     INTEGERS,
     Array,
     Map,
-    Path,
     Schema,
     SparkType,
     common_decimal,
@@ -45,7 +42,9 @@ def type_mismatch(stored: SparkType, wanted: SparkType, exactly: bool = False) -
 
     Fields that only one side has are ignored. `exactly` also refuses the pairs in `_SAME_BYTES`.
     """
-    for path, one, other in _paired_leaves(stored, wanted, ()):
+    for path, one, other in paired_leaves(stored, wanted):
+        if other is None:
+            continue
         fits = kind(one) == "void" or _is_same(one, other) or without_notes(widen(one, other) or "void") == other
         if not fits or (exactly and any({one, other} == set(pair) for pair in _SAME_BYTES)):
             return f"column {'.'.join(path)!r} is {described(one)}, but the index's schema has {describe(other)}"
@@ -55,7 +54,7 @@ def type_mismatch(stored: SparkType, wanted: SparkType, exactly: bool = False) -
 def reads_natively(stored: SparkType, wanted: SparkType) -> bool:
     return all(
         _is_same(one, other) or (without_notes(widen(one, other) or "void") == other and one not in _NEVER_WIDENED)
-        for one, other in ((declared(one), other) for _, one, other in _paired_leaves(stored, wanted, ()))
+        for one, other in ((declared(one), other) for _, one, other in paired_leaves(stored, wanted) if other)
     )
 
 
@@ -87,19 +86,3 @@ def conversion_sql(sql: str, stored: SparkType | None, wanted: SparkType, depth:
 
 def _is_same(one: SparkType, other: SparkType) -> bool:
     return without_notes(one) == other or (one, other) in _SAME_BYTES or (other, one) in _SAME_BYTES
-
-
-def _paired_leaves(stored: SparkType, wanted: SparkType, path: Path) -> Iterator[tuple[Path, SparkType, SparkType]]:
-    """Walk both types together, and yield the path and the two types wherever they stop nesting alike."""
-    match stored, wanted:
-        case Schema(), Schema():
-            for each in stored.fields:
-                if other := wanted.find(each.name):
-                    yield from _paired_leaves(each.type, other.type, (*path, each.name))
-        case Array(), Array():
-            yield from _paired_leaves(stored.element, wanted.element, path)
-        case Map(), Map():
-            yield from _paired_leaves(stored.key, wanted.key, path)
-            yield from _paired_leaves(stored.value, wanted.value, path)
-        case _:
-            yield path, stored, wanted

@@ -112,14 +112,27 @@ def without_empty_structs(schema: Schema) -> Schema:
     return Schema.of(replace(each, type=type_) for each in schema.fields if (type_ := kept(each.type)))
 
 
-def left_out(observed: SparkType, pinned: SparkType, path: Path = ()) -> Iterator[Path]:
-    """Yield the path of each field, at any depth, that the files have and a pinned schema lacks."""
-    match observed, pinned:
+def paired_leaves(
+    one: SparkType, other: SparkType, path: Path = ()
+) -> Iterator[tuple[Path, SparkType, SparkType | None]]:
+    """Walk two types together, and yield the path and both types wherever they stop nesting alike.
+
+    A field that only the first has comes with None.
+    """
+    match one, other:
         case Schema(), Schema():
-            for each in observed.fields:
-                kept = pinned.find(each.name)
-                yield from left_out(each.type, kept.type, (*path, each.name)) if kept else [(*path, each.name)]
+            for each in one.fields:
+                found, inner = other.find(each.name), (*path, each.name)
+                yield from paired_leaves(each.type, found.type, inner) if found else [(inner, each.type, None)]
         case Array(), Array():
-            yield from left_out(observed.element, pinned.element, path)
+            yield from paired_leaves(one.element, other.element, path)
         case Map(), Map():
-            yield from left_out(observed.value, pinned.value, path)
+            yield from paired_leaves(one.key, other.key, path)
+            yield from paired_leaves(one.value, other.value, path)
+        case _:
+            yield path, one, other
+
+
+def left_out(observed: Schema, pinned: Schema) -> list[Path]:
+    """Return the path of each field, at any depth, that the files have and a pinned schema lacks."""
+    return [path for path, _, kept in paired_leaves(observed, pinned) if kept is None]

@@ -72,6 +72,24 @@ def test_data_that_does_not_fit_is_refused(catalog, lake, columns):
     assert len(list(lake.iterdir())) == 1
 
 
+@pytest.mark.parametrize("place", ["field", "element", "key", "value"])
+def test_a_nested_field_that_the_index_lacks_is_refused(catalog, lake, place):
+    def rows(**fields):
+        inner, offsets = pa.array([fields]), [0, 1]
+        nested = {
+            "field": inner,
+            "element": pa.ListArray.from_arrays(offsets, inner),
+            "key": pa.MapArray.from_arrays(offsets, inner, pa.array([0])),
+            "value": pa.MapArray.from_arrays(offsets, pa.array([0]), inner),
+        }
+        return pa.table({"nested": nested[place]})
+
+    index = catalog.create("t", sources=[lake])
+    index.append(rows(a=1))
+    with pytest.raises(SchemaMismatchError, match="no column 'nested.b'"):
+        index.append(rows(a=1, b=2))
+
+
 @pytest.mark.parametrize("through_spark", [False, True])
 def test_an_empty_partition_value_is_refused(spark, catalog, lake, through_spark):
     numbered(lake / "p=a", 1)
