@@ -13,14 +13,17 @@ from airflow_provider_ariadne.core import (
     Exploded,
     IndexCatalog,
     InvalidArgumentError,
+    LimitExceededError,
     Temporal,
     UnreadableFileError,
     join,
 )
-from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS
+from airflow_provider_ariadne.core.engines import budget
+from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, from_arrow
 from airflow_provider_ariadne.core.jobs import runner
 from airflow_provider_ariadne.core.jobs.job import Destination, JoinJob, KeyFile, LookupJob
 from airflow_provider_ariadne.core.lake.folder import FolderSource
+from airflow_provider_ariadne.core.query.latest import arrow as latest_in_arrow
 from airflow_provider_ariadne.core.routes.pages import PagesRoute
 from tests.support.lakes import assert_same, ids, write
 from tests.support.routes import preferring
@@ -197,3 +200,28 @@ def test_a_not_inside_like_any_is_not_cancelled(spark, lake, index):
 def test_a_read_of_no_columns_keeps_its_rows(catalog, index):
     with preferring("pages"):
         assert catalog.sql("SELECT count(*) FROM ariadne.t").first()[0] == 50
+
+
+def test_a_key_and_a_partition_must_match_in_one_row_of_the_keys(spark, catalog, lake):
+    for folder in ("p=1", "p=2", "p=3", "p=__HIVE_DEFAULT_PARTITION__"):
+        write(lake / folder / "0.parquet", id=[1, 2])
+        write(lake / folder / "1.parquet", id=[3, 4])
+    index, keys = indexed(catalog, lake, "id"), pa.table({"id": [1, 4, 2], "p": pa.array([1, 2, None], pa.int32())})
+    write(lake / "p=2/new.parquet", id=[4])
+    expected = spark.read.parquet(str(lake)).join(from_arrow(spark, keys), ["id", "p"]).toArrow()
+    for rows, plan in (index.run_lookup(keys), index.run_join(from_arrow(spark, keys), ["id", "p"])):
+        assert_same(rows, expected)
+        assert plan.files == [str(lake / name) for name in ("p=1/0.parquet", "p=2/1.parquet", "p=2/new.parquet")]
+
+
+def test_more_latest_versions_than_the_budget_go_to_spark_if_the_answer_may_fit(monkeypatch, catalog, lake):
+    for version in range(3):
+        write(lake / f"{version}.parquet", a=[0] * 20, b=range(20), version=[version] * 20, w=[version + 5] + [0] * 19)
+    index = indexed(catalog, lake, Temporal(("a", "b"), "version"))
+    monkeypatch.setattr(latest_in_arrow, "_BYTES_HELD", 0)
+    assert index.lookup({"a": 0})["version"].to_pylist() == [2] * 20
+    monkeypatch.setattr(budget, "MOST_ROWS", 10)
+    rows, plan = index.run_lookup({"a": 0, "w": [5, 7]})
+    assert (rows.to_pylist(), plan.route) == ([{"a": 0, "b": 0, "version": 2, "w": 7}], "spark")
+    with pytest.raises(LimitExceededError):
+        index.lookup({"a": 0})

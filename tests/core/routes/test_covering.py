@@ -16,8 +16,12 @@ from airflow_provider_ariadne.core.engines.spark.compat import is_connect
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.jobs import queries
 from airflow_provider_ariadne.core.jobs.job import Destination, JoinJob, KeyFile
-from airflow_provider_ariadne.core.query import covered, table_join
+from airflow_provider_ariadne.core.planning import planner
+from airflow_provider_ariadne.core.query import covered, executor, table_join
+from airflow_provider_ariadne.core.query.lookup import lookup
 from airflow_provider_ariadne.core.routes import covering
+from airflow_provider_ariadne.core.routes.base import RouteError
+from airflow_provider_ariadne.core.scan import spec_of
 from tests.support.lakes import assert_same, bag, files_read, write
 from tests.support.routes import has_join, look_up_on_executors, preferring
 from tests.support.spark import needs_spark_4
@@ -241,3 +245,30 @@ def test_few_keys_are_looked_up_on_the_driver(spark, live, monkeypatch):
         ("covering", False),
         ("covering", True),
     ]
+
+
+@pytest.mark.parametrize(
+    ("where", "is_in_doubt", "fails", "route", "probes"),
+    [
+        ("id IN (1, 12)", False, False, "covering", 0),
+        ("id < 13", False, False, "covering", 0),
+        ("id < 13", True, False, "covering", 1),
+        ("id IN (1, 12)", False, True, "pages", 1),
+        ("id < 13", True, True, "pages", 1),
+    ],
+)
+def test_the_files_are_probed_once_and_only_if_they_may_be_read(
+    live, monkeypatch, where, is_in_doubt, fails, route, probes
+):
+    def fail(*_):
+        raise RouteError("it is broken")
+
+    (_, index, plain), seen, probe = live, [], executor.probe
+    monkeypatch.setattr(executor, "probe", lambda *given: seen.append(1) or probe(*given))
+    if is_in_doubt:
+        monkeypatch.setattr(planner, "_LEAST_COST_OF_FILES", 0)
+    if fails:
+        monkeypatch.setattr(covering.CoveringRoute, "read", fail)
+    rows, plan = executor.run(spec_of(index.select("id", "code").where(where)), lookup)
+    assert_same(rows, plain.select("id", "code").where(where).toArrow())
+    assert (plan.route, len(seen)) == (route, probes)
