@@ -1,3 +1,3 @@
 """Airflow provider that indexes which lake file holds which key."""
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
