@@ -28,7 +28,7 @@ class KeySink:
         self.owners = owners
         self.columns = columns = [each for each in owners if isinstance(each, ColumnIndex)]
         self.coverings = [each for each in owners if isinstance(each, Covering)]
-        self._file_ids, self._addressed = file_ids, addressed
+        self.file_ids, self._addressed = file_ids, addressed
         share = max(_SORT_BYTES // max(len(columns), 1), _MIN_SORT_BYTES)
         self._sorters = {column.id: Sorter(share) for column in columns}
         self._sorters |= {
@@ -44,12 +44,12 @@ class KeySink:
         entries = column.entries(to_ordinals(keys), rows if url in self._addressed else None, times)
         with self._lock:
             self.counts[column.id][url] += len(entries)
-        ids = pa.repeat(pa.scalar(self._file_ids[url], pa.int32()), len(entries))
+        ids = pa.repeat(pa.scalar(self.file_ids[url], pa.int32()), len(entries))
         self._sorters[column.id].add(entries.add_column(1, "file", ids))
 
     def add_rows(self, covering: Covering, url: str, rows: np.ndarray, values: Sequence[pa.Array]) -> None:
         """Add some rows of a file, given the values of each of the covering's columns."""
-        self._sorters[covering.id].add(covering.entries(self._file_ids[url], rows, values))
+        self._sorters[covering.id].add(covering.entries(self.file_ids[url], rows, values))
 
     def sorted(self, column: RunOwner) -> Iterator[pa.Table]:
         return self._sorters.pop(column.id).sorted()

@@ -4,15 +4,15 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
 from airflow_provider_ariadne.core.batching import batched
 from airflow_provider_ariadne.core.engines.arrow import build as arrow
-from airflow_provider_ariadne.core.engines.workers import Workers
+from airflow_provider_ariadne.core.engines.workers import TaskPool, Workers
 from airflow_provider_ariadne.core.errors import BadFileError, InvalidArgumentError, SparkUnavailableError
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.lake.dataset import to_index
@@ -111,61 +111,82 @@ class Builder:
         """
         definition, stored = snapshot.definition, snapshot.stored
         zone = definition.time_zone or definition.build_settings.get(TIME_ZONE, "")
-        rows, files = to_index(snapshot, rows)
-        addressed = {file.url for file in files if columns and is_addressed(definition, file.size)}
+        rows, readable = to_index(snapshot, rows)
+        with_keys = readable if columns else {}
+        addressed = {file.url for file in with_keys if is_addressed(definition, file.size)}
+        for_spark = {file: each for file, each in with_keys.items() if self._needs_spark(snapshot, zone, columns, each)}
         weights = _read_seconds([row.file for row in rows])
-        pool = self.workers.pool(snapshot, sum(weights), force_remote=bool(columns and files))
-        for_spark = {
-            file: each for file, each in files.items() if columns and self._needs_spark(snapshot, zone, columns, each)
-        }
-        if columns and files:
+        pool = self.workers.pool(snapshot, sum(weights), force_remote=bool(with_keys))
+        if with_keys:
             self.engines_used.add("spark" if pool.is_remote else "arrow")
+        # A task with no files of its own can still load a share of the keys that Spark stages.
         tasks = [
-            ExtractionTask(some, {row.file: files[row.file] for row in some if row.file in files})
+            ExtractionTask(some, {row.file: readable[row.file] for row in some if row.file in readable})
             for some in pool.split(rows, weights)
             if some or for_spark
         ]
         threads = pool.threads(rows[0].file.url if rows else "/")
         extractor = Extractor(stored.folder, definition, zone, columns, addressed, threads, len(tasks) == 1)
-        on_file = None if pool.is_remote else partial(self._advance, stored.name, 1)
         results: list[T] = []
         self._advance(stored.name, 0)
-        with ExitStack() as stack:
+        with ExitStack() as cleanup:
             while tasks:
                 if for_spark:
-                    session = self.workers.spark.session([stored.folder.url, *(file.url for file in for_spark)])
-                    from airflow_provider_ariadne.core.engines.spark.build import Staging, staged_keys
-
-                    self.engines_used.add("spark")
-                    staging = Staging(columns, bool(addressed), pool.is_remote, keeps_files_whole and pool.tasks > 1)
-                    staged = stack.enter_context(staged_keys(session, snapshot, [*for_spark.values()], staging))
-                    extractor.failures.update(staged.failures)
-                    extractor.staged_ids.update({row.file.url: row.id for row in rows if row.file in for_spark})
-                    parts = replace(pool, tasks=len(tasks)).split(staged.parts, _read_seconds(staged.parts))
-                    tasks = [replace(task, staged=[*task.staged, *own]) for task, own in zip(tasks, parts, strict=True)]
-                running, tasks = [task for task in tasks if task.rows or task.staged], []
-                causes: dict[DataFile, str] = {}
-                outcomes = pool.map(partial(extractor.run, then, on_file), running)
-                for task, result in zip(running, outcomes, strict=True):
-                    if isinstance(result, ArrowFailure):
-                        tasks.append(_marked_for_spark(task, result.undecodable))
-                        causes |= result.undecodable | result.inexact
-                        self._require_spark_for(stored.name, result.inexact)
-                    else:
-                        results.append(result)
-                        self._advance(stored.name, len(task.rows) if pool.is_remote else 0)
-                for_spark = {file: files[file] for file in causes if file.url not in extractor.staged_ids}
-                if for_spark and (obstacle := self._why_no_fallback()):
-                    extractor.failures.update({file: BadFileError(f"{causes[file]}. {obstacle}") for file in for_spark})
-                    for_spark = {}
+                    tasks = cleanup.enter_context(self._staged(pool, extractor, tasks, for_spark, keeps_files_whole))
+                outcomes = [*self._run(pool, extractor, then, tasks)]
+                results += [each for each in outcomes if not isinstance(each, ArrowFailure)]
+                failures = [each for each in outcomes if isinstance(each, ArrowFailure)]
+                tasks = [failure.task_to_retry() for failure in failures]
+                for_spark = {file: readable[file] for file in self._fall_back(extractor, failures)}
         return results
 
-    def _require_spark_for(self, index: str, inexact: dict[DataFile, str]) -> None:
-        """Raise if Spark can't compute these files' keys. They mustn't be recorded as bad files."""
-        if inexact and (obstacle := self._why_no_fallback()):
-            file, cause = min(inexact.items())
+    @contextmanager
+    def _staged(
+        self,
+        pool: TaskPool,
+        extractor: Extractor,
+        tasks: list[ExtractionTask],
+        files: dict[DataFile, LakeFile],
+        keeps_files_whole: bool,
+    ) -> Iterator[list[ExtractionTask]]:
+        """Have Spark stage these files' keys, and yield the tasks with a share of the staged parts added to each."""
+        session = self.workers.spark.session([extractor.folder.url, *(file.url for file in files)])
+        from airflow_provider_ariadne.core.engines.spark.build import Staging, staged_keys
+
+        self.engines_used.add("spark")
+        needs_shuffle = keeps_files_whole and pool.tasks > 1
+        staging = Staging(extractor.columns, bool(extractor.addressed), pool.is_remote, needs_shuffle)
+        with staged_keys(session, pool.snapshot, [*files.values()], staging) as staged:
+            extractor.failures.update(staged.failures)
+            extractor.staged_ids.update({row.file.url: row.id for it in tasks for row in it.rows if row.file in files})
+            parts = replace(pool, tasks=len(tasks)).split(staged.parts, _read_seconds(staged.parts))
+            yield [replace(task, staged=[*task.staged, *own]) for task, own in zip(tasks, parts, strict=True)]
+
+    def _run(
+        self, pool: TaskPool, extractor: Extractor, then: Callable[[ExtractedKeys], T], tasks: list[ExtractionTask]
+    ) -> Iterator[T | ArrowFailure]:
+        """Run the tasks that have work. Progress is logged for each file, or on executors for each task."""
+        index, tasks = extractor.folder.name, [task for task in tasks if task.rows or task.staged]
+        on_file = None if pool.is_remote else partial(self._advance, index, 1)
+        for task, outcome in zip(tasks, pool.map(partial(extractor.run, then, on_file), tasks), strict=True):
+            if not isinstance(outcome, ArrowFailure):
+                self._advance(index, len(task.rows) if pool.is_remote else 0)
+            yield outcome
+
+    def _fall_back(self, extractor: Extractor, failures: Sequence[ArrowFailure]) -> list[DataFile]:
+        """Return the files on which Arrow failed, for Spark to read. Without Spark, record them as bad files."""
+        undecodable = {file: cause for each in failures for file, cause in each.undecodable.items()}
+        inexact = {file: cause for each in failures for file, cause in each.inexact.items()}
+        files = [file for file in undecodable | inexact if file.url not in extractor.staged_ids]
+        if not files or not (obstacle := self._why_no_fallback()):
+            return files
+        if inexact:
+            # These files are sound, so they mustn't be recorded as bad.
+            index, (file, cause) = extractor.folder.name, min(inexact.items())
             error = InvalidArgumentError if self.workers.engine == "arrow" else SparkUnavailableError
             raise error(f"Arrow can't compute the keys of index {index!r} in {file.url}: {cause}. {obstacle}.")
+        extractor.failures.update({file: BadFileError(f"{undecodable[file]}. {obstacle}") for file in files})
+        return []
 
     def _why_no_fallback(self) -> str | None:
         """Return the reason why Spark can't try the files on which Arrow failed, or None if it can."""
@@ -192,16 +213,6 @@ class Builder:
         if time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOGS or (files and self._done == self._total):
             level, self._logged_at = logging.INFO, time.monotonic()
         logger.log(level, "Index %r: read %d of %d files", index, *progress, extra={"progress": progress})
-
-
-def _marked_for_spark(task: ExtractionTask, files: Collection[DataFile]) -> ExtractionTask:
-    """Set `needs_spark` in these files' layouts. It is stored, so that queries don't try Arrow on them either."""
-    readable = {
-        file: replace(each, layout=replace(each.layout, needs_spark=True)) if file in files else each
-        for file, each in task.readable.items()
-    }
-    rows = [row._replace(layout=readable[row.file].layout) if row.file in files else row for row in task.rows]
-    return replace(task, rows=rows, readable=readable)
 
 
 def _read_seconds(files: Sequence[DataFile]) -> list[float]:

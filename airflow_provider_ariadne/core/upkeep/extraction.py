@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from typing import TypeVar
@@ -57,9 +57,20 @@ class ExtractedKeys:
 class ArrowFailure:
     """The files on which Arrow failed, and why. The sink may hold some of their keys, so the task must run again."""
 
+    task: ExtractionTask
     undecodable: dict[DataFile, str] = field(default_factory=dict)
     # Files with a value from which only Spark can compute a key. Arrow can still read them for queries.
     inexact: dict[DataFile, str] = field(default_factory=dict)
+
+    def task_to_retry(self) -> ExtractionTask:
+        """Return the task with `needs_spark` set on its undecodable files. That is stored, so queries use Spark too."""
+        task, files = self.task, self.undecodable
+        readable = {
+            file: replace(each, layout=replace(each.layout, needs_spark=True)) if file in files else each
+            for file, each in task.readable.items()
+        }
+        rows = [row._replace(layout=readable[row.file].layout) if row.file in files else row for row in task.rows]
+        return replace(task, rows=rows, readable=readable)
 
 
 @dataclass(frozen=True)
@@ -85,22 +96,19 @@ class Extractor:
     ) -> T | ArrowFailure:
         """Read a task's files, and return `then` of their keys unless Arrow failed on one."""
         ids = self.staged_ids | {row.file.url: row.id for row in task.rows}
-        read, failure = ExtractedKeys(self, KeySink(self.columns, ids, self.addressed)), ArrowFailure()
+        read, failure = ExtractedKeys(self, KeySink(self.columns, ids, self.addressed)), ArrowFailure(task)
         if task.staged:
             from airflow_provider_ariadne.core.engines.spark.build import load_staged
 
-            threads = min(self.threads, CORES)
-            load_staged(self.folder.storage, self.definition, task.staged, self.staged_ids, read.sink, threads)
-        for row in streamed(partial(self._read_file, task, read, failure), task.rows, self.threads):
+            load_staged(self.folder.storage, self.definition, task.staged, read.sink, min(self.threads, CORES))
+        for row in streamed(partial(self._read_file, read, failure), task.rows, self.threads):
             read.rows.extend([row] if row else [])
             if on_file:
                 on_file()
         return failure if failure.undecodable or failure.inexact else then(read)
 
-    def _read_file(
-        self, task: ExtractionTask, read: ExtractedKeys, failure: ArrowFailure, row: FileRow
-    ) -> FileRow | None:
-        file, readable, storage = row.file, task.readable.get(row.file), self.folder.storage
+    def _read_file(self, read: ExtractedKeys, failure: ArrowFailure, row: FileRow) -> FileRow | None:
+        file, readable, storage = row.file, failure.task.readable.get(row.file), self.folder.storage
         try:
             if file in self.failures:
                 raise self.failures[file]

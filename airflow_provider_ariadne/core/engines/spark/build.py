@@ -204,14 +204,9 @@ def _calendar_free(value: Column, type_: SparkType) -> Column:
 
 
 def load_staged(
-    storage: Storage,
-    definition: Definition,
-    parts: Sequence[DataFile],
-    files: Iterable[str],
-    sink: KeySink,
-    threads: int,
+    storage: Storage, definition: Definition, parts: Sequence[DataFile], sink: KeySink, threads: int
 ) -> None:
-    urls = {spark_url(url, storage): url for url in files}
+    urls = {spark_url(url, storage): url for url in sink.file_ids}
     has_row_numbers = format_named(definition.format).has_row_numbers
 
     def add(url: str, rows: pa.RecordBatch) -> None:
