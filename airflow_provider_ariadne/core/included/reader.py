@@ -216,13 +216,12 @@ class IncludedReader:
     def _threads(self, probes: list[_Probe], paths: Sequence[Path], given: int | None) -> int:
         if len(probes) < 2:
             return 1
+        # Requests to an object store mostly wait, so even a task with one core overlaps them.
+        most = workers(self.folder.url)
         if is_local(self.folder.url):
             if given == 1 or sum(probe.count for probe in probes) < _MIN_KEYS_FOR_THREADS * len(probes):
                 return 1
-            most = given or workers(self.folder.url)
-        else:
-            # Requests mostly wait, so even a task with one core overlaps them.
-            most = workers(self.folder.url)
+            most = given or most
         largest = max(each.bytes for each in self._estimates(probes, paths))
         return min(most, _READ_AHEAD_BYTES // (2 * largest))
 

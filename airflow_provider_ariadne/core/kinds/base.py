@@ -40,6 +40,10 @@ class Extraction:
     entry_types: tuple[ScalarType, ...] = ()
 
     @property
+    def key_paths(self) -> tuple[Path, ...]:
+        return self.parts or (self.path,)
+
+    @property
     def paths(self) -> list[Path]:
         """The stored columns that it reads, other than through an expression."""
         return [path for path in (self.array or self.path, self.time, *self.parts) if path]

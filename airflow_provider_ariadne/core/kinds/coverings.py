@@ -54,7 +54,7 @@ def missing_names(index: ColumnIndex[Any], schema: Schema) -> list[str]:
 
 def new_covering(id_: int, index: ColumnIndex[Any], schema: Schema) -> Covering:
     """Return the covering of a column index. It leaves out the names that the schema lacks or Arrow can't hold."""
-    keys, include = _key_paths(index, schema), include_of(index.spec)
+    keys, include = index.extraction(schema).key_paths, include_of(index.spec)
     if include == ALL_COLUMNS:
         paths: list[Path] = [(name,) for name in schema.names]
     else:
@@ -84,11 +84,6 @@ def evolved(old: Covering, wanted: Covering, change: SchemaChange) -> Covering |
     if not all(_is_absent(each.path, change) and not each.field.default for each in unmatched.values()):
         return None
     return replace(old, columns=(*columns, *unmatched.values()))
-
-
-def _key_paths(index: ColumnIndex[Any], schema: Schema) -> tuple[Path, ...]:
-    where = index.extraction(schema)
-    return where.parts or (where.path,)
 
 
 def _column_at(schema: Schema, path: Path) -> IncludedColumn:

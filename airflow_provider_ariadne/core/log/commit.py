@@ -133,7 +133,7 @@ def try_commit(stored: StoredIndex, parent: Commit, operation: str, change: Chan
 
 
 class _VersionTakenError(CommitConflictError):
-    pass
+    """Another writer committed the version first. Unlike other conflicts, this needs only the commit repeated."""
 
 
 def retry_until_committed(stored: StoredIndex, attempt: Callable[[], T | None]) -> T:

@@ -26,7 +26,6 @@ from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
 
 NO_SCHEMA = Schema()
 TABLE_FORMATS = ("delta", "iceberg")
-_TEXT_FORMATS = ("csv", "json")
 # What has runs, and a column in the file table that says which files they cover.
 RunOwner = ColumnIndex[Any] | Covering
 _SCHEMA_FIELDS, _OPTION_FIELDS = ("schema", "pinned", "observed"), ("options", "conventions")
@@ -89,6 +88,11 @@ class Definition:
         return next((value for name, value in self.options if name.lower() == "timezone"), None)
 
     @property
+    def parsed_columns(self) -> Schema:
+        """The columns that are parsed from text: all those of CSV and JSON files, or else the partition columns."""
+        return self.schema if self.format in ("csv", "json") else self.schema.only(self.partition_columns)
+
+    @property
     def left_out_columns(self) -> list[str]:
         """The fields that exist in the files but not in the pinned schema."""
         return sorted(".".join(path) for path in left_out(self.observed, self.schema) if self.pinned)
@@ -124,7 +128,7 @@ class Definition:
     def column_ref(self, name: str) -> ColumnRef:
         """Resolve a stored, computed or exploded column. Every spelling of its name gives an equal result."""
         column = next(iter(self.indexes_named(name)), None)
-        if column and isinstance(column, ComputedIndex | ExplodedIndex):
+        if isinstance(column, ComputedIndex | ExplodedIndex):
             at = self.extractions[column.id]
             return ColumnRef(column.name, at.type, at.path, at.array, at.expression, bool(at.array))
         path, type_ = self.schema.resolve(name)
@@ -182,10 +186,7 @@ class Definition:
         keys = [column for column in self.columns if has_covering(column, self.schema)]
         if not (keys or self.coverings):
             return self
-        is_text = self.format in _TEXT_FORMATS
-        change = SchemaChange(
-            observed, frozenset((self.schema if is_text else self.schema.only(self.partition_columns)).names)
-        )
+        change = SchemaChange(observed, frozenset(self.parsed_columns.names))
         old, coverings, next_id = {each.column_id: each for each in self.coverings}, [], self.next_column_id
         for key in keys:
             wanted = new_covering(next_id, key, self.schema)

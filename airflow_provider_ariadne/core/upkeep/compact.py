@@ -109,20 +109,16 @@ def _run_groups(snapshot: Snapshot) -> dict[tuple[int, int], list[Run]]:
 
 def merge_pieces(snapshot: Snapshot, workers: Workers, pieces: list[Run], shift: int) -> list[Run]:
     """Merge the temporary runs written by a build's tasks into one run, and delete them."""
-    folder = snapshot.stored.folder
-    while True:
-        count = math.ceil(len(pieces) / MAX_MERGE_INPUTS)
-        groups = [KeyRange(pieces[start::count], shift) for start in range(count)]
-        try:
-            merged = _write_merged(snapshot, workers, groups, None)
-        except CorruptIndexError:
-            snapshot.require_no_vacuum()
-            raise
-        urls = [f"{folder.url}/{segment.blob.path}" for run in pieces for segment in run.segments]
-        requests_in_parallel(folder.storage.delete, urls, folder.url)
-        if count == 1:
-            return merged
-        pieces = merged
+    folder, count = snapshot.stored.folder, math.ceil(len(pieces) / MAX_MERGE_INPUTS)
+    groups = [KeyRange(pieces[start::count], shift) for start in range(count)]
+    try:
+        merged = _write_merged(snapshot, workers, groups, None)
+    except CorruptIndexError:
+        snapshot.require_no_vacuum()
+        raise
+    urls = [f"{folder.url}/{segment.blob.path}" for run in pieces for segment in run.segments]
+    requests_in_parallel(folder.storage.delete, urls, folder.url)
+    return merged if count == 1 else merge_pieces(snapshot, workers, merged, shift)
 
 
 def _write_merged(snapshot: Snapshot, workers: Workers, groups: Sequence[KeyRange], live: LiveIds | None) -> list[Run]:

@@ -152,10 +152,9 @@ def _parsed_sources(
 
 def _detect_format(storage: Storage, sources: Sequence[SourcePath]) -> str:
     """Return the format of the Delta or Iceberg table at the source, or `parquet`."""
-    if len(sources) != 1 or sources[0].glob:
-        return "parquet"
-    with suppress(StorageError):
-        return "iceberg" if sources[0].name else table_format_at(storage, sources[0].root) or "parquet"
+    if len(sources) == 1 and not sources[0].glob:
+        with suppress(StorageError):
+            return "iceberg" if sources[0].name else table_format_at(storage, sources[0].root) or "parquet"
     return "parquet"
 
 

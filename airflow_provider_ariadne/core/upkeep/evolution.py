@@ -102,13 +102,11 @@ def with_spark_analysis(definition: Definition, spark: SparkProvider) -> Definit
         return definition
     local = _local_times(definition)
     for column in definition.columns:
-        analysed = column
         if column.extraction(definition.schema).type == "void":
-            analysed = _analysed(column, definition, spark)
-        if TIME_ZONE not in analysed.settings and not local.isdisjoint(column.inputs(definition.schema).names):
-            analysed = replace(analysed, settings=analysed.settings | {TIME_ZONE: _build_zone(definition, spark)})
-        if analysed is not column:
-            definition = definition.with_column(analysed)
+            column = _analysed(column, definition, spark)
+        if TIME_ZONE not in column.settings and not local.isdisjoint(column.inputs(definition.schema).names):
+            column = replace(column, settings=column.settings | {TIME_ZONE: _build_zone(definition, spark)})
+        definition = definition.with_column(column)
     definition = definition.with_coverings()
 
     def zoned(column: IncludedColumn) -> IncludedColumn:
@@ -142,8 +140,7 @@ def _analysed(column: ColumnIndex[Any], definition: Definition, spark: SparkProv
 
 def _local_times(definition: Definition) -> set[str]:
     """Return the top-level columns whose timestamps are parsed in the session's time zone."""
-    schema, observed = definition.schema, dict(leaves(definition.observed))
-    parsed = schema.only(definition.partition_columns) if format_named(definition.format).is_typed else schema
+    parsed, observed = definition.parsed_columns, dict(leaves(definition.observed))
     times = (path for path, leaf in leaves(parsed) if leaf == "timestamp" and observed.get(path) != "timestamp")
     return set() if definition.time_zone else {path[0] for path in times}
 

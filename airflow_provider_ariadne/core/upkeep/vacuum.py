@@ -63,20 +63,18 @@ def remove(stored: StoredIndex) -> bool:
         except UnsupportedFormatVersionError:
             raise
         except CorruptIndexError:
-            newest = None
-            parent, state = Commit(stored.log.last_version(), "", "", ""), State()
+            version, state, existed = stored.log.last_version(), State(), True
         else:
             if newest is None or newest.state is None:
                 raise stored.not_found()
-            parent, state = newest.commit, newest.state
-        existed = newest is None or state.definition is not None
+            version, state, existed = newest.commit.version, newest.state, newest.state.definition is not None
         to_delete = _unreferenced(stored, listed, State())
         if existed or to_delete:
-            abandoned = state.with_abandoned(state.intents).abandoned
-            tombstone = State(fence=parent.version + 1, abandoned=abandoned)
-            if not try_commit(stored, Commit(parent.version, "", "", ""), "remove", Change(tombstone)):
+            parent, version = Commit(version, "", "", ""), version + 1
+            tombstone = State(fence=version, abandoned=state.with_abandoned(state.intents).abandoned)
+            if not try_commit(stored, parent, "remove", Change(tombstone)):
                 return None
-        _delete(stored, to_delete, listed, parent.version + 1 if existed or to_delete else parent.version)
+        _delete(stored, to_delete, listed, version)
         return existed
 
     return retry_until_committed(stored, attempt)

@@ -89,10 +89,9 @@ def _check(builder: Builder, snapshot: Snapshot) -> tuple[list[str], int]:
     shifts = {column.id: max((run.shift for run in snapshot.runs_of(column)), default=0) for column in columns}
     expected = {column.id: _Fingerprints.zeros(len(table)) for column in columns}
     rows_read, wrong = list[FileRow](), list[tuple[str, str, str]]()
+    check = partial(_check_task, live, shifts)
     for batch in builder.batches(rows):
-        for checked in builder.read(
-            snapshot, batch, columns, partial(_check_task, live, shifts), keeps_files_whole=True
-        ):
+        for checked in builder.read(snapshot, batch, columns, check, keeps_files_whole=True):
             rows_read += checked.rows
             wrong += [("page map", "pages", url) for url in checked.wrong_page_maps]
             for column_id, some in checked.fingerprints.items():
@@ -173,7 +172,7 @@ def _hashes(values: pa.Array) -> np.ndarray:
     if types.is_struct(type_):
         parts = [*map(_hashes, values.flatten())]
     elif types.is_list(type_) or types.is_map(type_):
-        parents, elements = elements_of(values.view(pa.list_(type_.field(0))))
+        parents, elements = elements_of(values)
         places = np.arange(len(parents)) - parents.searchsorted(parents)
         parts = [np.zeros(count, np.uint64)]
         np.add.at(parts[0], parents, _combined(len(parents), [places, _hashes(elements)]))

@@ -14,7 +14,7 @@ from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.log.definition import Definition, RunOwner
 from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.schema.arrays import column_at, elements_of, follow, key_at
-from airflow_provider_ariadne.core.schema.model import Path, Schema
+from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.storage.storage import Storage
 
 
@@ -27,7 +27,15 @@ def why_not_built(definition: Definition, zone: str, columns: Sequence[RunOwner]
 
 
 def _stored_columns(definition: Definition, columns: Sequence[RunOwner]) -> tuple[str, ...]:
-    return tuple({path[0]: None for column in columns for path in _paths(definition, column)})
+    names: list[str] = []
+    for owner in columns:
+        if isinstance(owner, ComputedIndex):
+            names += owner.inputs(definition.schema).names
+        elif isinstance(owner, Covering):
+            names += [each.path[0] for each in owner.columns]
+        else:
+            names += [path[0] for path in definition.extractions[owner.id].paths]
+    return tuple(dict.fromkeys(names))
 
 
 def _formula(definition: Definition, column: ComputedIndex) -> Formula | None:
@@ -41,14 +49,6 @@ def _bound(sql: str, schema: Schema, settings: tuple[tuple[str, str], ...]) -> F
     from airflow_provider_ariadne.core.predicates.binder import bind_formula
 
     return bind_formula(sql, schema, lambda name: dict(settings).get(name, ""))
-
-
-def _paths(definition: Definition, owner: RunOwner) -> list[Path]:
-    if isinstance(owner, ComputedIndex):
-        return [*zip(owner.inputs(definition.schema).names)]
-    if isinstance(owner, Covering):
-        return [each.path for each in owner.columns]
-    return definition.extractions[owner.id].paths
 
 
 def read_keys(storage: Storage, definition: Definition, zone: str, file: LakeFile, sink: KeySink) -> None:
@@ -66,7 +66,7 @@ def read_keys(storage: Storage, definition: Definition, zone: str, file: LakeFil
                 sink.add(column, file.url, rows[parents], follow(elements, where.path), None)
             else:
                 times = column_at(table, where.time) if where.time else None
-                sink.add(column, file.url, rows, key_at(table, where.parts or (where.path,)), times)
+                sink.add(column, file.url, rows, key_at(table, where.key_paths), times)
 
 
 def _scan(

@@ -74,11 +74,6 @@ def struct_type(schema: Schema) -> StructType:
     return StructType.fromJson(schema.type)
 
 
-def empty_frame(spark: SparkSession, schema: StructType) -> DataFrame:
-    # Unlike createDataFrame([]), this needs no Python on the executors. JSON takes every type, even void.
-    return spark.read.schema(schema).load([], "json")
-
-
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
     # The schema is spelled out, or a timestamp with no zone would be taken as one in the session's.
     return to_frame(spark, table, struct_type(schema_of(table.schema)))
@@ -125,7 +120,8 @@ def read_files(
     """
     if not files:
         carried = Schema.of(Field(name, "string" if name == PATH else "long") for name in carry)
-        return empty_frame(spark, struct_type(definition.schema + carried))
+        # Unlike createDataFrame([]), this needs no Python on the executors. JSON takes every type, even void.
+        return spark.read.schema(struct_type(definition.schema + carried)).load([], "json")
     groups: dict[tuple[SparkScan, Schema, bool], list[LakeFile]] = {}
     for file in files:
         groups.setdefault((*_scan_of(definition, file), file.has_deletes), []).append(file)
