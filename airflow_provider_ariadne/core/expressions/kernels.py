@@ -1,5 +1,6 @@
 """Spark's functions on Arrow arrays. Each gives Spark's value with or without ANSI mode, or raises `InexactError`."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 
@@ -100,7 +101,7 @@ def _require_all_match(texts: pa.Array, pattern: str, otherwise: str) -> None:
 
 
 def local_time(instants: pa.Array, zone: str) -> pa.Array:
-    """Return what the zone's clocks show at each instant."""
+    """Convert instants to local times in the zone."""
     if zone == "UTC":
         return instants.cast(pa.timestamp("us"))
     years = known_years(zone)
@@ -116,9 +117,7 @@ def _arrow_zone(name: str) -> str:
     if zone := zone_named(name):
         years = known_years(name)
         times = [datetime(year, month, 1, tzinfo=UTC).astimezone(zone) for year in years for month in (1, 7)]
-        try:
+        with suppress(pa.ArrowInvalid):
             if pc.local_timestamp(pa.array(times)).to_pylist() == [each.replace(tzinfo=None) for each in times]:
                 return str(pa.array(times).type.tz)
-        except pa.ArrowInvalid:
-            pass
     raise InexactError(f"Arrow doesn't know the rules of the time zone {name!r}")

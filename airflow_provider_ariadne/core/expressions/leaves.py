@@ -79,7 +79,7 @@ class InRange(ColumnLeaf):
 
 @dataclass(frozen=True, eq=False)
 class Fails(ColumnLeaf):
-    """Some tests of the column are all false. For an array, they are false for every element."""
+    """The negation of some tests of the column: all are false, and in an array for every element."""
 
     tests: tuple[ColumnLeaf, ...]
 
@@ -88,7 +88,7 @@ class Fails(ColumnLeaf):
         return all(each.is_total for each in self.tests)
 
     def evaluate(self, rows: pa.Table) -> np.ndarray:
-        if self.column.is_exploded or not self.column.array:
+        if not self.column.is_array:
             return super().evaluate(rows)
         has_other = self.column.test(rows, lambda values: ~self.matches(values))
         return as_numpy(column_at(rows, self.column.array).is_valid()) & ~has_other
@@ -106,7 +106,6 @@ class Compare(Leaf):
     operator: str
     right: ColumnRef
     type: SparkType
-    sql: str = field(default="true", kw_only=True)
 
     @property
     def columns(self) -> tuple[ColumnRef, ...]:
@@ -170,7 +169,6 @@ class KeyRows(Leaf):
 
     # A NULL stands for a key that no row has.
     ordinals: Mapping[ColumnRef, pa.Array]
-    sql: str = "true"
 
     @property
     def columns(self) -> tuple[ColumnRef, ...]:
@@ -178,7 +176,7 @@ class KeyRows(Leaf):
 
     @cached_property
     def by_column(self) -> list[In]:
-        """What it implies about each column."""
+        """The test of each column's keys alone, which every passing row also passes."""
         return [In(column, keys) for column, keys in self.ordinals.items()]
 
     @cached_property

@@ -47,7 +47,7 @@ class _Unsupported(Exception):
 
 
 class RegexOutlines:
-    """The outlines of a pattern's matches. That is one gap if its syntax can't be followed."""
+    """Parses a pattern into outlines: the literal text of its matches, with gaps. Unsupported syntax gives one gap."""
 
     def __init__(self, pattern: bytes) -> None:
         self._pattern, self._position = pattern.decode(errors="replace"), 0

@@ -48,7 +48,7 @@ class ColumnRef:
     array: Path = ()
     # The Spark SQL of a computed column.
     expression: str = ""
-    # Whether queries see a row for each element. Otherwise a leaf on an array asks for any of its elements.
+    # Whether queries see a row for each element.
     is_exploded: bool = False
     # The n of CHAR(n).
     width: int = 0
@@ -70,6 +70,11 @@ class ColumnRef:
     def is_plain(self) -> bool:
         """Whether Arrow has one value for each stored row, which Spark compares with no padding."""
         return is_stored(self) and not (self.array or self.width)
+
+    @property
+    def is_array(self) -> bool:
+        """Whether it is an array that isn't exploded, so that a leaf asks for any of its elements."""
+        return bool(self.array) and not self.is_exploded
 
     @property
     def sql(self) -> str:
@@ -100,7 +105,7 @@ class Leaf(ABC):
     """A test that Arrow can evaluate. Column indexes may claim it, to find the rows that can pass."""
 
     # Deterministic Spark SQL over the dataset's unqualified columns, true for every row that passes.
-    sql: str
+    sql: str = "true"
 
     @property
     @abstractmethod

@@ -66,10 +66,10 @@ class _Translator:
             case {"BinaryExpr": {"left": left, "op": "And" | "LogicalAnd", "right": right}}:
                 return all_of(self.test(node.child(each)) for each in (left, right))
             case {"BinaryExpr": {"left": left, "op": "Or" | "LogicalOr", "right": right}}:
-                return _either([self.test(node.child(each)) for each in (left, right)])
+                return any_of(self.test(node.child(each)) for each in (left, right))
             case {"Ternary": {"truthy": one, "falsy": other}}:
                 # DuckDB's IN comes within a test for NULL.
-                return _either([self.test(node.child(each)) for each in (one, other)])
+                return any_of(self.test(node.child(each)) for each in (one, other))
             case {"Literal": {"Scalar": {"Null": _} | {"Boolean": False}}}:
                 return Or(())
             case {"BinaryExpr": {"left": left, "op": str(operator), "right": right}} if operator in _MIRRORED:
@@ -97,10 +97,6 @@ class _Translator:
                 # DuckDB adds this, and our times already have that unit.
                 return self._path(time)
         return ()
-
-
-def _either(parts: list[Expression]) -> Expression:
-    return TRUE if TRUE in parts else any_of(parts)
 
 
 def _called(column: ColumnRef, function: Any, arguments: list[_Node]) -> Expression:

@@ -10,8 +10,8 @@ from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.jobs.job import KeyFile, KeyQuery, KeySource, KeyValues, Parameters
-from airflow_provider_ariadne.core.keys import files as key_files
 from airflow_provider_ariadne.core.keys.binding import GivenKeys, KeyTypes
+from airflow_provider_ariadne.core.keys.files import KeyFileReader, is_large, read_in_spark
 from airflow_provider_ariadne.core.keys.given import KeyTables, key_tables
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.query.bound import BoundScan
@@ -33,13 +33,13 @@ def join_keys(catalog: IndexCatalog, source: KeySource) -> GivenKeys | None:
     """Return the other side of a join with all its columns, or None if only Spark should hold it."""
     if isinstance(source, KeyValues):
         return GivenKeys.of(source.values, join_columns(source))
-    if isinstance(source, KeyQuery) or key_files.is_large(catalog.storage, canonical(source.path), source.format):
+    if isinstance(source, KeyQuery) or is_large(catalog.storage, canonical(source.path), source.format):
         return None
     return GivenKeys(partial(_read, catalog, source), join_columns(source), keeps_types=True)
 
 
 def key_batches(catalog: IndexCatalog, file: KeyFile, types: KeyTypes) -> Iterator[pa.RecordBatch]:
-    return key_files.stream_keys(catalog.storage, file.path, _types(file, types), types.zone, file.format)
+    return KeyFileReader(catalog.storage, file.path, _types(file, types), types.zone, file.format).stream()
 
 
 def key_frame(catalog: IndexCatalog, scan: BoundScan, source: KeySource) -> "tuple[DataFrame, Sequence[Plan]]":
@@ -47,7 +47,7 @@ def key_frame(catalog: IndexCatalog, scan: BoundScan, source: KeySource) -> "tup
     if isinstance(source, KeyQuery):
         return _run_query(catalog, source)
     assert isinstance(source, KeyFile)
-    return key_files.read_in_spark(spark_provider(catalog), canonical(source.path), _types(source, scan.key_types)), []
+    return read_in_spark(spark_provider(catalog), canonical(source.path), _types(source, scan.key_types)), []
 
 
 def lookup_keys(catalog: IndexCatalog, source: KeySource) -> tuple[GivenKeys, Sequence[Plan]]:
@@ -88,7 +88,9 @@ def _renamed(tables: KeyTables, on: Mapping[str, str]) -> KeyTables:
 
 
 def _read(catalog: IndexCatalog, file: KeyFile, types: KeyTypes) -> KeyTables:
-    return key_tables(key_files.read_keys(catalog.storage, file.path, _types(file, types), types.zone, file.format))
+    return key_tables(
+        KeyFileReader(catalog.storage, file.path, _types(file, types), types.zone, file.format).read_all()
+    )
 
 
 def _types(file: KeyFile, types: KeyTypes) -> dict[str, SparkType]:

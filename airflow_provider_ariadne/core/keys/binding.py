@@ -37,7 +37,7 @@ _FILES_SNIFFED = 8
 
 @dataclass(frozen=True)
 class KeyTypes:
-    """The types that keys take: those of a listed dataset's columns."""
+    """Converts keys to the types of a listed dataset's columns."""
 
     dataset: Dataset
     zone: Zone
@@ -188,7 +188,7 @@ def _bind_lookup(tables: KeyTables, types: KeyTypes) -> BoundKeys:
 
 
 def _bind_join(given: Mapping[str, object], on: Mapping[str, str], keeps_types: bool, types: KeyTypes) -> BoundKeys:
-    """Type the join columns as a lookup's. The result shows them so too, unless that would lose a value."""
+    """Convert the join columns to the index's types. The result has those types too, unless a value would be lost."""
     top_level = {name.lower(): name for name in given}
     sources = {ours: top_level.get(theirs.strip("`").lower()) for ours, theirs in on.items()}
     typed = {ours: types.convert(ours, given[name]) for ours, name in sources.items() if name}

@@ -53,27 +53,6 @@ def is_large(storage: Storage, root: str, format: str | None) -> bool:
     return {*formats.values()} == {"parquet"} and sum(file.size for file in formats) > DRIVER_BYTES
 
 
-def read_keys(
-    storage: Storage, path: PathLike, types: Mapping[str, SparkType], zone: Zone, format: str | None = None
-) -> pa.Table:
-    """Read all rows and columns. The columns in `types` take its names and, if they are text, its types."""
-    return _Reader(storage, canonical(path), types, zone, format).read_all()
-
-
-def stream_keys(
-    storage: Storage, path: PathLike, types: Mapping[str, SparkType], zone: Zone, format: str | None = None
-) -> Iterator[pa.RecordBatch]:
-    """Yield the rows of `read_keys`. Text files are read whole, since any value can decide a column's type."""
-    reader = _Reader(storage, canonical(path), types, zone, format)
-    if {*reader.formats.values()} != {"parquet"}:
-        yield from reader.read_all().to_batches(_BATCH_ROWS)
-        return
-    no_rows = reader.combined([next(reader.read(file)) for file in reader.formats])
-    for file in reader.formats:
-        for part in reader.read(file):
-            yield from reader.combined([no_rows, part]).to_batches()
-
-
 def read_in_spark(provider: SparkProvider, root: str, types: Mapping[str, SparkType]) -> "DataFrame":
     spark = provider.session([root])
     from pyspark.sql.types import StringType
@@ -136,24 +115,36 @@ def _format_of(file: DataFile, given: str | None) -> str:
         raise BadFileError(problem)
 
 
-class _Reader:
+class KeyFileReader:
+    """Reads key files in this process. The columns in `types` take its names and, if they are text, its types."""
+
     def __init__(
-        self, storage: Storage, root: str, types: Mapping[str, SparkType], zone: Zone, format: str | None
+        self, storage: Storage, path: PathLike, types: Mapping[str, SparkType], zone: Zone, format: str | None = None
     ) -> None:
-        self.storage, self.root, self.types, self.zone = storage, root, types, zone
-        self.formats = _list(storage, root, format)
+        self.storage, self.root, self.types, self.zone = storage, canonical(path), types, zone
+        self.formats = _list(storage, self.root, format)
         # Each column's first spelling, so that files line up.
         self.spellings = {name.lower(): name for name in types}
         self.separators: set[str] = set()
 
     def read_all(self) -> pa.Table:
-        table = self.combined([part for file in self.formats for part in self.read(file)])
+        table = self._combined([part for file in self.formats for part in self._read(file)])
         for at, name in enumerate(table.column_names if {*self.formats.values()} == {"csv"} else ()):
             if name not in self.types:
                 table = table.set_column(at, name, with_apparent_type(table[name], self.zone, ";" in self.separators))
         return table
 
-    def read(self, file: DataFile) -> Iterator[pa.Table]:
+    def stream(self) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of `read_all`. Text files are read whole, since any value can decide a column's type."""
+        if {*self.formats.values()} != {"parquet"}:
+            yield from self.read_all().to_batches(_BATCH_ROWS)
+            return
+        no_rows = self._combined([next(self._read(file)) for file in self.formats])
+        for file in self.formats:
+            for part in self._read(file):
+                yield from self._combined([no_rows, part]).to_batches()
+
+    def _read(self, file: DataFile) -> Iterator[pa.Table]:
         """Yield a file's rows in parts. A Parquet file's first part has its columns and no rows."""
         partition = partition_of(file.url, (SourcePath(self.root),))
         folders = {} if file.url == self.root else dict(partition.pairs)
@@ -169,7 +160,7 @@ class _Reader:
                 yield self._typed(part, folders, partial(_record, done), "")
                 done += len(part)
 
-    def combined(self, parts: list[pa.Table]) -> pa.Table:
+    def _combined(self, parts: list[pa.Table]) -> pa.Table:
         with _errors_naming(self.root):
             return pa.concat_tables(parts, promote_options="permissive")
 

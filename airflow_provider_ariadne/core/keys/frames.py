@@ -19,6 +19,7 @@ from airflow_provider_ariadne.core.engines.spark.reader import column, from_arro
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.planning.planner import AS_OF
+from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.model import Path, Schema, SparkType, find_path, quoted
 from airflow_provider_ariadne.core.schema.scalars import CollatedString
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
@@ -28,11 +29,7 @@ DRIVER_KEYS = 1_000_000
 FEW_ROWS, _BYTES_OF_FEW_ROWS = 2000, 32 * 1024
 _HELD = "_held"
 # collect() would shift timestamps and mangle invalid UTF-8.
-_COLLECTED_INTACT: dict[SparkType, tuple[str, pa.DataType]] = {
-    "integer": ("bigint", pa.int64()),
-    "long": ("bigint", pa.int64()),
-    "string": ("binary", pa.binary()),
-}
+_COLLECTED_AS: dict[SparkType, SparkType] = {"integer": "long", "long": "long", "string": "binary"}
 
 
 @dataclass(frozen=True)
@@ -55,8 +52,7 @@ def join_columns(frame: DataFrame, on: Mapping[str, str]) -> list[JoinColumn]:
         )
     schema, columns = Schema.from_json(frame.schema.jsonValue()), []
     for place, (name, theirs) in enumerate(on.items()):
-        found = find_path(schema, theirs)
-        if found is None:
+        if not (found := find_path(schema, theirs)):
             raise ColumnNotFoundError(
                 f"The DataFrame has no column {theirs!r}. Its columns: {', '.join(schema.names)}."
             )
@@ -113,8 +109,7 @@ class FrameKeys:
 
     def matches(self, definition: Definition) -> Column:
         """Return the join condition between the dataset's rows and `values`."""
-        equal = (column(definition.path_of(each.name)) == F.col(each.alias) for each in self.columns)
-        return reduce(and_, equal)
+        return reduce(and_, (column(definition.path_of(each.name)) == F.col(each.alias) for each in self.columns))
 
     def estimate(self, columns: Sequence[JoinColumn]) -> Estimate | None:
         """Return Spark's estimate of the keys, or None if they are checkpointed or on the driver already."""
@@ -202,10 +197,9 @@ def _few_rows(frame: DataFrame, columns: Sequence[JoinColumn]) -> pa.Table | Non
 
 def _first_rows(frame: DataFrame, columns: Sequence[JoinColumn], count: int) -> pa.Table | None:
     """Collect the first keys, or return None if their type wouldn't survive. Unlike `toArrow`, it needs no shuffle."""
-    if any(each.type not in _COLLECTED_INTACT for each in columns):
+    if any(each.type not in _COLLECTED_AS for each in columns):
         return None
-    casts, types = zip(*(_COLLECTED_INTACT[each.type] for each in columns), strict=True)
-    raw = frame.selectExpr(*(f"CAST({quoted(each.path)} AS {cast})" for each, cast in zip(columns, casts, strict=True)))
-    rows = raw.take(count)
-    arrays = [pa.array([row[place] for row in rows], type_) for place, type_ in enumerate(types)]
+    types = {each: _COLLECTED_AS[each.type] for each in columns}
+    rows = frame.selectExpr(*(f"CAST({quoted(each.path)} AS {types[each]})" for each in columns)).take(count)
+    arrays = [pa.array([row[place] for row in rows], to_arrow(types[each])) for place, each in enumerate(columns)]
     return pa.table(arrays, [each.alias for each in columns])

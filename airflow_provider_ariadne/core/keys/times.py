@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.segments.keys import shares_ordinals
 
 
 def typed_times(name: str, given: object, type_: SparkType, zone: Zone) -> pa.Array:
-    """Convert as for keys, except that a time which is finer than the type is rounded down, as a bound may be."""
+    """Convert `as_of` times as keys are converted, but round down a time that is finer than the column's type."""
     values = to_array(given)
     if pa.types.is_timestamp(values.type) and values.type.unit == "ns":
         values = pc.floor_temporal(values, unit="microsecond")

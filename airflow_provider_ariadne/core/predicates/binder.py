@@ -98,7 +98,7 @@ def bind_formula(sql: str, schema: Schema, setting: Setting) -> Formula | None:
 
 
 def exploded_by(predicates: Sequence[str], definition: Definition, asked_for: Collection[str]) -> set[str]:
-    """Return the names in some `where` predicates, once it is certain that exploding for them loses no row."""
+    """Return the column names in the `where` predicates. Raises if exploding one of them would lose rows."""
     named, parsed = set[str]().union(*map(named_columns, predicates)), [*map(_parsed, predicates)]
     names = only_filtered(definition, named, asked_for)
     if all(each.tree for each in parsed):

@@ -68,7 +68,7 @@ def bounds_of(constants: Sequence[Constant], type_: SparkType, setting: Setting)
 
 
 def compares_exactly(constant: Constant, type_: SparkType, is_list: bool) -> bool:
-    """Return whether the constant's bounds decide Spark's verdict, and don't just rule values out."""
+    """Return whether comparing with the constant's bounds gives exactly Spark's result, and not just a superset."""
     if constant.type == "string" and type_ in INTEGERS and constant.value is not None:
         # Without ANSI mode, IN compares as text, and text that overflows the column's type is cast to NULL.
         text, limit = constant.value.decode(errors="replace"), 2 ** ((8 << INTEGERS.index(type_)) - 1)
@@ -86,7 +86,7 @@ def _is_exact(type_: SparkType) -> bool:
 
 
 def _loses_digits(types: set[SparkType]) -> bool:
-    """Spark rounds decimals whose common type would pass 38 digits."""
+    """Return whether the types' common decimal would pass 38 digits, in which case Spark rounds."""
     return common_decimal([*filter(_is_exact, types)]).precision > MOST_DECIMAL_DIGITS
 
 

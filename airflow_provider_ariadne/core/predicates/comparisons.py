@@ -46,7 +46,7 @@ class Comparisons:
 
     parsed: Parsed
     setting: Setting
-    # Spark's value of a constant expression, if it can be had.
+    # Returns Spark's value of a constant expression, or None if Spark hasn't evaluated it.
     value_of: Callable[[str], Constant | None]
     may_be_column: Callable[[str], bool]
 
@@ -82,7 +82,7 @@ class Comparisons:
         tests = decisive.parts if isinstance(decisive, Or) else (decisive,)
         own = tuple(each for each in tests if isinstance(each, ColumnLeaf) and each.column == key.column)
         if len(own) == len(tests) and not any(isinstance(each, Opaque) for each in leaves_of(leaf)):
-            sql = "true" if key.column.array and not key.column.is_exploded else f"NOT {to_sql(decisive)}"
+            sql = "true" if key.column.is_array else f"NOT {to_sql(decisive)}"
             return Fails(key.column, own, sql=sql)
         return Opaque("an inequality or a NOT rules out too few values to prune", (key.name,))
 
@@ -115,7 +115,7 @@ class Comparisons:
         return earliest(self.parsed.tokens_of(node), self.parsed, self.setting(TIME_ZONE) == "UTC", self.may_be_column)
 
     def _bounds(self, key: Operand, operator: str, values: Sequence[exp.Expr]) -> tuple[list[Bounds], bool]:
-        """Return the constants' bounds, and whether those decide Spark's verdict."""
+        """Return the constants' bounds, and whether comparing with them gives exactly Spark's result."""
         listed = read_list(self.parsed.tokens_of(values[0]), self.parsed) if values and operator == "in" else None
         constants = _known([*map(self._constant, values)] if listed is None else listed)
         is_cast_text = key.type != "string" and any(constant.type == "string" for constant in constants)

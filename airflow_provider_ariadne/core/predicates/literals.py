@@ -31,7 +31,7 @@ _EPOCH = datetime(1970, 1, 1)
 
 @dataclass(frozen=True)
 class Constant:
-    """Text is UTF-8 bytes, a date is days since 1970 and a time is microseconds. NULL is None."""
+    """A typed value: text as UTF-8 bytes, a date as days since 1970, a time as microseconds, and NULL as None."""
 
     type: ScalarType
     value: Any

@@ -60,7 +60,7 @@ class Operand:
         if not all(each.is_point for each in bounds):
             spans = Or(tuple(self._span(bound.low, bound.high, False, False) for bound in bounds))
             # Ranges of one column get intersected, and two tests of an array may find different elements.
-            return Opaque("the constant's time zone is unknown", (self.name,)) if self._is_array else spans
+            return Opaque("the constant's time zone is unknown", (self.name,)) if self.column.is_array else spans
         values = [value for value in map(self._value_at, bounds) if value is not None]
         test = f"IN ({', '.join(map(self._literal, values))})"
         return In(self.column, self._ordinals(values), sql=self._sql(test) if values else "false")
@@ -78,10 +78,6 @@ class Operand:
     def starting_with(self, prefix: bytes) -> Expression:
         span = Span(prefix, after_prefix(prefix), high_open=True)
         return InRange(self.column, span, sql=f"startswith({self.sql}, {self._literal(prefix)})")
-
-    @property
-    def _is_array(self) -> bool:
-        return bool(self.column.array) and not self.column.is_exploded
 
     def _value_at(self, bound: Bounds) -> Any:
         value: Any = bound.low
@@ -114,9 +110,8 @@ class Operand:
 
     def _ordinals(self, values: Sequence[Any]) -> pa.Array:
         if isinstance(self.type, DecimalType):
-            return to_ordinals(
-                pa.array([value and _decimal(value, self.type) for value in values], stored_type(self.type))
-            )
+            decimals = [value and _decimal(value, self.type) for value in values]
+            return to_ordinals(pa.array(decimals, stored_type(self.type)))
         if self.type in ("float", "double"):
             return to_ordinals(pa.array(values, pa.float64()))
         return pa.array(values, pa.large_binary() if self.type in _CONTINUOUS else pa.int64())
@@ -131,10 +126,10 @@ class Operand:
         return _LITERALS.get(kind(self.type), "{}L").format(value)
 
     def _sql(self, test: str) -> str:
-        value = "element" if self._is_array else self.sql
+        value = "element" if self.column.is_array else self.sql
         # The sum turns -0.0 into 0.0, and keeps the test from Parquet's statistics, which omit NaN.
         test = f"{value} + 0D {test}" if self.type in ("float", "double") else f"{value} {test}"
-        return f"exists({self.sql}, element -> {test})" if self._is_array else test
+        return f"exists({self.sql}, element -> {test})" if self.column.is_array else test
 
 
 @dataclass(frozen=True, kw_only=True)

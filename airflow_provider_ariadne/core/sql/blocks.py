@@ -86,9 +86,8 @@ class Block:
     def _item(self, node: exp.Expr) -> list[Relation]:
         # Spark applies PIVOT to the whole join before it, but sqlglot only to the last table.
         self.is_understood &= not node.args.get("pivots") and not node.args.get("laterals")
-        inner = node.this if isinstance(node, exp.Subquery) else None
-        if isinstance(inner, exp.Table | exp.Subquery) and has_only(node, "this", "joins") and _is_relation(inner):
-            return self._joined(self._item(inner), node)
+        if isinstance(node, exp.Subquery) and has_only(node, "this", "joins") and _is_relation(node.this):
+            return self._joined(self._item(node.this), node)
         self.relations.append(Relation(node))
         return self._joined(self.relations[-1:], node)
 
@@ -124,6 +123,4 @@ def _is_relation(node: exp.Expr) -> bool:
     """Return whether a parenthesized node is a table or a join, and not a query."""
     while isinstance(node, exp.Subquery) and has_only(node, "this"):
         node = node.this
-    return isinstance(node, exp.Table) or bool(
-        isinstance(node, exp.Subquery) and (node.alias or node.args.get("joins"))
-    )
+    return bool(node.alias or node.args.get("joins")) if isinstance(node, exp.Subquery) else isinstance(node, exp.Table)

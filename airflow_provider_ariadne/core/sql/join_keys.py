@@ -99,10 +99,8 @@ class JoinKeyFinder:
         block = self.scopes.blocks.get(id(node.this)) if isinstance(node, exp.Exists) else None
         if block is None or not has_only(block.select, "expressions", "from_", "joins", "where"):
             return
-        if all(
-            isinstance(item.unalias(), exp.Star | exp.Column | exp.Literal | exp.Null)
-            for item in block.select.expressions
-        ):
+        outputs = (item.unalias() for item in block.select.expressions)
+        if all(isinstance(output, exp.Star | exp.Column | exp.Literal | exp.Null) for output in outputs):
             for inner, scope in block.conjuncts:
                 if isinstance(inner, exp.EQ) and isinstance(inner.find_ancestor(exp.Where, exp.Join), exp.Where):
                     yield from self._equality(inner, block, scope)

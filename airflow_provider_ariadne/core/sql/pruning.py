@@ -66,10 +66,8 @@ class Pruning:
         try:
             self._pushdowns = pushdowns(statement.parsed)
         except RecursionError:
-            self._scopes = None
-            self._pushdowns = pushdowns(
-                replace(statement.parsed, unsupported="the chain of CTEs is too long to analyse")
-            )
+            self._scopes, reason = None, "the chain of CTEs is too long to analyse"
+            self._pushdowns = pushdowns(replace(statement.parsed, unsupported=reason))
         self._sides = self._scopes and Sides(self._scopes, self.rewriting)
         self._scans: dict[Reference, BoundScan] = {}
         self._chosen: dict[Reference, _Chosen] = {}

@@ -137,7 +137,7 @@ class Scopes:
         return [each for each in self.definitions if any(is_within(each.node, part) for part in parts)]
 
     def exploded(self, relation: Relation) -> frozenset[str]:
-        """Return the relation's exploded columns, which it has only if the statement names them."""
+        """Return the relation's exploded columns. Its rows have them only if the statement names them."""
         reference = self.reference_of.get(relation)
         return frozenset(each.name.lower() for each in (self.definitions[reference].exploded if reference else ()))
 
@@ -226,11 +226,9 @@ class Scopes:
         """
         if not origins or not block.is_understood:
             return None
-        if not block.shared:
-            return origins[0] if len(origins) == 1 else None
-        if any(self.columns(relation) is None for relation in visible):
+        if block.shared and any(self.columns(relation) is None for relation in visible):
             return None
-        return origins[0] if len(origins) == 1 or block.shares_leftmost else None
+        return origins[0] if len(origins) == 1 or (block.shared and block.shares_leftmost) else None
 
 
 def starred(block: Block, star: exp.Expr) -> list[Relation] | None:

@@ -1,7 +1,7 @@
 """Classifies a SQL statement, and finds where it names `ariadne.<name>` as a table."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -99,9 +99,8 @@ class Statement:
         """The references to indexes, in the order of the text. Raises if the statement would write to one."""
         tokens, tree = self.parsed.tokens, self.parsed.tree
         places = _qualified_names(tokens)
-        nodes = (
-            {each.parts[0].meta.get("start"): each for each in tree.find_all(exp.Table) if each.parts} if tree else {}
-        )
+        parsed_tables = tree.find_all(exp.Table) if tree else ()
+        nodes = {each.parts[0].meta.get("start"): each for each in parsed_tables if each.parts}
         tables = [place for place in places if tokens[place].start in nodes] if tree else self._in_from_clauses(places)
         is_plain_description = self.is_description and not {"select", "with"} & set(self.parsed.keywords)
         if is_plain_description:
@@ -125,9 +124,8 @@ class Statement:
         tokens, names = self.parsed.tokens, {reference.name.lower() for reference in self.references}
         return [
             Extent(tokens[place].start, tokens[place + 2].start)
-            for place in range(len(tokens))
-            if _is_namespace(tokens, place) and tokens[place + 2].name.lower() in names
-            if self.parsed.keywords[place + 3 : place + 4] == ["."]
+            for place in _namespaces(tokens)
+            if tokens[place + 2].name.lower() in names and self.parsed.keywords[place + 3 : place + 4] == ["."]
         ]
 
     @property
@@ -170,19 +168,17 @@ class Statement:
             )
 
 
-def _is_namespace(tokens: Sequence[Token], place: int) -> bool:
-    return (
-        tokens[place].name.lower() == NAMESPACE
-        and [token.text for token in tokens[place + 1 : place + 2]] == ["."]
-        and any(token.name for token in tokens[place + 2 : place + 3])
-        and not (place and tokens[place - 1].text == ".")
-    )
+def _namespaces(tokens: Sequence[Token]) -> Iterator[int]:
+    """Yield the token positions at which a dotted name starts with `ariadne.<name>`."""
+    for place, (first, dot, second) in enumerate(zip(tokens, tokens[1:], tokens[2:], strict=False)):
+        is_start = not (place and tokens[place - 1].text == ".")
+        if is_start and dot.text == "." and first.name.lower() == NAMESPACE and second.name:
+            yield place
 
 
 def _qualified_names(tokens: Sequence[Token]) -> list[int]:
     """Return the token positions at which a two-part name `ariadne.<name>` starts."""
-    places = (place for place in range(len(tokens)) if _is_namespace(tokens, place))
-    return [place for place in places if [token.text for token in tokens[place + 3 : place + 4]] != ["."]]
+    return [place for place in _namespaces(tokens) if [each.text for each in tokens[place + 3 : place + 4]] != ["."]]
 
 
 def _query_within(tokens: Sequence[Token]) -> Sequence[Token] | None:

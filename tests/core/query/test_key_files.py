@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, SourceNotFoundError, UnreadableFileError
-from airflow_provider_ariadne.core.keys.files import read_keys
+from airflow_provider_ariadne.core.keys.files import KeyFileReader
 from airflow_provider_ariadne.core.schema.scalars import DecimalType
 from airflow_provider_ariadne.core.storage.storage import Storage
 
@@ -33,7 +33,7 @@ SAVED = {
 def read(tmp_path):
     def read(content, types=TYPES, name="keys.csv", **arguments):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_keys(Storage(), tmp_path / name, types, "UTC", **arguments)
+        return KeyFileReader(Storage(), tmp_path / name, types, "UTC", **arguments).read_all()
 
     return read
 
@@ -131,15 +131,18 @@ def test_a_folder_is_read_with_its_partitions(lake):
         (lake / folder).mkdir()
         pq.write_table(pa.table(table), lake / folder / "part.snappy.parquet")
     (lake / "_SUCCESS").write_text("x")
-    assert read_keys(Storage(), lake, TYPES, "UTC").to_pylist() == [{"id": 1, "zip": "00123"}, {"id": 2, "zip": "a/b"}]
+    assert KeyFileReader(Storage(), lake, TYPES, "UTC").read_all().to_pylist() == [
+        {"id": 1, "zip": "00123"},
+        {"id": 2, "zip": "a/b"},
+    ]
 
 
 def test_instants_as_spark_writes_them_stay_instants(lake):
     table = pa.table({"at": [datetime(2024, 1, 31, tzinfo=UTC)]})
     pq.write_table(table, lake / "k.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
-    assert read_keys(Storage(), lake, {"at": "timestamp"}, "UTC").to_pylist() == table.to_pylist()
+    assert KeyFileReader(Storage(), lake, {"at": "timestamp"}, "UTC").read_all().to_pylist() == table.to_pylist()
 
 
 def test_nothing_at_the_path_is_an_error(lake):
     with pytest.raises(SourceNotFoundError, match="no key file"):
-        read_keys(Storage(), lake, TYPES, "UTC")
+        KeyFileReader(Storage(), lake, TYPES, "UTC").read_all()

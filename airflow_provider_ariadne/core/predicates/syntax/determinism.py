@@ -40,6 +40,7 @@ _UNSTABLE_CALL = re.compile(
     r"aes_encrypt|identifier"
 )
 _CLOCK_KEYWORD = re.compile(r"current_(date|time|timestamp)|localtime(stamp)?")
+_NOT_COMPUTABLE = (exp.Query, exp.Window, exp.Placeholder, exp.Parameter, exp.Star)
 _USER_KEYWORDS = ("current_user", "session_user", "user")
 _MOVING_DATE = re.compile(r"\b(now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 
@@ -63,15 +64,11 @@ def require_deterministic(spec: Computed, schema: Schema) -> None:
     """
     parsed = Parsed.of(spec.sql_expression)
     tree, cause = parsed.tree, parsed.unsupported
-    if tree and (
-        isinstance(tree, exp.Alias) or tree.find(exp.Query, exp.Window, exp.Placeholder, exp.Parameter, exp.Star)
-    ):
+    if tree and (isinstance(tree, exp.Alias) or tree.find(*_NOT_COMPUTABLE)):
         cause = "it must be one expression over the columns of a single row"
     elif tree:
         texts = {each.meta.get("start") for each in tree.find_all(exp.Literal) if _stays_text(each)}
-        texts |= {
-            token.start for token in parsed.tokens if not _MOVING_DATE.match(token.text.lstrip("rR").strip("'\" "))
-        }
+        texts |= {each.start for each in parsed.tokens if not _MOVING_DATE.match(each.text.lstrip("rR").strip("'\" "))}
         columns = [name.lower() for name in schema.names] or ["user"]
         part = _unstable_part(parsed.tokens, parsed, columns, texts)
         cause = f"{part} is not deterministic" if part else ""

@@ -47,9 +47,7 @@ class Parsed:
         tree, unsupported = tree_of(analysable(tokens))
         if "${" in text:
             unsupported = "Spark substitutes ${...} in the text"
-        if any(
-            token.kind == "comment" and token.text.startswith("/*") and "/*" in token.text[2:] for token in everything
-        ):
+        if any(token.text.startswith("/*") and "/*" in token.text[2:] for token in everything):
             unsupported = "the text has a comment within a comment"
         return cls(text, tokens, tree, unsupported, arguments)
 
