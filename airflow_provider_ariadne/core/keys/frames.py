@@ -171,16 +171,11 @@ def slices(values: DataFrame, count: int) -> Iterator[pa.Table]:
     return (to_table(values.where(number == each).distinct()) for each in range(count))
 
 
-def without_nulls(values: pa.Table, columns: Sequence[JoinColumn]) -> pa.Table:
-    """Drop the rows with a NULL key, which join nothing."""
-    if not any(values[each.alias].null_count for each in columns):
-        return values
-    return values.filter(np.logical_and.reduce([as_numpy(values[each.alias].is_valid()) for each in columns]))
-
-
 def key_ordinals(values: pa.Table, columns: Sequence[JoinColumn]) -> dict[JoinColumn, pa.Array]:
     """Return the ordinals of keys that Spark has collected, or of their translations where they have some."""
-    values = without_nulls(values, columns)
+    if any(values[each.alias].null_count for each in columns):
+        # A row with a NULL key joins nothing.
+        values = values.filter(np.logical_and.reduce([as_numpy(values[each.alias].is_valid()) for each in columns]))
     names = {each: each.alias + _HELD if each.alias + _HELD in values.column_names else each.alias for each in columns}
     return {each: to_ordinals(values[name]) for each, name in names.items()}
 

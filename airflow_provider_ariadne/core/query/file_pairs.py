@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.engines.spark.reader import column, from_arrow
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, LimitExceededError
-from airflow_provider_ariadne.core.keys.frames import DRIVER_KEYS, FrameKeys, JoinColumn, without_nulls
+from airflow_provider_ariadne.core.keys.frames import DRIVER_KEYS, FrameKeys, JoinColumn
 from airflow_provider_ariadne.core.probing.frames import FrameProbe
 from airflow_provider_ariadne.core.query.bound import BoundScan
 
@@ -27,7 +27,8 @@ def pair_with_files(scan: BoundScan, keys: FrameKeys) -> DataFrame:
     urls, probe = pa.array(scan.dataset.files.urls, pa.string()), FrameProbe(prober, scan.spec.spark, keys)
     if not probe.columns:
         return _with_files(keys, [], pa.table({"file": urls.filter(allowed)}))
-    values = without_nulls(to_table(probe.values().distinct().limit(DRIVER_KEYS + 2)), probe.columns)
+    has_no_null = " AND ".join(f"{each.alias} IS NOT NULL" for each in probe.columns)
+    values = to_table(probe.values().where(has_no_null).distinct().limit(DRIVER_KEYS + 1))
     limit = LimitExceededError(f"route() takes at most {DRIVER_KEYS:,} keys and {MOST_PAIRS:,} pairs of key and file.")
     if len(values) > DRIVER_KEYS:
         raise limit

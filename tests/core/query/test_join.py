@@ -9,6 +9,7 @@ from airflow_provider_ariadne.core import AriadneError, ColumnNotFoundError, Reg
 from airflow_provider_ariadne.core.engines.spark import estimates
 from airflow_provider_ariadne.core.keys import frames as join_keys
 from airflow_provider_ariadne.core.probing import frames as frame_probe
+from airflow_provider_ariadne.core.query import file_pairs
 from tests.support.lakes import assert_same, files_read, ids, write
 
 
@@ -162,6 +163,17 @@ def test_route_pairs_each_row_with_its_files(lake, files, index, keys):
     late = write(lake / "late.parquet", id=[5], name=["late"])
     routed = {(row.tag, row.file) for row in index.route(keys, "id").collect()}
     assert routed == {("a", files[0]), ("b", files[0]), ("c", files[2])} | {(tag, late) for tag in "abcd"}
+
+
+def test_route_does_not_count_rows_with_a_null_key_towards_its_limit(monkeypatch, set_conf, spark, files, index):
+    monkeypatch.setattr(file_pairs, "DRIVER_KEYS", 4)
+    # Spark's first hash map would put a few keys with no NULL ahead of all the others.
+    set_conf("spark.sql.codegen.aggregate.map.twolevel.enabled", "false")
+    index.add_index("name")
+    index.update()
+    keys = spark.sql("SELECT id, IF(id IN (3, 27, 44), concat('n', id), NULL) AS name FROM range(0, 50, 1, 1)")
+    routed = {(row.id, row.file) for row in index.route(keys, ["id", "name"]).collect()}
+    assert routed == {(3, files[0]), (27, files[2]), (44, files[4])}
 
 
 def test_sample_reads_few_files(index):
