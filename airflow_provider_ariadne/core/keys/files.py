@@ -20,13 +20,15 @@ from airflow_provider_ariadne.core.errors import (
     UnreadableFileError,
 )
 from airflow_provider_ariadne.core.formats.json.records import JsonRecords
+from airflow_provider_ariadne.core.formats.parquet.decoding import leaf_types
 from airflow_provider_ariadne.core.formats.text import extension, open_text
 from airflow_provider_ariadne.core.keys.convert import BadKeyError, Zone, typed_keys
 from airflow_provider_ariadne.core.keys.sheets import read_sheet, with_apparent_type
 from airflow_provider_ariadne.core.lake.folder import is_hidden
 from airflow_provider_ariadne.core.lake.partitions import partition_of
 from airflow_provider_ariadne.core.log.source import SourcePath
-from airflow_provider_ariadne.core.schema.model import INTEGERS, SparkType, describe
+from airflow_provider_ariadne.core.schema.arrow import to_arrow, to_spark
+from airflow_provider_ariadne.core.schema.model import INTEGERS, SparkType, describe, with_leaves
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import PathLike, canonical
@@ -219,17 +221,22 @@ def _as_key(
 def _read_parquet(storage: Storage, file: DataFile) -> Iterator[pa.Table]:
     with storage.open(file) as source:
         parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False)
-        # Spark writes instants as INT96, which Arrow takes for times with no zone.
-        instants = {leaf.path for leaf in parquet.schema if leaf.physical_type == "INT96"}
-        schema = pa.schema(
-            each.with_type(pa.timestamp("us", "UTC")) if each.name in instants else each
-            for each in parquet.schema_arrow
-        )
+        physical_types = (leaf.physical_type for leaf in parquet.schema)
+        schema = pa.schema(_with_instants(each, physical_types) for each in parquet.schema_arrow)
         yield pa.Table.from_batches([], schema)
         # A batch of nested columns can't span two row groups.
         for group in range(parquet.num_row_groups):
             for batch in parquet.iter_batches(_BATCH_ROWS, [group], use_threads=False):
                 yield pa.table(batch).cast(schema)
+
+
+def _with_instants(column: pa.Field, physical_types: Iterator[str]) -> pa.Field:
+    """Mark a column's INT96 leaves as instants. Spark writes them so, and Arrow takes them for times with no zone."""
+    own = [next(physical_types) for _ in leaf_types(column.type)]
+    if "INT96" not in own:
+        return column
+    type_ = with_leaves(to_spark(column.type), lambda leaf: "timestamp" if own.pop(0) == "INT96" else leaf)
+    return column.with_type(to_arrow(type_))
 
 
 class _Fraction(float):

@@ -138,7 +138,9 @@ def test_a_folder_is_read_with_its_partitions(lake):
 
 
 def test_instants_as_spark_writes_them_stay_instants(lake):
-    table = pa.table({"at": [datetime(2024, 1, 31, tzinfo=UTC)]})
+    at = datetime(2024, 1, 31, tzinfo=UTC)
+    by_name = pa.array([[("first", at)]], pa.map_(pa.string(), pa.timestamp("us", "UTC")))
+    table = pa.table({"pair": [{"n": 1, "at": at}], "list": [[at]], "map": by_name, "at": [at]})
     pq.write_table(table, lake / "k.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
     assert KeyFileReader(Storage(), lake, {"at": "timestamp"}, "UTC").read_all().to_pylist() == table.to_pylist()
 
