@@ -74,6 +74,9 @@ def conversion_sql(sql: str, stored: SparkType | None, wanted: SparkType, depth:
         case Array(), Array():
             return f"transform({sql}, {inner} -> {conversion_sql(inner, stored.element, wanted.element, depth + 1)})"
         case Map(), Map():
+            if without_notes(stored.key) != wanted.key:
+                key = conversion_sql(inner, stored.key, wanted.key, depth + 1)
+                sql = f"transform_keys({sql}, ({inner}, _) -> {key})"
             value = conversion_sql(inner, stored.value, wanted.value, depth + 1)
             return f"transform_values({sql}, (_, {inner}) -> {value})"
         # A cast would bring in the session's time zone, where Parquet's reader takes the same number.

@@ -179,7 +179,7 @@ def _ordered_like(type_: SchemaOrType, model: SparkType) -> SchemaOrType:
         case Array(), Array():
             return Array(_ordered_like(type_.element, model.element))
         case Map(), Map():
-            return Map(type_.key, _ordered_like(type_.value, model.value))
+            return Map(_ordered_like(type_.key, model.key), _ordered_like(type_.value, model.value))
     return type_
 
 

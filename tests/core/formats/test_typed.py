@@ -147,6 +147,17 @@ def test_columns_come_and_widen(spark, catalog, lake, format_, set_conf):
     assert index.locate_files({"id": 1}) == {first}
 
 
+@pytest.mark.parametrize("format_", ["parquet", "orc"])
+def test_the_fields_of_map_keys_match_by_name(spark, catalog, lake, format_):
+    for name, key in {"a": "'x', 1, 'y', 2", "b": "'y', 2, 'x', 1", "c": "'y', 2, 'x', 1"}.items():
+        os.rename(land(spark, lake, format_, f"map(named_struct({key}), 0) AS m"), lake / name)
+    ours = catalog.create("t", format=format_, sources=[lake]).to_df()
+    plain = spark.read.load(str(lake), format_, mergeSchema=True)
+    assert ours.toArrow().to_pylist() == plain.toArrow().to_pylist() == [{"m": [({"x": 1, "y": 2}, 0)]}] * 3
+    # Spark doesn't merge ORC files in order of path, so its fields may come in either order.
+    assert ours.dtypes == [("m", "map<struct<x:int,y:int>,int>")] and (format_ == "orc" or ours.dtypes == plain.dtypes)
+
+
 @both
 def test_a_pinned_schema_reads_instants_as_times_in_utc(spark, catalog, lake, format_, set_conf):
     set_conf("spark.sql.session.timeZone", "Asia/Tokyo")
