@@ -14,8 +14,9 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNot
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.registry import new_column
 from airflow_provider_ariadne.core.kinds.specs import Bloom, Range, Regular, Text
-from airflow_provider_ariadne.core.lake.listing import Listing, list_files
+from airflow_provider_ariadne.core.lake.listing import list_files
 from airflow_provider_ariadne.core.lake.partitions import partition_of
+from airflow_provider_ariadne.core.lake.sources import Listing
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.reports import Advice, ColumnAdvice

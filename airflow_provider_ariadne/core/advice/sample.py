@@ -18,7 +18,7 @@ from airflow_provider_ariadne.core.formats.parquet.page_map import PageMap, map_
 from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.lake.dataset import Dataset, dataset_of
 from airflow_provider_ariadne.core.lake.files import LakeFile, is_addressed
-from airflow_provider_ariadne.core.lake.listing import Listing
+from airflow_provider_ariadne.core.lake.sources import Listing
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.planning.plan import ReadTask
 from airflow_provider_ariadne.core.schema.arrays import column_at

@@ -47,15 +47,14 @@ def _cached_digest(storage: Storage, file: DataFile) -> str | None:
 def require_unchanged(storage: Storage, files: Iterable[LakeFile], may_grow: bool = True) -> None:
     """Raise `FilesChangedError` if a file changed while it was read. With `may_grow`, appends are allowed."""
 
-    def is_intact(each: LakeFile) -> bool:
-        return storage.is_unchanged(each.file) or (
-            may_grow and each.can_grow and each.digest is not None and digest_of(storage, each.file) == each.digest
-        )
-
-    files = list(files)
-    for each, intact in zip(files, requests_in_parallel(is_intact, files, files[0].url if files else "/"), strict=True):
-        if not intact:
+    def check(each: LakeFile) -> None:
+        if storage.is_unchanged(each.file):
+            return
+        if not (may_grow and each.can_grow and each.digest and digest_of(storage, each.file) == each.digest):
             raise FilesChangedError(f"{each.url} changed while it was being read.")
+
+    if files := list(files):
+        requests_in_parallel(check, files, files[0].url)
 
 
 def wait_out_clock_tick(stats: Iterable[Stat]) -> None:

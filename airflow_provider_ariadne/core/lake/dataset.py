@@ -17,9 +17,9 @@ from airflow_provider_ariadne.core.formats.widening import type_mismatch
 from airflow_provider_ariadne.core.lake.drift import follow_files
 from airflow_provider_ariadne.core.lake.files import Files, LakeFile, Mask
 from airflow_provider_ariadne.core.lake.inspection import Finding, inspect_files
-from airflow_provider_ariadne.core.lake.listing import Listing, compare_listing, list_files
+from airflow_provider_ariadne.core.lake.listing import compare_listing, list_files
 from airflow_provider_ariadne.core.lake.partitions import NO_PARTITION, partition_of
-from airflow_provider_ariadne.core.lake.sources import PartitionFilter
+from airflow_provider_ariadne.core.lake.sources import Listing, PartitionFilter
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.layout import Layout
@@ -182,14 +182,10 @@ def _unchanged(snapshot: Snapshot) -> Dataset:
 def _with_schema(snapshot: Snapshot, files: Files) -> Dataset:
     """Inspect the files that no update has, and merge the schema."""
     table = files.table
-    uninspected = table.at(np.flatnonzero(files.current & ~table.is_inspected & ~table.is_bad))
-    inspected = inspect_files(
-        snapshot.stored.storage, snapshot.definition, [row.file for row in uninspected] + files.fresh
-    )
-    followed = follow_files(
-        snapshot.definition, table, files.current, (each.row for each in inspected.findings.values())
-    )
-    dataset = Dataset(snapshot, followed.definition, files, inspected.findings, followed.conflicts)
+    uninspected = [row.file for row in table.at(np.flatnonzero(files.current & ~table.is_inspected & ~table.is_bad))]
+    findings = inspect_files(snapshot.stored.storage, snapshot.definition, uninspected + files.fresh).findings
+    followed = follow_files(snapshot.definition, table, files.current, (each.row for each in findings.values()))
+    dataset = Dataset(snapshot, followed.definition, files, findings, followed.conflicts)
     if not followed.definition.schema.fields:
         # No file gives a schema, so any of them might have the columns that the query names.
         dataset.lake_files(np.flatnonzero(files.present))

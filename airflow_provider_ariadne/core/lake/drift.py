@@ -109,8 +109,8 @@ def _merge_into(definition: Definition, uses: Sequence[LayoutUse]) -> SchemaMerg
             schema = Schema.of(replace(each, type=types.get(each.name, each.type)) for each in schema.fields)
         if schema != definition.schema and definition.schema.fields:
             # An indexed column stays when the last file that had it goes.
-            needed = (column.inputs(definition.schema) for column in definition.columns)
-            schema = reduce(lambda so_far, inputs: _with_indexed_columns(so_far, inputs, definition), needed, schema)
+            for column in definition.columns:
+                schema = _with_indexed_columns(schema, column.inputs(definition.schema), definition)
     names = tuple(name.lower() for name in partition.names)
     if (schema, observed, names) != (definition.schema, definition.observed, definition.partition_columns):
         definition = replace(definition.with_schema(schema), observed=observed, partition_columns=names)
@@ -118,9 +118,8 @@ def _merge_into(definition: Definition, uses: Sequence[LayoutUse]) -> SchemaMerg
 
 
 def _with_indexed_columns(schema: Schema, inputs: Schema, definition: Definition) -> Schema:
-    widened = merge(schema, inputs, _keep_first)
     is_whole = all(find_path(schema, quoted(path)) for each in definition.extractions.values() for path in each.paths)
-    return schema + inputs if is_whole else widened
+    return schema + inputs if is_whole else merge(schema, inputs, _keep_first)
 
 
 def _keep_first(first: SparkType, second: SparkType) -> SparkType:
@@ -184,10 +183,8 @@ def _ordered_like(type_: SchemaOrType, model: SparkType) -> SchemaOrType:
 
 
 def _conflict_message(conflict: TypeConflictError, accepted: Sequence[tuple[Layout, str]]) -> str:
-    name = quoted(conflict.path)
-    holders = (
-        url for layout, url in accepted if (found := find_path(layout.schema, name)) and kind(found[1]) != "void"
-    )
+    columns = ((url, find_path(layout.schema, quoted(conflict.path))) for layout, url in accepted)
+    holders = (url for url, found in columns if found and kind(found[1]) != "void")
     return (
         f"column {'.'.join(conflict.path)!r} is {described(conflict.second)}, but it is "
         f"{described(conflict.first)} in {next(holders, 'other files')}, and no type holds the values of both"

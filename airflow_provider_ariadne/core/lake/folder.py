@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from airflow_provider_ariadne.core.errors import StorageError, UnsupportedSourceError
-from airflow_provider_ariadne.core.lake.sources import PartitionFilter, SourceFiles
+from airflow_provider_ariadne.core.lake.sources import Listing, PartitionFilter
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.storage.base import KEYS_PER_LIST_RANGE, Stat
@@ -32,7 +32,7 @@ class FolderSource:
     snapshot: Snapshot
     path: SourcePath
 
-    def list(self, only: PartitionFilter | None) -> SourceFiles:
+    def list(self, only: PartitionFilter | None) -> Listing:
         path, storage, definition = self.path, self.snapshot.stored.storage, self.snapshot.definition
         catalog_parent, _, catalog_name = self.snapshot.stored.catalog_url.rpartition("/")
         unlisted: set[str] = set()
@@ -69,11 +69,11 @@ class FolderSource:
         exists = bool(listed or unlisted) or (
             not path.glob and (os.path.isdir(path.root) if is_local(path.root) else bool(storage.list(path.root)))
         )
-        return SourceFiles(files, exists, frozenset(unlisted))
+        return Listing(files, () if exists else (path.url,), frozenset(unlisted))
 
     def exists(self) -> bool:
         root = self.path.root
-        return os.path.exists(root) if is_local(root) and not self.path.glob else self.list(None).exists
+        return os.path.exists(root) if is_local(root) and not self.path.glob else not self.list(None).missing_sources
 
     def check(self) -> None:
         """Raise if the source lies within a table or a streaming sink, by looking for its log in the parent folders."""

@@ -4,7 +4,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 
 from airflow_provider_ariadne.core.errors import BadFileError, FilesChangedError, UnreadableFileError
@@ -49,9 +49,9 @@ class Finding:
 
 @dataclass(frozen=True)
 class Inspected:
-    findings: dict[str, Finding] = field(default_factory=dict)
+    findings: dict[str, Finding]
     # The definition's conventions, plus those learned from these files.
-    conventions: Pairs = ()
+    conventions: Pairs
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,8 @@ _cache: dict[InspectionTask, Finding] = {}
 
 
 def read_settings(definition: Definition) -> ReadSettings:
-    return ReadSettings(
-        _normalized_options(definition.format, definition.options), definition.conventions, definition.pinned
-    )
+    options = _normalized_options(definition.format, definition.options)
+    return ReadSettings(options, definition.conventions, definition.pinned)
 
 
 @lru_cache(64)

@@ -3,14 +3,13 @@
 import logging
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import compress
 
 from airflow_provider_ariadne.core.errors import LimitExceededError, SourceNotFoundError
 from airflow_provider_ariadne.core.lake.changes import has_same_contents
 from airflow_provider_ariadne.core.lake.files import Files
 from airflow_provider_ariadne.core.lake.folder import FolderSource
-from airflow_provider_ariadne.core.lake.sources import PartitionFilter, Source
+from airflow_provider_ariadne.core.lake.sources import Listing, PartitionFilter, Source
 from airflow_provider_ariadne.core.lake.table_source import TableSource
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.intents import FILE_PREFIX, intent_of, is_unfinished
@@ -22,21 +21,10 @@ from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.threads import CORES, Background, in_parallel, requests_in_parallel
 from airflow_provider_ariadne.core.storage.urls import is_local
-from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
 logger = logging.getLogger(__name__)
 MOST_FILES = 10_000_000
 _LARGE_FILE_TABLE = 20_000
-
-
-@dataclass(frozen=True)
-class Listing:
-    files: Listed
-    # Sources that don't exist and have never held a file. They may be mistyped.
-    missing_sources: tuple[str, ...] = ()
-    # Folders that the query can't match, and that weren't listed.
-    unlisted: frozenset[str] = frozenset()
-    table: TableSnapshot | None = None
 
 
 def open_source(snapshot: Snapshot, path: SourcePath) -> Source:
@@ -52,10 +40,10 @@ def list_files(snapshot: Snapshot, only: PartitionFilter | None = None) -> Listi
     remote = next((path.root for path in paths if not is_local(path.root)), "/")
     listed = requests_in_parallel(lambda path: open_source(snapshot, path).list(only), paths, remote)
     if listed and listed[0].table:
-        return Listing(Listed.of(listed[0].files), table=listed[0].table)
+        return listed[0]
     files = Listed.union(each.files for each in listed)
     unlisted = frozenset[str]().union(*(each.unlisted for each in listed))
-    missing = []
+    missing: list[str] = []
     for path, each in zip(paths, listed, strict=True):
         if each.files or each.unlisted:
             continue
@@ -67,8 +55,8 @@ def list_files(snapshot: Snapshot, only: PartitionFilter | None = None) -> Listi
                 f"Source {path.url} of index {name!r} held files and now lists none. Restore it, "
                 "or confirm the loss with remove_source() or delete_files()."
             )
-        if not (each.exists or known or path.url in snapshot.state.sources_seen):
-            missing.append(path.url)
+        if not known and path.url not in snapshot.state.sources_seen:
+            missing += each.missing_sources
     files = Listed.union([files, _added_files(snapshot, files)])
     if len(files) > MOST_FILES:
         raise LimitExceededError(f"Index {name!r} would have over {MOST_FILES:,} files. Split it by source.")
@@ -93,8 +81,8 @@ def compare_listing(snapshot: Snapshot, listing: Listing) -> Files:
     """Compare a listing with the file table. A local file with a new token but the same contents is unchanged."""
     table, storage = snapshot.files, snapshot.stored.storage
     files = Files.as_listed(table, listing.files, listing.unlisted)
-    changed = [(position, file) for position, file in files.changed.items() if is_local(file.url)]
-    pairs = list(zip(table.at([position for position, _ in changed]), (file for _, file in changed), strict=True))
+    changed = {position: file for position, file in files.changed.items() if is_local(file.url)}
+    pairs = list(zip(table.at([*changed]), changed.values(), strict=True))
     same = in_parallel(lambda pair: has_same_contents(storage, pair[0].file, pair[1], pair[0].digest), pairs, CORES)
     if touched := [row._replace(file=file) for (row, file), is_same in zip(pairs, same, strict=True) if is_same]:
         return Files.as_listed(table.with_rows(touched), listing.files, listing.unlisted)
@@ -113,11 +101,11 @@ def _added_files(snapshot: Snapshot, listed: Listed) -> dict[str, Stat]:
 
 
 def is_version(storage: Storage, url: str, stat: Stat, version: TakenOut) -> bool:
+    """Tell whether a file is still the version that was taken out of the dataset."""
     if not version.token:
         return (os.path.getmtime(url) if is_local(url) else stat.changed_at) <= version.before
-    return has_same_contents(
-        storage, DataFile(url, version.size, version.token), DataFile(url, stat.size, stat.token), version.digest
-    )
+    before, now = DataFile(url, version.size, version.token), DataFile(url, stat.size, stat.token)
+    return has_same_contents(storage, before, now, version.digest)
 
 
 def is_in_dataset(url: str, definition: Definition, added: frozenset[str]) -> bool:

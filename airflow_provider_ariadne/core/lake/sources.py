@@ -1,15 +1,13 @@
 """The interface that folders and tables implement to list their data files."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from airflow_provider_ariadne.core.expressions.tree import Expression, columns_needed
 from airflow_provider_ariadne.core.lake.partitions import NULL_FOLDER, PartitionValues, partition_value, unescaped
 from airflow_provider_ariadne.core.log.definition import Definition
-from airflow_provider_ariadne.core.log.source import SourcePath
 from airflow_provider_ariadne.core.schema.model import quoted
-from airflow_provider_ariadne.core.storage.base import Stat
+from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.tables.snapshot import TableSnapshot
 
 
@@ -25,10 +23,8 @@ class PartitionFilter:
     @property
     def depth(self) -> int:
         """How many levels of folders it takes to reach the last of the tested columns, in a regular lake."""
-        tested = columns_needed(self.predicate)
-        return max(
-            (place for place, name in enumerate(self.definition.partition_columns, 1) if name in tested), default=1
-        )
+        tested, levels = columns_needed(self.predicate), enumerate(self.definition.partition_columns, 1)
+        return max((level for level, name in levels if name in tested), default=1)
 
     def rules_out(self, folder_name: str) -> bool:
         name, _, text = map(unescaped, folder_name.partition("="))
@@ -40,10 +36,12 @@ class PartitionFilter:
 
 
 @dataclass(frozen=True)
-class SourceFiles:
-    files: Mapping[str, Stat]
-    # False where Spark would say that there is no such path.
-    exists: bool = True
+class Listing:
+    """The data files of one source, or of a whole dataset."""
+
+    files: Listed
+    # The URLs of the sources that Spark wouldn't find. A dataset counts only those that never held a file.
+    missing_sources: tuple[str, ...] = ()
     # The folders that a partition filter spared from listing.
     unlisted: frozenset[str] = frozenset()
     # For a table, the snapshot that these files belong to.
@@ -51,9 +49,7 @@ class SourceFiles:
 
 
 class Source(Protocol):
-    path: SourcePath
-
-    def list(self, only: PartitionFilter | None) -> SourceFiles:
+    def list(self, only: PartitionFilter | None) -> Listing:
         """List the source's current data files."""
 
     def exists(self) -> bool:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError, SourceNotFoundError, UnsupportedSourceError
-from airflow_provider_ariadne.core.lake.sources import PartitionFilter, SourceFiles
+from airflow_provider_ariadne.core.lake.sources import Listing, PartitionFilter
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.log.source import SourcePath
+from airflow_provider_ariadne.core.storage.listed import Listed
 from airflow_provider_ariadne.core.tables.logs import current_snapshot, table_format_at
 
 
@@ -14,17 +15,17 @@ class TableSource:
     snapshot: Snapshot
     path: SourcePath
 
-    def list(self, only: PartitionFilter | None) -> SourceFiles:
+    def list(self, only: PartitionFilter | None) -> Listing:
         try:
             table = current_snapshot(self.snapshot.stored.storage, self.snapshot.definition, self.path)
         except SourceNotFoundError:
             if self.snapshot.definition.table:
                 raise
-            return SourceFiles({}, exists=False)
-        return SourceFiles(table.stats, table=table)
+            return Listing(Listed(), missing_sources=(self.path.url,))
+        return Listing(table.stats, table=table)
 
     def exists(self) -> bool:
-        return self.list(None).exists
+        return not self.list(None).missing_sources
 
     def check(self) -> None:
         format_ = self.snapshot.definition.format

@@ -10,7 +10,8 @@ from itertools import chain
 import numpy as np
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.lake.listing import Listing, compare_listing, list_files
+from airflow_provider_ariadne.core.lake.listing import compare_listing, list_files
+from airflow_provider_ariadne.core.lake.sources import Listing
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
 from airflow_provider_ariadne.core.reports import Pending

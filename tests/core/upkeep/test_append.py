@@ -9,7 +9,7 @@ import pytest
 from airflow_provider_ariadne.core import InvalidArgumentError, Regular, SchemaMismatchError, StorageError
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.lake.folder import FolderSource
-from airflow_provider_ariadne.core.lake.sources import SourceFiles
+from airflow_provider_ariadne.core.lake.sources import Listing
 from airflow_provider_ariadne.core.storage.local import LocalStore
 from airflow_provider_ariadne.core.upkeep import append
 from tests.support.lakes import assert_same, ids, numbered, write
@@ -142,7 +142,7 @@ def test_an_append_that_starts_after_a_query_read_the_manifest_is_left_out_whole
         monkeypatch.undo()
         index.append(pa.table({"id": [50, 51], "name": ["a", "b"]}), rows_per_file=1)
         files = list_source(*arguments).files
-        return SourceFiles({url: stat for url, stat in files.items() if not url.endswith("00001.parquet")})
+        return Listing(files.where([not url.endswith("00001.parquet") for url in files]))
 
     monkeypatch.setattr(FolderSource, "list", list_half_of_an_append)
     assert [ids(index.lookup({"id": [50, 51]})) for _ in range(2)] == [[], [50, 51]]
