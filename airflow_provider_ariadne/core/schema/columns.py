@@ -161,11 +161,11 @@ def _default_values(column: Column, type_: pa.DataType, rows: int) -> pa.Array:
 
 
 def _project(values: pa.Array, binding: Binding, type_: pa.DataType) -> pa.Array:
-    if not binding.members and values.type == type_ and binding.stored_name is not None:
-        return values
-    values, members = getattr(values, "storage", values), binding.members
     if binding.stored_name is None:
         return _default_values(binding.column, type_, len(values))
+    if not binding.members and values.type == type_:
+        return values
+    values, members = getattr(values, "storage", values), binding.members
     if pa.types.is_struct(type_):
         stored = (values if each.stored_name is None else values.field(each.stored_name) for each in members)
         return with_members(values, type_, list(map(_project, stored, members, (each.type for each in type_))))

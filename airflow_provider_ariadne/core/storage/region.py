@@ -29,9 +29,8 @@ def _request_region(
     elif url.startswith("https:"):
         context.load_default_certs()
         if certificate:
-            context.load_verify_locations(
-                cadata=certificate.decode() if isinstance(certificate, bytes) else certificate
-            )
+            pem = certificate.decode() if isinstance(certificate, bytes) else certificate
+            context.load_verify_locations(cadata=pem)
     # No error handlers and no signature: a 403 or a redirect has the region header too.
     opener = urllib.request.OpenerDirector()
     opener.add_handler(urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else None))

@@ -77,9 +77,8 @@ class Storage:
         if len(kept) > _MAX_FOLDERS_WALKED and 2 * len(kept) > len(names):
             return self.list(folder, skip)
         files = {url: stat for url, stat in files.items() if not skip(*url.rsplit("/", 1))}
-        for found in requests_in_parallel(
-            lambda each: self.list_pruned(each, skip, skip_folder, depth - 1), kept, folder
-        ):
+        below = requests_in_parallel(lambda each: self.list_pruned(each, skip, skip_folder, depth - 1), kept, folder)
+        for found in below:
             files |= found
         return files
 

@@ -112,11 +112,11 @@ def are_deleted(storage: Storage, file: DataFile, deletes: tuple[Deletes, ...], 
 def _deleted_bitmap(storage: Storage, file: DataFile, deletes: tuple[Deletes, ...]) -> "BitMap64":
     try:
         return _to_bitmap(np.concatenate([each.rows(storage, file) for each in deletes]))
-    except (BadFileError, FileNotFoundError) as error:
-        cause = (
-            str(error) if isinstance(error, BadFileError) else f"the record of its deleted rows is missing ({error})"
-        )
-        raise UnreadableFileError(f"Can't read {file.url}: {cause}.", {file.url: cause}) from None
+    except BadFileError as error:
+        cause = str(error)
+    except FileNotFoundError as error:
+        cause = f"the record of its deleted rows is missing ({error})"
+    raise UnreadableFileError(f"Can't read {file.url}: {cause}.", {file.url: cause})
 
 
 @lru_cache(256)

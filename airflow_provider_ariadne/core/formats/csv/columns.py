@@ -152,6 +152,5 @@ def _decimal_type(cells: pa.Array) -> SparkType:
     """Return the decimal type that Spark infers, in which an int counts as 10 digits and a long as 20."""
     integer, long = (each.pattern for each in spellings((), None)[SPARK][:2])
     digits = pc.binary_length(pc.replace_substring_regex(cells, r"[eE].*|\D", ""))
-    return whole_decimal(
-        pc.max(pc.if_else(_matches(cells, integer), 10, pc.if_else(_matches(cells, long), 20, digits))).as_py()
-    )
+    counted = pc.if_else(_matches(cells, integer), 10, pc.if_else(_matches(cells, long), 20, digits))
+    return whole_decimal(pc.max(counted).as_py())

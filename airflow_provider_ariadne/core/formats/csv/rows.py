@@ -137,10 +137,9 @@ class RowScanner:
 
     def _add(self, cells: list[pa.Array]) -> None:
         titles, header, unwanted = self._preamble.titles, self._preamble.rows[-1], []
+        columns = list(zip(self._columns, cells, strict=True))
         if self._drops:
-            unwanted = [
-                column.mismatches(each) for column, each in zip(self._columns, cells, strict=True) if column.pinned
-            ]
+            unwanted = [column.mismatches(values) for column, values in columns if column.pinned]
             self.dropped += reduce(pc.or_, unwanted).true_count if unwanted else 0
         if titles or (self._preamble.has_header and not unwanted and pc.equal(cells[-1], header[-1]).true_count):
             joined = pc.binary_join_element_wise(*cells, "", null_handling="replace")
@@ -150,7 +149,7 @@ class RowScanner:
             unwanted.append(pc.equal(joined, "".join(header)))
             self.repeats_header |= bool(unwanted[-1].true_count)
         is_kept = pc.invert(reduce(pc.or_, unwanted)) if unwanted else None
-        for column, values in zip(self._columns, cells, strict=True):
+        for column, values in columns:
             column.add(values if is_kept is None else values.filter(is_kept))
 
 

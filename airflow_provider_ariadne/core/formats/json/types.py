@@ -107,10 +107,9 @@ class SchemaInference:
             return self._infer_struct(list(filter(None, values)), so_far, pinned, path)
         if kinds == {list} and kind(so_far) in ("void", "array"):
             inner = list(chain.from_iterable(filter(None, values)))
+            element = getattr(so_far, "element", "void")
             # For an empty text among numbers, Spark would lose the whole array.
-            return Array(
-                self._infer_type(inner, getattr(so_far, "element", "void"), pinned and pinned.element, path, False)
-            )
+            return Array(self._infer_type(inner, element, pinned and pinned.element, path, may_be_empty=False))
         types: set[SparkType] = {
             "double" if each is float else "boolean" if each is bool else "string" for each in kinds - {int}
         }
@@ -176,9 +175,8 @@ def _decoder(schema: Schema, is_pinned: bool, has_empty_text: bool, options: Pai
     def nullable(type_: SparkType, may_be_empty: bool = has_empty_text) -> Any:
         if type_ in ("string", "variant"):
             return msgspec.Raw
-        return (
-            model(type_) | (Literal["", None] if may_be_empty else None) | (int if kind(type_) == "timestamp" else None)
-        )
+        null = Literal["", None] if may_be_empty else None
+        return model(type_) | null | (int if kind(type_) == "timestamp" else None)
 
     record = model(schema)
     return msgspec.json.Decoder(record | list[record])  # type: ignore[valid-type]

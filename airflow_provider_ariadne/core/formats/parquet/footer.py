@@ -78,9 +78,8 @@ def inspect_footer(storage: Storage, file: DataFile, pinned: Schema | None, is_r
     # Even where Spark has the keys, an index would store the column's values in the clear.
     problems = (*columns.problems, *((name, "it is encrypted") for name in footer.encrypted_columns))
     layout = _layout(schema, columns.field_ids, problems, is_old or is_rebased, pinned)
-    return Inspection(
-        layout if footer.is_read_by_arrow else replace(layout, needs_spark=True), footer.metadata.num_rows
-    )
+    layout = layout if footer.is_read_by_arrow else replace(layout, needs_spark=True)
+    return Inspection(layout, footer.metadata.num_rows)
 
 
 @lru_cache(256)

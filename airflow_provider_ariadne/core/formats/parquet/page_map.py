@@ -272,9 +272,8 @@ def _pages_from_index(meta: Struct, start: int, locations: list[Struct], group: 
     firsts = [each[3] for each in locations] + [rows]
     starts = [each[1] for each in locations] + [start + meta[7]]
     # A writer that gives up on its dictionary never returns to it.
-    plain = sum(
-        each[3] for each in meta.get(13, []) if each[1] != DICTIONARY_PAGE and each[2] not in _DICTIONARY_ENCODINGS
-    )
+    page_counts = meta.get(13, [])
+    plain = sum(each[3] for each in page_counts if each[1] != DICTIONARY_PAGE and each[2] not in _DICTIONARY_ENCODINGS)
     encoded = len(locations) - plain if starts[0] > start else 0
     pages = [
         Page(group, firsts[number + 1] - each[3], each[1], each[2], number < encoded)

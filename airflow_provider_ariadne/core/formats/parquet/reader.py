@@ -161,13 +161,12 @@ class _RowGroupReader:
         size = sum(chunk.total_uncompressed_size for chunk in chunks.values())
         options = {"buffer_size": stream_bytes(len(leaves))} if size > BATCH_BYTES else {"pre_buffer": self._is_remote}
         read = GroupRead(group, leaves, rows, size / rows, self._text_chunks(chunks))
+
         # A decoder has one batch size, and a take may come in the middle of a scan, so each read opens its own.
-        return read_rows(
-            lambda coded: decoder(self._source, self._footer, read_dictionary=coded, **options),
-            read,
-            ranges,
-            BATCH_BYTES,
-        )
+        def open_decoder(coded: tuple[int, ...]) -> pq.ParquetReader:
+            return decoder(self._source, self._footer, read_dictionary=coded, **options)
+
+        return read_rows(open_decoder, read, ranges, BATCH_BYTES)
 
     def _text_chunks(self, chunks: Mapping[int, pq.ColumnChunkMetaData]) -> list[TextChunk]:
         """Fetch the dictionary pages of the chunks that could expand to more than their share of a batch."""
@@ -195,11 +194,7 @@ class _RowGroupReader:
         for name, points in keys.items():
             if len(groups) > 1 and (leaf := self._leaf_with_ordinal_bounds(name, points)) is not None:
                 statistics = {group: self._groups[group].column(leaf).statistics for group in groups}
-                bounds = {
-                    group: (each.min_raw, each.max_raw)
-                    for group, each in statistics.items()
-                    if each is not None and each.has_min_max
-                }
+                bounds = {group: (it.min_raw, it.max_raw) for group, it in statistics.items() if it and it.has_min_max}
                 lows, highs = np.array(list(bounds.values()), as_numpy(points.keys[:0]).dtype).reshape(-1, 2).T
                 might_match = dict(zip(bounds, points.might_match(lows, highs), strict=True))
                 groups = [group for group in groups if might_match.get(group, True)]
