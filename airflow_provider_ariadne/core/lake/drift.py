@@ -103,7 +103,8 @@ def _merge_into(definition: Definition, uses: Sequence[LayoutUse]) -> SchemaMerg
         schema = definition.pinned + without_notes(partition, "string")
     else:
         unknown = [each.name for each in observed.only(partition.names).fields if each.type == "void"]
-        schema = without_empty_structs(without_notes(observed, format_.empty_type))
+        schema = without_notes(observed, format_.empty_type)
+        schema = schema if format_.is_typed else without_empty_structs(schema)
         if unknown:
             types = {name: "string" if definition.indexes_named(name) else "void" for name in unknown}
             schema = Schema.of(replace(each, type=types.get(each.name, each.type)) for each in schema.fields)

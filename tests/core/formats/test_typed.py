@@ -78,6 +78,7 @@ def test_orc_of_another_writer_is_inferred_as_spark_does(spark, catalog, lake):
         "price": [Decimal("1.50")],
         "tags": pa.array([[("a", [1.5])]], pa.map_(pa.string(), pa.list_(pa.float32()))),
         "a.b c": [{"Day": date(2024, 1, 1)}],
+        "empty": pa.array([{}], pa.struct([])),
     }
     (lake / "a.orc").write_bytes(orc_bytes(**columns))
     assert_is_sparks(spark, catalog.create("t", format="orc", sources=[lake]), lake, "orc")
@@ -90,6 +91,7 @@ def test_avro_of_another_writer_is_inferred_as_spark_does(spark, catalog, lake):
     cases = {
         "id": (["long", "null"], 1),
         "nothing": ("null", None),
+        "empty": ({"type": "record", "name": "empty", "fields": []}, {}),
         "colour": ({"type": "enum", "name": "colour", "symbols": ["red"]}, "red"),
         "colours": ({"type": "map", "values": ["null", "colour"]}, {"a": "red"}),
         "code": ({"type": "fixed", "name": "code", "size": 2}, b"ab"),
