@@ -116,6 +116,8 @@ def _observed_type(raw: str) -> ScalarType:
             return DecimalType(len(digits) + int(exponent))
     if _DOUBLE.fullmatch(raw):
         return "double"
+    # Python has no year 0, which is a leap year as 2000 is.
+    raw = re.sub("^0000", "2000", raw)
     if len(raw) == len("2024-01-31"):
         return "date" if _time(raw) else "string"
     return LOCAL_TIMESTAMP if " " in unescaped(raw) and _time(unescaped(raw)) else "string"

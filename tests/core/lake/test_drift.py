@@ -299,6 +299,16 @@ def test_time_partitions_follow_the_session_and_prune(spark, set_conf, catalog, 
     assert_same(index.lookup({"id": [4, 5]}), plain(spark, lake))
 
 
+def test_a_folder_in_the_year_0_is_a_date(spark, catalog, lake):
+    for n, day in enumerate(["0000-02-29", "2024-01-02"]):
+        write(lake / f"day={day}" / f"at={day} 04%3A00%3A00" / "a.pq", id=[n])
+    index = catalog.create("t", sources=[lake], columns=["day"])
+    index.update()
+    assert index.to_df().dtypes == plain(spark, lake).dtypes == [("id", "bigint"), ("day", "date"), ("at", "timestamp")]
+    assert ids(index.where("day < '2000-01-01'").to_df().select("id")) == [0]
+    assert ids(index.lookup({"day": date(2024, 1, 2)})) == [1]
+
+
 def test_a_partition_type_widens(spark, catalog, lake):
     write(lake / "p=1" / "a.pq", id=[1])
     index = catalog.create("t", sources=[lake], columns=["p"])
