@@ -13,11 +13,7 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
 from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.engines.spark.compat import to_table
-from airflow_provider_ariadne.core.errors import (
-    AlreadyRunError,
-    InvalidArgumentError,
-    LimitExceededError,
-)
+from airflow_provider_ariadne.core.errors import AlreadyRunError, InvalidArgumentError, LimitExceededError
 from airflow_provider_ariadne.core.jobs import job as jobs
 from airflow_provider_ariadne.core.jobs.job import Destination, KeyFile, KeyQuery, KeySource
 from airflow_provider_ariadne.core.jobs.keys import (

@@ -10,15 +10,7 @@ import pyarrow as pa
 from airflow_provider_ariadne.core.expressions.functions import Call, before_case_change
 from airflow_provider_ariadne.core.expressions.leaves import ColumnLeaf, Compare, In, InRange, IsNull, KeyRows
 from airflow_provider_ariadne.core.expressions.patterns import Like
-from airflow_provider_ariadne.core.expressions.tree import (
-    TRUE,
-    And,
-    ColumnRef,
-    Expression,
-    Leaf,
-    Or,
-    weakened,
-)
+from airflow_provider_ariadne.core.expressions.tree import TRUE, And, ColumnRef, Expression, Leaf, Or, weakened
 from airflow_provider_ariadne.core.schema.arrow import to_arrow
 from airflow_provider_ariadne.core.schema.model import INTEGERS, TIMES
 from airflow_provider_ariadne.core.segments.keys import Ordinal, from_ordinals, stored_type

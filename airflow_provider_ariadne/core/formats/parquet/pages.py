@@ -18,13 +18,7 @@ from airflow_provider_ariadne.core.formats.parquet.batches import (
     ranges_within,
     read_rows,
 )
-from airflow_provider_ariadne.core.formats.parquet.decoding import (
-    Excerpt,
-    assembled,
-    column_type,
-    decoder,
-    footer_for,
-)
+from airflow_provider_ariadne.core.formats.parquet.decoding import Excerpt, assembled, column_type, decoder, footer_for
 from airflow_provider_ariadne.core.formats.parquet.page_map import MAGIC, LeafPages, MappedColumn, PageMap
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage

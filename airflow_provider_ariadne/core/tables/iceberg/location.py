@@ -16,12 +16,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.utils.config import Config
 
-from airflow_provider_ariadne.core.errors import (
-    AriadneError,
-    SourceNotFoundError,
-    StorageError,
-    UnsupportedSourceError,
-)
+from airflow_provider_ariadne.core.errors import AriadneError, SourceNotFoundError, StorageError, UnsupportedSourceError
 from airflow_provider_ariadne.core.storage.base import Stat
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.tables.iceberg.manifests import (
