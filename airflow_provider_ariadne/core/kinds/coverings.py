@@ -12,6 +12,7 @@ from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
 from airflow_provider_ariadne.core.kinds.specs import ALL_COLUMNS, include_of
 from airflow_provider_ariadne.core.schema.arrow import is_arrow_type, to_arrow
+from airflow_provider_ariadne.core.schema.columns import member_types
 from airflow_provider_ariadne.core.schema.model import Array, Field, Map, Path, Schema, SparkType, describe, find_path
 
 
@@ -102,7 +103,12 @@ def _fields_along(type_: SparkType, path: Path) -> Iterator[Field]:
 
 
 def _is_storable(column: IncludedColumn) -> bool:
-    return is_arrow_type(Schema((column.field,)))
+    return is_arrow_type(Schema((column.field,))) and not _has_empty_struct(column.field.type)
+
+
+def _has_empty_struct(type_: SparkType) -> bool:
+    """Return whether a type holds a struct with no fields, which Parquet can't."""
+    return type_ == Schema() or any(map(_has_empty_struct, member_types(type_)))
 
 
 def _is_absent(path: Path, change: SchemaChange) -> bool:

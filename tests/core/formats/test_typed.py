@@ -13,6 +13,7 @@ from pyarrow import orc
 from airflow_provider_ariadne.core import (
     IndexCatalog,
     InvalidArgumentError,
+    Regular,
     SparkUnavailableError,
     StorageError,
     Temporal,
@@ -82,6 +83,13 @@ def test_orc_of_another_writer_is_inferred_as_spark_does(spark, catalog, lake):
     }
     (lake / "a.orc").write_bytes(orc_bytes(**columns))
     assert_is_sparks(spark, catalog.create("t", format="orc", sources=[lake]), lake, "orc")
+
+
+def test_a_struct_with_no_fields_is_not_included(catalog, lake):
+    (lake / "a.orc").write_bytes(orc_bytes(id=[1], name=["a"], empty=pa.array([{}], pa.struct([]))))
+    index = catalog.create("t", format="orc", sources=[lake], columns=[Regular("id", include="*")])
+    index.update()
+    assert [index.select(name).where("id = 1").explain().route for name in ("name", "empty")] == ["covering", "spark"]
 
 
 @needs_jar
