@@ -22,11 +22,11 @@ from airflow_provider_ariadne.core.schema.arrays import conform, flat
 from airflow_provider_ariadne.core.schema.arrow import to_arrow, to_spark
 from airflow_provider_ariadne.core.schema.model import INTEGER_RANGES, INTEGERS, SparkType, describe, kind
 from airflow_provider_ariadne.core.schema.scalars import BINARY_TEXT, DecimalType, ScalarType
-from airflow_provider_ariadne.core.schema.zones import zone_named
+from airflow_provider_ariadne.core.schema.zones import is_disputed, zone_named
 from airflow_provider_ariadne.core.segments.keys import is_key_type, shares_ordinals
 
-# The name of the session's time zone, or a function that is asked for it only if some time has no offset.
-Zone: TypeAlias = str | Callable[[], str]
+# The name of the session's time zone, or a function that gives its rules for the year of a time with no offset.
+Zone: TypeAlias = str | Callable[[int], tzinfo | None]
 Parser: TypeAlias = Callable[[str], object]
 
 _EXACT = (*INTEGERS, "decimal")
@@ -106,7 +106,7 @@ def typed_keys(name: str, given: object, type_: SparkType, zone: Zone, *, decima
     return values.cast(pa.float64(), safe=False) if theirs in INTEGERS and type_ in _FLOATS else values
 
 
-def to_array(given: object, type_: SparkType = "void", zone: Callable[[], tzinfo] = lambda: UTC) -> pa.Array:
+def to_array(given: object, type_: SparkType = "void", zone: Callable[[int], tzinfo] = lambda _: UTC) -> pa.Array:
     """Convert a value, a list or a Series to Arrow. `type_` only settles how UUIDs and local times are taken."""
     if hasattr(given, "iloc"):  # A pandas Series, in which NaN, NA and NaT are NULL.
         given = given.where(given.notna(), None).tolist() if given.dtype == object else pa.array(given)  # type: ignore[attr-defined]
@@ -154,7 +154,7 @@ def _map_distinct(values: pa.Array, convert: Callable, type_: SparkType) -> pa.A
 
 
 def _from_text(
-    name: str, texts: pa.Array, type_: ScalarType, zone: Callable[[], tzinfo], decimal_comma: bool
+    name: str, texts: pa.Array, type_: ScalarType, zone: Callable[[int], tzinfo], decimal_comma: bool
 ) -> pa.Array:
     if type_ in _UNAMBIGUOUS and pc.all(pc.match_substring_regex(texts, _UNAMBIGUOUS[kind(type_)])).as_py():
         with suppress(pa.ArrowInvalid):
@@ -174,7 +174,7 @@ def _from_text(
     return _map_distinct(texts, dict(zip(cells, best, strict=True)).get, type_)
 
 
-def _parsers(type_: ScalarType, zone: Callable[[], tzinfo], decimal_comma: bool) -> list[Parser]:
+def _parsers(type_: ScalarType, zone: Callable[[int], tzinfo], decimal_comma: bool) -> list[Parser]:
     """Return a parser for each convention that text of the type may follow."""
     if type_ == "boolean":
         return [lambda text: _BOOLEANS[text.lower()]]
@@ -221,7 +221,7 @@ def _fit_number(type_: ScalarType, number: Decimal) -> int | Decimal | None:
     return scaled if scaled == number else None
 
 
-def _parse_time(type_: ScalarType, zone: Callable[[], tzinfo], day_format: str | None, text: str) -> object:
+def _parse_time(type_: ScalarType, zone: Callable[[int], tzinfo], day_format: str | None, text: str) -> object:
     found = None if day_format else datetime.fromisoformat(re.sub(r" ?UTC$", "Z", text))
     for time_format in _TIME_FORMATS if day_format else ():
         with suppress(ValueError):
@@ -231,16 +231,21 @@ def _parse_time(type_: ScalarType, zone: Callable[[], tzinfo], day_format: str |
     return _instant(found, zone) if type_ == "timestamp" else found.date() if type_ == "date" else found
 
 
-def _instant(moment: datetime, zone: Callable[[], tzinfo]) -> datetime:
+def _instant(moment: datetime, zone: Callable[[int], tzinfo]) -> datetime:
     """Convert a time to UTC. As in Spark, a repeated or skipped hour has the offset from before the clocks changed."""
     if not moment.tzinfo:
         # A plain datetime, because pandas' own refuses such hours.
-        moment = datetime.combine(moment.date(), moment.time(), zone())
+        moment = datetime.combine(moment.date(), moment.time(), zone(moment.year))
     return moment.astimezone(UTC)
 
 
-def zone_of(name: str, zone: Zone) -> tzinfo:
-    if found := zone_named(zone if isinstance(zone, str) else zone()):
+def zone_of(name: str, zone: Zone, year: int) -> tzinfo:
+    if isinstance(zone, str) and is_disputed(zone, year):
+        raise InvalidArgumentError(
+            f"The keys for {name!r} hold a time with no offset, and only Spark has its rules for {zone} in {year}. "
+            f"Write it like {_EXAMPLES['timestamp']}."
+        )
+    if found := zone_named(zone) if isinstance(zone, str) else zone(year):
         return found
     raise InvalidArgumentError(
         f"The keys for {name!r} hold a time with no offset, and the Spark session's time zone isn't known here. "

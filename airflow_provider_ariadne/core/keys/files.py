@@ -72,7 +72,7 @@ def read_in_spark(provider: SparkProvider, root: str, types: Mapping[str, SparkT
             # Spark's own cast reads fewer spellings, so the distinct texts are converted here, as a small file's are.
             texts = to_table(keys.select(column((name,))).distinct()).column(0)
             with _errors_naming(root):
-                typed = _as_key(name, texts, type_, provider.time_zone, lambda _: "a record")
+                typed = _as_key(name, texts, type_, provider.zone_rules, lambda _: "a record")
             meanings = from_arrow(spark, pa.table({"_ariadne_text": texts, "_ariadne_key": typed}))
             keys = keys.join(meanings, column((name,)) == meanings["_ariadne_text"], "left")
             keys = keys.withColumn(name, meanings["_ariadne_key"]).drop(*meanings.columns)

@@ -1,6 +1,7 @@
 """Converts the times of `as_of` to the type of a temporal dataset's ordering column."""
 
 from contextlib import nullcontext, suppress
+from functools import cache, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,8 +29,8 @@ def typed_times(name: str, given: object, type_: SparkType, zone: Zone) -> pa.Ar
             return times
     if type_ in TIMES and (instants := typed_keys(name, values, "timestamp", zone)).type == to_arrow("timestamp"):
         # As in Spark's cast, the session's zone says on which day, and at what time of it, an instant falls.
-        rules = zone_of(name, zone)
-        local = [each and each.astimezone(rules).replace(tzinfo=None) for each in instants.to_pylist()]
+        rules = cache(partial(zone_of, name, zone))
+        local = [each and each.astimezone(rules(each.year)).replace(tzinfo=None) for each in instants.to_pylist()]
         return pa.array([each and each.date() for each in local] if type_ == "date" else local, to_arrow(type_))
     raise InvalidArgumentError(f"as_of takes times of the type of {name!r}, {describe(type_)}, unlike {given!r:.80}.")
 

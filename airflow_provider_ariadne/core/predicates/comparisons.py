@@ -33,6 +33,7 @@ from airflow_provider_ariadne.core.segments.keys import is_key_type
 
 # Each function's pattern around its literal text.
 AFFIXES = {"startswith": "{}%", "endswith": "%{}", "contains": "%{}%"}
+_LOCAL_TIME = "only Spark has the session's time zone for this time. A time with an offset needs none"
 _NUMBERS = {*INTEGERS, "double"}
 
 
@@ -70,6 +71,8 @@ class Comparisons:
                 bounds, decides = self._bounds(key, operator, values)
             is_equality = operator in ("=", "<=>", "in")
             leaf = key.equal_to(bounds) if is_equality or not bounds else key.compared(operator, *bounds)
+            if not all(each.is_point for each in bounds):
+                return all_of([leaf, Opaque(_LOCAL_TIME, (key.name,))])
             return leaf if decides else _inexact(leaf)
         except _Unbindable as reason:
             return Opaque(str(reason), (key.name,))

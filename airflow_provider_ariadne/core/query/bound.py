@@ -77,7 +77,7 @@ class BoundScan:
 
     @property
     def key_types(self) -> KeyTypes:
-        return KeyTypes(self.dataset, self.spec.spark.time_zone, self.path_of)
+        return KeyTypes(self.dataset, self.spec.spark.zone_rules, self.path_of)
 
     def with_spec(self, **changes: Any) -> "BoundScan":
         return replace(self, spec=replace(self.spec, **changes))
@@ -199,7 +199,7 @@ class BoundScan:
         return AtOrBefore(self.time_column, time)
 
     def _times(self, given: object) -> pa.Array:
-        return typed_times(self.time_column.name, given, self.time_column.type, self.spec.spark.time_zone)
+        return typed_times(self.time_column.name, given, self.time_column.type, self.spec.spark.zone_rules)
 
     def _require_whole_key(self, theirs: Sequence[Field]) -> None:
         """Validate the columns of a join in which each row has its own time."""

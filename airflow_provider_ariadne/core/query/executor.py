@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.budget import Budget
-from airflow_provider_ariadne.core.engines.spark.session import is_cluster
+from airflow_provider_ariadne.core.engines.spark.session import explaining_spark, is_cluster
 from airflow_provider_ariadne.core.errors import (
     FilesChangedError,
     InvalidArgumentError,
@@ -125,7 +125,8 @@ def execute(scan: BoundScan, consumer: Consumer[T], probed: Probed | None = None
             if why_spark := _why_spark(scan, consumer):
                 if not consumer.may_start_spark:
                     raise SparkRequiredError(why_spark)
-                scan = scan.in_spark()
+                with explaining_spark(why_spark):
+                    scan = scan.in_spark()
             probes = [probed] if probed else _probes(scan, consumer, is_executed=True)
             requests = map(partial(_request, scan, consumer), probes)
         # The planner takes a copy, so that no probe is repeated if its route fails.

@@ -6,7 +6,7 @@ On an object store the requests overlap. The version last seen is listed and pro
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from airflow_provider_ariadne.core.errors import AriadneError, ColumnNotFoundError, CorruptIndexError, FilesChangedError
@@ -77,7 +77,9 @@ def bind_to(spec: ScanSpec, dataset: Dataset, session: "SparkSession | None", pu
     """Bind a query to a dataset that is already listed."""
     if dataset.table and dataset.table.local_time_columns:
         zone = spec.spark.setting(TIME_ZONE, session) or spec.spark.time_zone()
-        dataset = replace(dataset, table=dataset.table.in_zone(zone))
+        dataset = replace(
+            dataset, table=dataset.table.in_zone(zone, cache(partial(spec.spark.zone_rules, given=session)))
+        )
     scan = BoundScan(spec, dataset, session, pushed=pushed)
     return scan.with_keys(spec.keys) if spec.keys else scan
 

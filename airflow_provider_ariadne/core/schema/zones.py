@@ -57,6 +57,11 @@ def known_years(name: str) -> range:
     return range(2009 if name in _CORRECTED else KNOWN_YEARS.start, 2021 if has_changed else KNOWN_YEARS.stop)
 
 
+def is_disputed(name: str, year: int) -> bool:
+    """Return whether releases of the tz database disagree on a zone in a year, so that only the JVM's rules count."""
+    return year in KNOWN_YEARS and year not in known_years(name)
+
+
 def instant_of(local_micros: int, name: str) -> int | None:
     """Return the instant at which a zone's clocks show a time, or None if only Spark can tell.
 

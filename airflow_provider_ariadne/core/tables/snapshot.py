@@ -1,6 +1,6 @@
 """The current snapshot of a Delta or Iceberg table, in a form that both formats share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
 from functools import cached_property
@@ -28,9 +28,10 @@ class TableFile:
     # The identities of the partition timestamps that the log gives with no offset. Until `in_zone` they count as UTC.
     local_times: frozenset[str] = frozenset()
 
-    def in_zone(self, zone: tzinfo) -> "TableFile":
-        """Return the file with its local partition times converted from that time zone."""
-        times = {each: self.partition[each].as_py().replace(tzinfo=zone) for each in self.local_times}
+    def in_zone(self, rules: Callable[[int], tzinfo | None]) -> "TableFile":
+        """Return the file with its local partition times converted by a time zone's rules for their years."""
+        local = {each: self.partition[each].as_py() for each in self.local_times}
+        times = {each: time.replace(tzinfo=rules(time.year)) for each, time in local.items()}
         converted = {each: pa.scalar(time.astimezone(UTC), self.partition[each].type) for each, time in times.items()}
         return replace(self, partition={**self.partition, **converted}) if converted else self
 
@@ -101,7 +102,7 @@ class TableSnapshot:
         identities = {identity for each in self.files.values() for identity in each.local_times}
         return frozenset(each.name.lower() for each in self.schema.columns if each.identity in identities)
 
-    def in_zone(self, name: str) -> "TableSnapshot":
+    def in_zone(self, name: str, rules: Callable[[int], tzinfo | None]) -> "TableSnapshot":
         """Return the snapshot as a Spark session in that time zone reads it."""
         if (zone := zone_named(name)) is None:
             raise UnsupportedSourceError(
@@ -110,7 +111,7 @@ class TableSnapshot:
             )
         if zone is UTC:
             return self
-        return replace(self, files={url: each.in_zone(zone) for url, each in self.files.items()})
+        return replace(self, files={url: each.in_zone(rules) for url, each in self.files.items()})
 
     def has(self, file: DataFile) -> bool:
         return file.url in self.files and self.files[file.url].file == file

@@ -7,11 +7,14 @@ from importlib.resources import files
 import pyarrow as pa
 import pytest
 
-from airflow_provider_ariadne.core import Computed, IndexCatalog
+from airflow_provider_ariadne.core import Computed, IndexCatalog, Temporal
+from airflow_provider_ariadne.core.engines.spark.zones import jvm_zone
+from airflow_provider_ariadne.core.errors import InvalidArgumentError, SparkUnavailableError
 from airflow_provider_ariadne.core.expressions.kernels import InexactError, local_time
+from airflow_provider_ariadne.core.keys.convert import typed_keys
 from airflow_provider_ariadne.core.lake.partitions import partition_value
 from airflow_provider_ariadne.core.schema.zones import TIME_ZONE, instant_of, known_years
-from tests.support.lakes import write
+from tests.support.lakes import assert_same, write
 
 
 @pytest.mark.parametrize(
@@ -55,3 +58,40 @@ def test_spark_gives_the_dates_in_a_changed_zone(spark, tmp_path, set_conf):
     index.update()
     (day,) = spark.read.parquet(str(tmp_path / "lake")).selectExpr("to_date(at)").first()
     assert index.where(f"day = '{day}'").to_arrow()["day"].to_pylist() == [day]
+
+
+@pytest.mark.parametrize("zone", ["America/Vancouver", "Africa/Casablanca", "Asia/Kathmandu"])
+def test_the_jvms_rules_give_the_instants_of_sparks_cast(spark, set_conf, zone):
+    set_conf(TIME_ZONE, zone)
+    # Every half hour of a year, so the skipped and the repeated ones too.
+    local = "timestamp_ntz'2026-01-01' + make_dt_interval(0, 0, cast(30 * id AS int))"
+    times = spark.range(365 * 48).selectExpr(f"{local} AS local", "cast(local AS timestamp) AS at").toArrow()
+    instants = typed_keys("at", times["local"].to_pylist(), "timestamp", lambda _: jvm_zone(spark, zone))
+    assert instants.to_pylist() == times["at"].to_pylist()
+
+
+def test_keys_and_as_of_take_the_jvms_rules_in_a_changed_zone(spark, catalog, lake, set_conf):
+    set_conf(TIME_ZONE, "America/Vancouver")
+    # Midnight is the first of these by the new rules, and the second by the old ones.
+    write(lake / "a.parquet", id=[1, 1], at=[datetime(2026, 12, 2, hour, tzinfo=UTC) for hour in (7, 8)])
+    index = catalog.create("t", sources=[lake], columns=[Temporal("id", "at")])
+    midnight = spark.read.parquet(str(lake)).where("at = '2026-12-02 00:00'")
+    assert_same(index.all_versions().lookup({"at": "2026-12-02 00:00"}), midnight)
+    assert_same(index.as_of("2026-12-02 00:00").to_arrow(), midnight)
+
+
+def test_with_no_session_a_time_in_a_changed_zone_needs_its_offset():
+    with pytest.raises(InvalidArgumentError, match="only Spark has its rules for America/Vancouver in 2026"):
+        typed_keys("at", "2026-12-02 00:00", "timestamp", "America/Vancouver")
+    (instant,) = typed_keys("at", "2026-12-02 00:00-08:00", "timestamp", "America/Vancouver").to_pylist()
+    assert instant == datetime(2026, 12, 2, 8, tzinfo=UTC)
+
+
+def test_where_spark_cannot_start_the_error_says_why_it_is_needed(tmp_path, lake):
+    def no_java():
+        raise SparkUnavailableError("Java is missing.")
+
+    write(lake / "a.parquet", id=[1])
+    index = IndexCatalog(tmp_path / "indexes", spark=no_java).create("t", sources=[lake], columns=["id"])
+    with pytest.raises(SparkUnavailableError, match=r"missing\. Spark is needed as only Spark evaluates the predicate"):
+        index.where("hash(id) = 1").to_arrow()

@@ -251,6 +251,15 @@ def test_a_delta_partitions_time_with_no_offset_is_the_sessions(delta, catalog, 
         assert len(index.lookup({"at": local})) == 1 + (local == noon)
 
 
+def test_a_delta_partitions_local_time_takes_the_jvms_rules_in_a_changed_zone(spark, delta, catalog, set_conf):
+    delta.append({"id": [1], "at": [datetime(2026, 12, 1, 12, tzinfo=UTC)]}, ["at"])
+    (log,) = delta.path.glob("_delta_log/*.json")
+    log.write_text(log.read_text().replace("T12:00:00.000000Z", " 12:00:00"))
+    set_conf("spark.sql.session.timeZone", "America/Vancouver")
+    index = catalog.create("t", sources=[delta.path], columns=["id"])
+    assert ids(index.to_arrow(), "at") == ids(spark.sql("SELECT timestamp'2026-12-01 12:00' AS at"), "at")
+
+
 def test_entries_of_local_partition_times_prove_nothing_in_another_zone(delta, catalog, set_conf):
     noons = [datetime(2024, 1, day, 12, tzinfo=UTC) for day in (1, 2)]
     delta.append({"id": [1, 2], "at": noons, "version": [1, 1], "name": ["a", "b"]}, ["at"])

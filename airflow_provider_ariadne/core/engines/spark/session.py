@@ -4,8 +4,10 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import tzinfo
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -20,7 +22,7 @@ from airflow_provider_ariadne.core.engines.spark.compat import (
 )
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
 from airflow_provider_ariadne.core.forks import require_usable
-from airflow_provider_ariadne.core.schema.zones import TIME_ZONE
+from airflow_provider_ariadne.core.schema.zones import TIME_ZONE, is_disputed, zone_named
 from airflow_provider_ariadne.core.storage.options import azure_bucket
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.storage.urls import is_local, split_bucket
@@ -76,6 +78,16 @@ def start_embedded(conf: Mapping[str, str] = {}) -> "SparkSession":
         # Spark would take the first python3 on the path, which may lack our dependencies.
         session.sparkContext.pythonExec = sys.executable
     return SparkSession.builder.getOrCreate()
+
+
+@contextmanager
+def explaining_spark(reason: str) -> Iterator[None]:
+    """Say why Spark is needed, if it can't start."""
+    try:
+        yield
+    except SparkUnavailableError as error:
+        error.args = (f"{error} Spark is needed as {reason}.",)
+        raise
 
 
 def is_cluster(spark: "SparkSession") -> bool:
@@ -152,6 +164,17 @@ class SparkProvider:
     def time_zone(self) -> str:
         """Return the session's time zone, starting the session only if necessary."""
         return self.setting(TIME_ZONE) or setting_of(self.session(), TIME_ZONE)
+
+    def zone_rules(self, year: int, given: "SparkSession | None" = None) -> tzinfo | None:
+        """Return the session's time zone for the local times of a year, or None if only Java knows its name."""
+        name = self.setting(TIME_ZONE, given) or self.time_zone()
+        if not is_disputed(name, year):
+            return zone_named(name)
+        with explaining_spark(f"it alone has its rules for {name} in {year}. A time with an offset needs none"):
+            session = self.session(given=given)
+        from airflow_provider_ariadne.core.engines.spark.zones import jvm_zone
+
+        return jvm_zone(session, name)
 
     def has_cluster(self) -> bool:
         session = self.running()
