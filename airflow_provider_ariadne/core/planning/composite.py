@@ -23,7 +23,7 @@ _MOST_COMBINATIONS = 1_000_000
 class CompositeProbe:
     columns: tuple[ColumnRef, ...]
     keys: Points
-    # The conjuncts, less what `keys` says.
+    # What each conjunct implies beyond `keys`.
     rest: tuple[Expression, ...]
 
 

@@ -70,7 +70,9 @@ class Cover:
             # No row passes, as when a caller wants only the result's types.
             return self.selecting(In(self.key[0], to_ordinals(pa.array([], to_arrow(self.key[0].type)))))
         if whole := composite_probe(parts, self.key):
-            return replace(self, selection=whole.keys, rest=And(tuple(each for each in whole.rest if each != TRUE)))
+            # What is left of a row of keys has lost its pairing with the key, so that test stays whole.
+            rest = (part for part, left in zip(parts, whole.rest, strict=True) if left != TRUE)
+            return replace(self, selection=whole.keys, rest=And(tuple(rest)))
         leaves = (leaf for part in parts for leaf in (part.by_column if isinstance(part, KeyRows) else [part]))
         on_key = [leaf for leaf in leaves if isinstance(leaf, In | InRange) and leaf.column == self.key[0]]
         if not on_key:

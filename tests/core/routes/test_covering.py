@@ -210,6 +210,18 @@ def test_versions_give_the_same_rows_as_from_the_files(spark, tmp_path, monkeypa
         assert bag(frame.toArrow()) == expected[-1]
 
 
+@pytest.mark.parametrize("on", [["a", "b", "c"], ["c", "b"], ["b", "c"]])
+def test_a_row_of_keys_stays_paired_beyond_a_composite_key(spark, catalog, lake, on):
+    write(lake / "0.parquet", a=[1, 2, 2], b=[1, 2, 3], at=[1, 1, 1], c=["x", "y", "z"])
+    index = catalog.create("t", sources=[lake], columns=[Temporal(("a", "b"), "at", include="*")])
+    index.update()
+    keys = pa.table({"a": [1, 2, 2], "b": [1, 2, 3], "c": ["y", "x", "z"]}).select(on)
+    scan = index.all_versions() if "a" in on else index.all_versions().where("a IN (1, 2)")
+    rows, plan = scan.run_lookup(keys)
+    assert plan.route == "covering"
+    assert_same(rows, spark.read.parquet(str(lake)).where("c = 'z'"))
+
+
 def test_a_text_lake_answers_with_no_jvm_until_its_times_would_differ(spark, tmp_path):
     (lake := tmp_path / "lake").mkdir()
     (lake / "0.csv").write_text("id,name,at\n1,a,2024-01-01 10:00:00\n2,b,2024-01-02 10:00:00\n")
