@@ -24,7 +24,9 @@ def count(scan: BoundScan) -> tuple[int, Plan]:
     """Return how many rows the scan has, and the plan of what had to be read for that."""
     # An exploded column changes the number of rows, so it stays selected.
     exploded = (name for name in scan.spec.columns if name != "*" and _is_exploded(scan, name))
-    scan, limit = scan.with_spec(columns=tuple(exploded), with_source=False), scan.spec.limit
+    # A predicate may test the columns of `with_source()`.
+    with_source = scan.spec.with_source and bool(scan.spec.predicates or scan.spec.filters)
+    scan, limit = scan.with_spec(columns=tuple(exploded), with_source=with_source), scan.spec.limit
     consumer = Consumer(
         lambda scan, rows, plan: rows.count(),
         lambda _, rows: len(rows),

@@ -6,6 +6,7 @@ drop a row: Spark finishes each file from the last row that it gave, or else the
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import Context
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _BATCHES_AHEAD, _MOST_BATCH_ROWS = 4, 131_072
+# Spark can't finish rows that come out of order. So this much of them waits, in case their route fails.
+_BYTES_HELD_BACK = 32 * 2**20
 _SECONDS_BETWEEN_CHECKS = 0.05
 
 # Python joins threads before it runs `atexit`, so an unfinished stream would keep the process alive.
@@ -186,7 +189,7 @@ class _Producer:
 
 
 class _Emitter(Collector):
-    """Passes a local route's batches on, and keeps none."""
+    """Passes a local route's batches on."""
 
     def __init__(self, scan: BoundScan, plan: Plan, producer: _Producer) -> None:
         super().__init__(Budget(), scan.spec.limit)
@@ -195,18 +198,27 @@ class _Emitter(Collector):
         # Latest versions come in one batch, after every file has been read.
         self._is_last = bool(scan.latest)
         self._storage, self._producer = scan.dataset.storage, producer
-        self._output = scan.output
+        self._output, self._held = scan.output, deque[pa.Table]()
         self._files = {task.file.url: task.file for task in plan.tasks if is_local(task.file.url)}
 
     def keep(self, task: int, rows: pa.Table) -> None:
-        url = rows[PATH][0].as_py() if self._is_in_order and len(rows) else None
-        # A file that is replaced under a read gives garbage, which can't be taken back once it is out.
-        urls = [url] if url else self._files if len(rows) and self._is_last else []
-        require_unchanged(self._storage, (self._files[each] for each in urls if each in self._files))
-        self._producer.emit(project(rows, self._output), url, rows[ROW_NUMBER][-1].as_py() if url else 0)
+        self._held.append(rows)
+        self._bytes += rows.get_total_buffer_size()
+        if self._is_in_order or self._bytes > _BYTES_HELD_BACK:
+            self._emit_held()
 
     def table(self) -> pa.Table:
+        self._emit_held()
         return pa.table({})
+
+    def _emit_held(self) -> None:
+        while self._held:
+            rows = self._held.popleft()
+            url = rows[PATH][0].as_py() if self._is_in_order and len(rows) else None
+            # A file that is replaced under a read gives garbage, which can't be taken back once it is out.
+            urls = [url] if url else self._files if len(rows) and self._is_last else []
+            require_unchanged(self._storage, (self._files[each] for each in urls if each in self._files))
+            self._producer.emit(project(rows, self._output), url, rows[ROW_NUMBER][-1].as_py() if url else 0)
 
 
 def _spark_tables(rows: "DataFrame") -> Iterator[pa.Table]:

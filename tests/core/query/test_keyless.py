@@ -146,6 +146,14 @@ def test_spark_finishes_a_stream_from_the_middle_of_a_file(spark, catalog, lake,
     assert 5 < resumed[0] < 200_000
 
 
+def test_a_small_stream_of_included_columns_starts_again_in_spark(catalog, lake):
+    write(lake / "0.parquet", id=[1], name=["a"])
+    index = indexed(catalog, lake, Regular("id", include="*"))
+    write(lake / "1.parquet", id=[2], name=["ΟΔΟΣ"])
+    scan = index.where("id > 0 AND lower(name) IN ('a', 'οδος')")
+    assert (scan.explain().route, ids(scan.to_batches().read_all())) == ("covering", [1, 2])
+
+
 def test_a_stream_that_cannot_resume_raises(catalog, lake, monkeypatch):
     def read(self, storage, tasks, spec, sink):
         covered(self, storage, tasks, spec, sink)
@@ -154,6 +162,7 @@ def test_a_stream_that_cannot_resume_raises(catalog, lake, monkeypatch):
     numbered(lake)
     scan, covered = indexed(catalog, lake, Regular("id", include="*")).where("id < 10"), CoveringRoute.read
     monkeypatch.setattr(CoveringRoute, "read", read)
+    monkeypatch.setattr(streaming, "_BYTES_HELD_BACK", 0)
     with pytest.raises(AriadneError, match="stopped after 10 rows"):
         scan.to_batches().read_all()
 
@@ -172,7 +181,7 @@ def test_spark_streams_and_counts_what_arrow_cannot(spark, catalog, lake):
     scan = indexed(catalog, lake, "id").select("at", "id", "id").where("id % 2 = 1")
     ours, plain = scan.to_batches().read_all(), spark.read.parquet(str(lake)).where("id % 2 = 1")
     assert_same(ours, plain.select("at", "id", "id"))
-    assert (scan.count(), scan.limit(1).count()) == (2, 1)
+    assert (scan.count(), scan.limit(1).count(), scan.with_source().where("_row = 0").count()) == (2, 1, 1)
 
 
 def test_computed_indexes_prune_for_any_spelling(spark, offline, lake):
