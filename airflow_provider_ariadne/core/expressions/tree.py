@@ -176,6 +176,11 @@ def is_exact(expression: Expression) -> bool:
     return all(isinstance(leaf, Leaf) and all(map(is_stored, leaf.columns)) for leaf in leaves_of(expression))
 
 
+def never_fails(expression: Expression) -> bool:
+    """Return whether both Arrow and Spark have a verdict on any row, and the same one."""
+    return is_exact(expression) and _is_total(expression)
+
+
 def is_stored(column: ColumnRef) -> bool:
     """Return whether Arrow can get the column's values from the files."""
     return not column.expression or column.formula is not None

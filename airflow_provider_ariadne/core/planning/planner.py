@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, columns_needed
 from airflow_provider_ariadne.core.formats import format_named
@@ -57,6 +58,8 @@ class RouteRequest:
     read: ReadSpec
     # What the query's rows must pass. For latest versions, that is more than the read may filter by.
     predicate: Expression
+    # The temporal keys that a first pass found, if the read's filter lists those.
+    matching_keys: pa.Table | None
     # Why Spark has to evaluate the rest of the query on the rows that are read. Empty if Arrow can.
     why_spark: str
     # Whether the query asks Spark where a row lies, which only Spark's own scan can tell.

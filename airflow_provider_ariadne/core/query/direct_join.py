@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
 from airflow_provider_ariadne.core.engines.spark.session import FixedSettings
-from airflow_provider_ariadne.core.expressions.tree import TRUE, is_exact, total_part
+from airflow_provider_ariadne.core.expressions.tree import TRUE, never_fails
 from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.planning.planner import AS_OF, COVERING
@@ -41,7 +41,7 @@ def can_join_directly(scan: BoundScan, join: JoinType, cover: Cover, plan: Plan)
     files = [task.file for task in plan.tasks]
     return (
         not (join.keeps_only_the_index or scan.computed or scan.exploded or theirs.widths)
-        and all(is_exact(test) and total_part(test) == test for test in (scan.predicate, scan.deleted or TRUE))
+        and all(map(never_fails, (scan.predicate, scan.deleted or TRUE)))
         and all(shares_ordinals(column.type, each.type) and not column.width for column, each in pairs)
         and _passes_through_python(theirs)
         and all(len({name.lower() for name in names}) == len(names) for names in (theirs.names, ours))

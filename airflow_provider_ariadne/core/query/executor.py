@@ -196,6 +196,7 @@ def _request(scan: BoundScan, consumer: Consumer[Any], probed: Probed) -> RouteR
         draft_plan(scan, probed.candidates),
         replace(read, with_position=True) if consumer.is_stream and not why_spark else read,
         probed.predicate,
+        probed.matching_keys,
         why_spark,
         scan.spec.needs_file_scan,
         has_cluster=is_cluster(scan.session) if scan.session else consumer.scales_out and scan.spec.spark.has_cluster(),
@@ -231,7 +232,10 @@ def _run_route(scan: BoundScan, consumer: Consumer[T], request: RouteRequest, pl
         # Spark may read the files later, when an outdated listing can no longer be refreshed.
         require_unchanged(scan.dataset.storage, (task.file for task in plan.tasks))
     assert consumer.from_frame
-    rows = spark_rows.of_route(scan, plan, request.read) if table is None else spark_rows.of_table(scan, table)
+    if table is None:
+        rows = spark_rows.of_route(scan, plan, request.read, request.matching_keys)
+    else:
+        rows = spark_rows.of_table(scan, table)
     rows = rows if consumer.does_joins else spark_rows.result(scan, rows)
     if consumer.from_table is None or table is not None:
         return consumer.from_frame(scan, rows, plan), plan

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from airflow_provider_ariadne.core.expressions.leaves import all_of
 from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, Opaque, is_stored, leaves_of, restrict
@@ -31,6 +32,8 @@ class Probed:
     read_filter: Expression
     # With one, the candidates are only among the files that it doesn't cover.
     cover: Cover | None = None
+    # The temporal keys that a first pass found, if `read_filter` lists those.
+    matching_keys: pa.Table | None = None
 
 
 def probe(scan: BoundScan, prober: Prober) -> Probed:

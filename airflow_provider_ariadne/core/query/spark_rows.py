@@ -12,22 +12,25 @@ from airflow_provider_ariadne.core.engines.spark.build import blamed_files
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, from_fetched
 from airflow_provider_ariadne.core.engines.spark.rows import with_derived
 from airflow_provider_ariadne.core.errors import UnreadableFileError
-from airflow_provider_ariadne.core.expressions.tree import TRUE
+from airflow_provider_ariadne.core.expressions.tree import TRUE, never_fails, to_sql
 from airflow_provider_ariadne.core.keys.frames import semi_joined
 from airflow_provider_ariadne.core.planning.plan import Plan, ReadTask
 from airflow_provider_ariadne.core.planning.planner import BLOCK, PATH, ROW_NUMBER, SPARK_SCAN, ReadSpec
 from airflow_provider_ariadne.core.query.bound import FILE, ROW, BoundScan
 from airflow_provider_ariadne.core.query.latest import UnorderedDeleteError
-from airflow_provider_ariadne.core.query.latest.spark import at_or_before, latest_versions
+from airflow_provider_ariadne.core.query.latest.spark import at_or_before, latest_versions, of_wanted_keys
 from airflow_provider_ariadne.core.query.probed import read_spec
 from airflow_provider_ariadne.core.routes import ROUTES
 from airflow_provider_ariadne.core.routes.base import SparkRoute
 from airflow_provider_ariadne.core.schema.model import Path, quoted
 
 
-def of_route(scan: BoundScan, plan: Plan, read: ReadSpec) -> DataFrame:
+def of_route(scan: BoundScan, plan: Plan, read: ReadSpec, matching_keys: pa.Table | None = None) -> DataFrame:
     """Return the rows that pass the scan's predicates, from a route that gives a DataFrame."""
     rows = _stored_rows(scan, plan.route, plan.tasks, read)
+    is_pruned = plan.tasks and plan.bytes_read < plan.bytes_total
+    if scan.latest and is_pruned and not all(map(never_fails, (scan.predicate, scan.deleted or TRUE))):
+        rows = of_wanted_keys(rows.where(to_sql(read.filter)), scan, matching_keys)
     return _from_stored(scan, at_or_before(rows, scan.as_of) if scan.as_of else rows, read.with_position)
 
 

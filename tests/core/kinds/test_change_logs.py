@@ -111,6 +111,23 @@ def test_history(request, spark, catalog, lake, monkeypatch, seed):
     assert_same(ours, expected)
 
 
+def test_the_old_version_of_another_key_fails_no_cast(spark, catalog, lake):
+    write(lake / "0.parquet", id=[2, 3, None], at=[1, 1, 1], city=["a", "b", "a"], text=["1", "x", "1"])
+    write(lake / "1.parquet", id=[3], at=[2], city=["b"], text=["2"])
+    index = catalog.create("t", sources=[lake], columns=[Temporal("id", "at"), "city"])
+    index.update()
+    test, keys = "cast(text AS int) = 1", spark.sql("SELECT 2L AS id, 'a' AS city")
+    plain = spark.read.parquet(str(lake)).where("text <> 'x'").where(test)
+    for where in (f"{test} AND city = 'a'", f"{test} AND id = 2 OR {test} AND id = 4"):
+        assert_same(index.where(where).to_df(), plain.where(where))
+    for on in ("id", "city"):
+        expected = plain.join(keys, on, "left_semi").select(plain.columns)
+        assert_same(index.where(test).lookup(keys.select(on).toArrow()), expected)
+        assert_same(index.where(test).join(keys, on, "left_semi").select(plain.columns), expected)
+        sql = f"SELECT t.* FROM ariadne.t t JOIN VALUES (2L, 'a') k(id, city) ON t.{on} = k.{on} WHERE {test}"
+        assert_same(catalog.sql(sql), expected)
+
+
 class TestFeed:
     @pytest.fixture
     def files(self, lake):

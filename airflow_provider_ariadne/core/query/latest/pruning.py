@@ -72,4 +72,4 @@ def probe_latest(scan: BoundScan, read_keys: ReadKeys, reads_twice_unpruned: boo
     if alone := [IsNull(column) for column, values in zip(key, keys.columns, strict=True) if values.null_count]:
         wanted, latest = any_of([wanted, *alone]), latest and RowRanges.union([latest, rows])
     note = f"{len(rows.files):,} files were read first, to find the matching values of {names}"
-    return Probed(replace(found, rows=latest, notes=(note,)), versions.predicate, wanted)
+    return Probed(replace(found, rows=latest, notes=(note,)), versions.predicate, wanted, matching_keys=keys)

@@ -13,7 +13,7 @@ from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, column, struct_type, with_all_columns
 from airflow_provider_ariadne.core.expressions.leaves import AtOrBefore
 from airflow_provider_ariadne.core.expressions.tree import to_sql
-from airflow_provider_ariadne.core.keys.frames import DRIVER_KEYS, semi_joined
+from airflow_provider_ariadne.core.keys.frames import DRIVER_KEYS, FrameKeys, semi_joined
 from airflow_provider_ariadne.core.planning.planner import AS_OF, BLOCK, PATH, ROW_NUMBER
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.latest import UnorderedDeleteError
@@ -30,6 +30,22 @@ def at_or_before(rows: DataFrame, as_of: AtOrBefore) -> DataFrame:
     text = as_of.time if type_ in ("string", "binary") else as_of.time.cast(pa.string())
     bound = F.lit(text[0].as_py()).cast(struct_type(Schema.of([Field("time", type_)]))["time"].dataType)
     return rows.where(time.isNull() | (_ordered(time, type_) <= _ordered(bound, type_)))
+
+
+def of_wanted_keys(rows: DataFrame, scan: BoundScan, matching_keys: pa.Table | None) -> DataFrame:
+    """Keep the versions of the keys that chose the files.
+
+    Another key's successor may be in a file that isn't read. Its old row would pass as latest, and might fail a cast.
+    """
+    key, joins = scan.temporal_key, scan.joins
+    if matching_keys is not None:
+        named = matching_keys.rename_columns([each.name for each in key])
+        joins = (FrameKeys.of_table(rows.sparkSession, named, scan.definition),)
+    for keys in joins:
+        if on := [each for each in keys.columns if scan.definition.column_ref(each.name) in key]:
+            same = [column(scan.path_of(each.name)).eqNullSafe(F.col(each.alias)) for each in on]
+            rows = rows.join(keys.values(on), same, "left_semi")
+    return rows
 
 
 def latest_versions(rows: DataFrame, scan: BoundScan) -> DataFrame:
