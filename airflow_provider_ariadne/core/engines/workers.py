@@ -100,7 +100,7 @@ class Workers:
             raise InvalidArgumentError(f"Unknown engine {self.engine!r}. Use one of: {', '.join(ENGINES)}.")
 
     def expect(self, snapshot: Snapshot, seconds: float, data: Sequence[str] = ()) -> None:
-        """Switch to the executors if they would be faster for this much work, and can reach the index and `data`."""
+        """Use the executors from now on, if `seconds` of work repay their start and they can reach the `data` URLs."""
         start = _START_SECONDS if self.spark.running() else _SESSION_SECONDS
         might_pay = self.engine == "auto" and seconds / CORES > start and self.spark.has_cluster()
         if self._executors or self.lacks_executors or not (might_pay or (self.engine == "spark" and seconds)):

@@ -32,7 +32,7 @@ class Token(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The identifier that it spells, or nothing."""
+        """The token's identifier without backticks, or "" if it isn't one."""
         if self.kind == "quoted":
             return self.text[1:-1].replace("``", "`")
         return self.text if self.kind == "name" else ""

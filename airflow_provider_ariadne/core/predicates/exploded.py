@@ -24,9 +24,9 @@ def only_filtered(definition: Definition, named: Collection[str], asked_for: Col
 
 
 def require_element_tested(filters: Sequence[exp.Expr], definition: Definition, names: Iterable[str]) -> None:
-    """Raise unless every row that passes all the filters does so because of an element of each of these columns.
+    """Raise unless the filters always test an element of each named array.
 
-    Exploding would drop any other row if its array were empty, and repeat it otherwise.
+    A row that passed for another reason would be dropped if its array were empty, and repeated otherwise.
     """
     for name in names:
         array = definition.column_ref(name).array

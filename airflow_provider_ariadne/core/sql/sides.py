@@ -94,7 +94,7 @@ class Sides:
         return ctes
 
     def _subquery(self, node: exp.Expr | None) -> list[Token]:
-        """Return the parenthesized tokens that end the node."""
+        """Return the tokens of the node's trailing `(...)`, or raise `SideUnavailable`."""
         tokens = self.scopes.parsed.tokens_of(node) if node else []
         if not tokens or tokens[-1].text != ")":
             raise SideUnavailable("is not a subquery that stands by itself")

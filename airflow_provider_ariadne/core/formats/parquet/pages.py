@@ -119,7 +119,10 @@ class PageReader:
     def _group_by_paging(
         self, columns: Sequence[MappedColumn]
     ) -> tuple[list[_AlignedLeaves], list[list[_AlignedLeaves]]]:
-        """Group the columns by page boundaries. A column whose leaves differ gets a group for each leaf."""
+        """Group the columns whose pages start at the same rows.
+
+        A nested column whose fields' pages don't align is returned apart, with a group for each field.
+        """
         groups: dict[bytes, _AlignedLeaves] = {}
         split = []
         for column in columns:
