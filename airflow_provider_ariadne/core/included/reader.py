@@ -40,16 +40,12 @@ class Matches:
 
     # One for each wanted path.
     columns: list[pa.Array | pa.ChunkedArray]
-    # Each entry's rank among the selection's points, or 0 for a span.
-    ranks: np.ndarray
+    count: int
     # Absolute file ids and row numbers, if they were asked for.
     files: np.ndarray | None
     rows: np.ndarray | None
     # The estimated size of the columns.
     bytes: int
-
-    def __len__(self) -> int:
-        return len(self.ranks)
 
 
 @dataclass(frozen=True)
@@ -62,11 +58,10 @@ class LookupSize:
 
 @dataclass(frozen=True, slots=True)
 class _Probe:
-    """The key intervals to find in one segment. The first has the rank `first_rank`, and None is no bound."""
+    """The key intervals to find in one segment. None is no bound."""
 
     run: Run
     segment: Segment
-    first_rank: int
     lows: np.ndarray | None
     highs: np.ndarray | None
     low_side: Side = "left"
@@ -118,21 +113,23 @@ class IncludedReader:
             records, stored = opened.records(self.folder, release), opened.stored(positions)
             row_bytes = _row_bytes(opened, positions)
             step = min(_BATCH_ROWS, _BATCH_BYTES // row_bytes + 1)
-            for rows, ranks in _matching_rows(opened, records, probe, stored, step):
-                files = None
+            matching = _matching_rows(opened, records, probe, stored)
+            for start in range(0, len(matching), step):
+                rows, files = matching[start : start + step], None
                 if with_positions or not _are_all_live(opened, probe.run, live):
                     files = records.numbers(opened.directory.file, rows) + probe.run.base
                     if not (is_live := _is_live(files, probe.run, live)).all():
-                        rows, ranks, files = rows[is_live], ranks[is_live], files[is_live]
+                        rows, files = rows[is_live], files[is_live]
                 if len(rows):
                     columns = [*map(follow, self._values(opened, records, positions, rows), inner)]
                     numbers = records.numbers(opened.directory.row, rows) if with_positions else None
-                    yield Matches(columns, ranks, files if with_positions else None, numbers, len(rows) * row_bytes)
+                    yield Matches(columns, len(rows), files if with_positions else None, numbers, len(rows) * row_bytes)
 
         threads = self._threads(probes, paths, threads)
         by_probe = streamed(lambda probe: list(read(probe)), probes, threads) if threads > 1 else map(read, probes)
         # The segments' small results are gathered, since a caller pays for each batch.
-        groups = batched(chain.from_iterable(by_probe), lambda each: each.bytes, _BATCH_BYTES, len, _BATCH_ROWS)
+        found = chain.from_iterable(by_probe)
+        groups = batched(found, lambda it: it.bytes, _BATCH_BYTES, lambda it: it.count, _BATCH_ROWS)
         return map(_concatenated, groups)
 
     def estimate(self, selection: Selection, paths: Sequence[Path]) -> LookupSize:
@@ -229,10 +226,8 @@ class IncludedReader:
 def _point_probes(run: Run, points: Points) -> Iterator[_Probe]:
     firsts, aboves = points.ranks_between(*run.bounds())
     for place in np.flatnonzero(firsts < aboves).tolist():
-        first, above = int(firsts[place]), int(aboves[place])
-        keys = points.values[first:above]
-        highs = points.ends[first:above] if isinstance(points, Prefixes) else keys
-        yield _Probe(run, run.segments[place], first, keys, highs)
+        keys = points.values[own := slice(firsts[place], aboves[place])]
+        yield _Probe(run, run.segments[place], keys, points.ends[own] if isinstance(points, Prefixes) else keys)
 
 
 def _span_probes(run: Run, span: Span) -> list[_Probe]:
@@ -240,7 +235,7 @@ def _span_probes(run: Run, span: Span) -> list[_Probe]:
     low, high = (None if bound is None else np.array([bound], dtype) for bound in (span.low, span.high))
     low_side: Side = "right" if span.low_open else "left"
     high_side: Side = "left" if span.high_open else "right"
-    return [_Probe(run, segment, 0, low, high, low_side, high_side) for segment in run.overlapping(span)]
+    return [_Probe(run, segment, low, high, low_side, high_side) for segment in run.overlapping(span)]
 
 
 def _intervals(opened: OpenSegment, records: RecordReader, probe: _Probe, wanted: list[StoredColumn]) -> Ranges:
@@ -267,20 +262,13 @@ def _intervals(opened: OpenSegment, records: RecordReader, probe: _Probe, wanted
     return Ranges(stops - as_numpy(pc.equal(held, pa.array(probe.lows, pa.binary()))), stops)
 
 
-def _matching_rows(
-    opened: OpenSegment, records: RecordReader, probe: _Probe, wanted: list[StoredColumn], step: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the matching rows, whose records are checked, and their ranks, `step` at a time."""
+def _matching_rows(opened: OpenSegment, records: RecordReader, probe: _Probe, wanted: list[StoredColumn]) -> np.ndarray:
+    """Return the matching rows, whose records are checked."""
     starts, stops = _intervals(opened, records, probe, wanted)
     if probe.is_points and opened.directory.most_rows_per_key == 1:
-        ranks = np.flatnonzero(stops - starts)
-        rows = starts[ranks]
-    else:
-        records.require(Ranges(starts, stops), wanted)
-        rows, ranks = concat_ranges(starts, stops), np.repeat(np.arange(len(starts)), stops - starts)
-    ranks += probe.first_rank
-    for start in range(0, len(rows), step):
-        yield rows[start : start + step], ranks[start : start + step]
+        return starts[starts < stops]
+    records.require(Ranges(starts, stops), wanted)
+    return concat_ranges(starts, stops)
 
 
 def _are_all_live(opened: OpenSegment, run: Run, live: LiveIds | None) -> bool:
@@ -314,7 +302,7 @@ def _concatenated(found: list[Matches]) -> Matches:
     rows = [each.rows for each in found if each.rows is not None]
     return Matches(
         [pa.chunked_array(chunks) for chunks in zip(*(each.columns for each in found), strict=True)],
-        np.concatenate([each.ranks for each in found]),
+        sum(each.count for each in found),
         np.concatenate(files) if files else None,
         np.concatenate(rows) if rows else None,
         sum(each.bytes for each in found),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.expressions.leaves import In, InRange, KeyRows, key_rows
+from airflow_provider_ariadne.core.expressions.leaves import In, InRange, key_lists, key_rows
 from airflow_provider_ariadne.core.expressions.tree import TRUE, And, ColumnRef, Expression, Or, conjuncts
 from airflow_provider_ariadne.core.included.reader import IncludedReader, LookupSize
 from airflow_provider_ariadne.core.lake.files import LakeFile
@@ -73,11 +73,9 @@ class Cover:
             # What is left of a row of keys has lost its pairing with the key, so that test stays whole.
             rest = (part for part, left in zip(parts, whole.rest, strict=True) if left != TRUE)
             return replace(self, selection=whole.keys, rest=And(tuple(rest)))
-        leaves = (leaf for part in parts for leaf in (part.by_column if isinstance(part, KeyRows) else [part]))
-        on_key = [leaf for leaf in leaves if isinstance(leaf, In | InRange) and leaf.column == self.key[0]]
-        if not on_key:
+        tests = (each for each in (*key_lists(filter_), *parts) if isinstance(each, In | InRange))
+        if (leaf := next((each for each in tests if each.column == self.key[0]), None)) is None:
             return None
-        leaf = min(on_key, key=lambda each: isinstance(each, InRange))
         return replace(self, selection=leaf.selection, rest=And(tuple(each for each in parts if each is not leaf)))
 
     def selecting_keys(self, ordinals: list[pa.Array], filter_: Expression) -> "Cover":

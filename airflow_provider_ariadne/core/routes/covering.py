@@ -71,9 +71,9 @@ def by_key_range(rows: "DataFrame", key: Sequence[str], cover: Cover) -> "DataFr
     return rows if is_local(cover.reader.folder.url) else rows.repartitionByRange(*key)
 
 
-def rebatched(batches: Iterable[pa.RecordBatch], rows: int = _CHUNK_ROWS) -> Iterator[pa.Table]:
-    """Gather batches into tables of about this many rows, or fewer if they are wide."""
-    groups = batched(batches, lambda batch: batch.nbytes, _CHUNK_BYTES, len, rows)
+def rebatched(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Gather batches into tables of bounded rows and bytes."""
+    groups = batched(batches, lambda batch: batch.nbytes, _CHUNK_BYTES, len, _CHUNK_ROWS)
     return filter(len, map(pa.Table.from_batches, groups))
 
 
@@ -94,7 +94,7 @@ def _covered_rows(storage: Storage, cover: Cover, spec: ReadSpec) -> Iterator[pa
         cover.selection, cover.paths, cover.live, needs_positions, not resources.keeps_mapped, resources.threads
     ):
         values = dict(zip(cover.paths, matches.columns, strict=True))
-        rows = pa.table([_assembled((each.name,), each.type, values, len(matches)) for each in schema], schema=schema)
+        rows = pa.table([_assembled((each.name,), each.type, values, matches.count) for each in schema], schema=schema)
         if spec.with_position:
             assert matches.rows is not None
             files = pa.array(matches.files).dictionary_encode()
@@ -119,7 +119,7 @@ def _assembled(
 
 def _are_deleted(storage: Storage, cover: Cover, matches: Matches) -> np.ndarray:
     assert matches.files is not None and matches.rows is not None
-    result, order = np.zeros(len(matches), bool), np.lexsort([matches.rows, matches.files])
+    result, order = np.zeros(matches.count, bool), np.lexsort([matches.rows, matches.files])
     ids, starts = np.unique(matches.files[order], return_index=True)
     for id_, at in zip(ids.tolist(), np.split(order, starts[1:]), strict=True):
         if (file := cover.with_deletes.get(id_)) and file.mapping:

@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.formats.parquet.reader import Batch
 from airflow_provider_ariadne.core.kinds.encodings.range import RangeIndex
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.planning.plan import ReadTask
-from airflow_provider_ariadne.core.planning.planner import Offer, ReadSpec, RouteRequest
+from airflow_provider_ariadne.core.planning.planner import ROW_NUMBER, Offer, ReadSpec, RouteRequest
 from airflow_provider_ariadne.core.routes.base import LocalRoute, RouteError, Sink, why_only_spark_reads
 from airflow_provider_ariadne.core.routes.pages import batch_to_table, open_task, required_keys, with_other_columns
 from airflow_provider_ariadne.core.routes.polars_narrowing import WITH_STATISTICS, narrowing, to_polars
@@ -39,7 +39,6 @@ _MOST_GROUP_BYTES, _MOST_UNMAPPED_BYTES, _MOST_ROWS = 256 * 2**20, 64 * 2**20, 2
 _BATCH_ROWS = 16_384
 # Matches are gathered up to this size before Arrow fetches their other columns, several files at a time.
 _HELD_BYTES = 32 * 2**20
-_ROW = "__ariadne_row"
 
 
 class PolarsRoute(LocalRoute):
@@ -112,7 +111,7 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
             for views in frame.to_arrow(compat_level=polars.CompatLevel.newest()).to_batches():
                 for batch in expanded(views, BATCH_BYTES):
                     table = pa.Table.from_batches([batch])
-                    rows, table = as_numpy(table[_ROW]).astype(np.int64), table.select(schema.names).cast(schema)
+                    rows, table = as_numpy(table[ROW_NUMBER]).astype(np.int64), table.select(schema.names).cast(schema)
                     passes = evaluate(spec.filter, table)
                     take(Batch(rows, table) if passes.all() else Batch(rows[passes], table.filter(passes)))
         except Exception as error:
@@ -123,7 +122,7 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
     try:
         rows = polars.scan_parquet(
             [task.file.url for task in tasks],
-            row_index_name=_ROW,
+            row_index_name=ROW_NUMBER,
             glob=False,
             hive_partitioning=False,
             extra_columns="ignore",
@@ -137,7 +136,7 @@ def _scan(tasks: Sequence[ReadTask], spec: ReadSpec, take: Callable[[Batch], Non
         # A name may look like a pattern, so columns are given by position.
         places = {name: place for place, name in enumerate(given)}
         rows = rows.filter(to_polars(test, lambda name: polars.nth(places[name])))
-        rows.select(polars.nth([places[name] for name in (_ROW, *schema.names)])).sink_batches(
+        rows.select(polars.nth([places[name] for name in (ROW_NUMBER, *schema.names)])).sink_batches(
             receive, chunk_size=_BATCH_ROWS, engine="streaming"
         )
     except (polars.exceptions.PolarsError, polars.exceptions.PanicException, pa.ArrowException, OSError) as error:

@@ -75,14 +75,14 @@ class Stored:
         self.reader = pickle.loads(pickle.dumps(IncludedReader(folder, covering, (self.run,))))
 
     def find(self, selection, **options):
-        """Return each matching row's rank by its number, after checking its values."""
-        ranks = []
+        """Return the matching rows' numbers, after checking their values."""
+        rows = []
         for found in self.reader.find(selection, self.paths, with_positions=True, **options):
             assert pa.table(found.columns, self.rows.column_names).equals(self.rows.take(found.rows))
             assert (found.files == 10 + found.rows % 3).all()
-            ranks += zip(found.rows.tolist(), found.ranks.tolist(), strict=True)
-        assert len(dict(ranks)) == len(ranks) <= self.reader.estimate(selection, self.paths).rows
-        return dict(ranks)
+            rows += found.rows.tolist()
+        assert len({*rows}) == len(rows) <= self.reader.estimate(selection, self.paths).rows
+        return sorted(rows)
 
 
 @pytest.fixture(params=["mapped", "fetched"])
@@ -111,12 +111,12 @@ def test_every_selection_finds_its_rows_with_values_of_every_type(folder, kind, 
     known = [*held.values(), *to_ordinals(KEYS[kind](r, 200)).drop_null().to_pylist()]
     for size in (1, 5, 600):
         points = Points.of(pa.array(r.choices(known, k=size), to_ordinals(keys).type))
-        ranks = {key: rank for rank, key in enumerate(points.keys.to_pylist())}
-        assert stored.find(points, release=size == 5) == {row: ranks[key] for row, key in held.items() if key in ranks}
+        wanted = {*points.keys.to_pylist()}
+        assert stored.find(points, release=size == 5) == [row for row, key in held.items() if key in wanted]
     for _ in range(6):
         span = Span(*(r.choice([None, *r.choices(known, k=3)]) for _ in "lh"), r.random() < 0.5, r.random() < 0.5)
-        assert sorted(stored.find(span)) == np.flatnonzero(span.contains(to_ordinals(keys))).tolist()
-    assert sorted(stored.find(Span(), live=LiveIds.of(np.array([10, 12])))) == [row for row in held if row % 3 != 1]
+        assert stored.find(span) == np.flatnonzero(span.contains(to_ordinals(keys))).tolist()
+    assert stored.find(Span(), live=LiveIds.of(np.array([10, 12]))) == [row for row in held if row % 3 != 1]
     scanned = pa.concat_tables(stored.reader.scan(stored.run)).drop_columns("file")
     assert scanned.equals(stored.entries.drop_columns("file"))
     assert (row_hashes(scanned) == row_hashes(stored.entries.drop_columns("file"))).all()
@@ -125,12 +125,10 @@ def test_every_selection_finds_its_rows_with_values_of_every_type(folder, kind, 
 def test_a_composite_key_is_found_whole_or_by_its_first_column(folder):
     first, second = [n // 100 for n in range(3000)], [None if n % 9 == 0 else str(n % 50) for n in range(3000)]
     stored = Stored(folder, {"a": pa.array(first), "b": pa.array(second)}, key_count=2)
-    assert stored.find(Points.of(pa.array([3, 29, 99]))) == dict.fromkeys(range(300, 400), 0) | dict.fromkeys(
-        range(2900, 3000), 1
-    )
-    assert sorted(stored.find(Span(3, 5, low_open=True))) == [*range(400, 600)]
+    assert stored.find(Points.of(pa.array([3, 29, 99]))) == [*range(300, 400), *range(2900, 3000)]
+    assert stored.find(Span(3, 5, low_open=True)) == [*range(400, 600)]
     whole = composite_ordinals([pa.array([3]), to_ordinals(pa.array(["7"]))])
-    assert stored.find(WholeKeys(whole)) == {307: 0, 357: 0}
+    assert stored.find(WholeKeys(whole)) == [307, 357]
 
 
 @pytest.mark.parametrize("kind", ["dense", "text"])
