@@ -5,7 +5,7 @@ Text may use any one convention for numbers or dates. If two conventions fit it 
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, time, tzinfo
 from decimal import Context, Decimal
 from functools import cache, partial
@@ -20,7 +20,7 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.formats.spellings import DAYS, PLAIN, SPACES, WIDE
 from airflow_provider_ariadne.core.schema.arrays import conform, flat
 from airflow_provider_ariadne.core.schema.arrow import to_arrow, to_spark
-from airflow_provider_ariadne.core.schema.model import INTEGER_RANGES, INTEGERS, SparkType, describe, kind
+from airflow_provider_ariadne.core.schema.model import INTEGER_RANGES, INTEGERS, TIMES, SparkType, describe, kind
 from airflow_provider_ariadne.core.schema.scalars import BINARY_TEXT, DecimalType, ScalarType
 from airflow_provider_ariadne.core.schema.zones import is_disputed, zone_named
 from airflow_provider_ariadne.core.segments.keys import is_key_type, shares_ordinals
@@ -74,7 +74,7 @@ def typed_keys(name: str, given: object, type_: SparkType, zone: Zone, *, decima
     A number that the type can't hold becomes NULL, which matches nothing. A type of another family is left to Spark.
     `decimal_comma` says that `1.234` may be a thousand and more, as in a sheet with semicolons.
     """
-    find_zone, holds_text = cache(partial(zone_of, name, zone)), type_ == BINARY_TEXT
+    find_zone, holds_text = cache(partial(_zone_of, name, zone)), type_ == BINARY_TEXT
     type_ = "binary" if holds_text else type_
     try:
         values = to_array(given, type_, find_zone)
@@ -239,7 +239,7 @@ def _instant(moment: datetime, zone: Callable[[int], tzinfo]) -> datetime:
     return moment.astimezone(UTC)
 
 
-def zone_of(name: str, zone: Zone, year: int) -> tzinfo:
+def _zone_of(name: str, zone: Zone, year: int) -> tzinfo:
     if isinstance(zone, str) and is_disputed(zone, year):
         raise InvalidArgumentError(
             f"The keys for {name!r} hold a time with no offset, and only Spark has its rules for {zone} in {year}. "
@@ -292,3 +292,31 @@ def uuid_typo(text: str) -> str:
 
 def _expected(type_: SparkType) -> str:
     return f"the column's type, {describe(type_)} (such as {_EXAMPLES[kind(type_)]})"
+
+
+def typed_times(name: str, given: object, type_: SparkType, zone: Zone) -> pa.Array:
+    """Convert `as_of` times as keys are converted, but round down a time that is finer than the column's type."""
+    values = to_array(given)
+    if pa.types.is_timestamp(values.type) and values.type.unit == "ns":
+        values = pc.floor_temporal(values, unit="microsecond")
+    if pa.types.is_date(values.type) and type_ in ("timestamp", "timestamp_ntz"):
+        values = values.cast(pa.timestamp("us"))
+    if pa.types.is_temporal(values.type) and type_ == "string":
+        # ISO text counts as its instant.
+        values = values.cast(pa.string())
+    with suppress(InvalidArgumentError) if type_ in TIMES else nullcontext():
+        times = typed_keys(name, values, type_, zone)
+        if shares_ordinals(to_spark(times.type), type_) and times.null_count <= _blank_count(values):
+            return times
+    if type_ in TIMES and (instants := typed_keys(name, values, "timestamp", zone)).type == to_arrow("timestamp"):
+        # As in Spark's cast, the session's zone says on which day, and at what time of it, an instant falls.
+        rules = cache(partial(_zone_of, name, zone))
+        local = [each and each.astimezone(rules(each.year)).replace(tzinfo=None) for each in instants.to_pylist()]
+        return pa.array([each and each.date() for each in local] if type_ == "date" else local, to_arrow(type_))
+    raise InvalidArgumentError(f"as_of takes times of the type of {name!r}, {describe(type_)}, unlike {given!r:.80}.")
+
+
+def _blank_count(values: pa.Array) -> int:
+    if values.type not in (pa.string(), pa.large_string()):
+        return int(values.null_count)
+    return int(pc.equal(pc.utf8_trim_whitespace(values.fill_null("")), "").true_count)

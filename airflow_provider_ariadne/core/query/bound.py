@@ -21,8 +21,8 @@ from airflow_provider_ariadne.core.expressions.tree import (
 )
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.keys.binding import BoundKeys, GivenKeys, KeyTypes
+from airflow_provider_ariadne.core.keys.convert import typed_times
 from airflow_provider_ariadne.core.keys.other_side import path_in
-from airflow_provider_ariadne.core.keys.times import typed_times
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
 from airflow_provider_ariadne.core.lake.dataset import Dataset

@@ -1,4 +1,4 @@
-"""Classifies a SQL statement, and finds where it names `ariadne.<name>` as a table."""
+"""Classifies a SQL statement, and finds where it names `ariadne.<name>` as a table, and as of which time."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,6 @@ from sqlglot import exp
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.expressions.lexer import Token, depths, require_short, tokenize
 from airflow_provider_ariadne.core.predicates.syntax.parsed import Arguments, Extent, Parsed
-from airflow_provider_ariadne.core.sql.time_travel import TimeClause, take_clauses
 
 NAMESPACE = "ariadne"
 
@@ -26,6 +25,16 @@ _BEFORE_A_TARGET_TABLE = (
     *("into", "overwrite", "create", "replace", "external", "drop", "alter", "truncate"),
     *("analyze", "cache", "lazy", "uncache", "refresh", "repair", "on"),
 )
+_TIME_CLAUSES = (["timestamp", "as", "of"], ["system_time", "as", "of"])
+_INTERVAL_UNITS = {"year", "month", "week", "day", "hour", "minute", "second", "millisecond", "microsecond", "to"}
+
+
+@dataclass(frozen=True)
+class TimeClause:
+    """A constant expression that gives the time, with the arguments of its markers."""
+
+    sql: str
+    arguments: Arguments
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,7 @@ class Statement:
             raise InvalidArgumentError("Give args as a dict for :name markers, or as a list for ? markers.")
         require_short(text)
         tokens = tokenize(text) if _AS_OF.search(text) else []
-        text, arguments, times = take_clauses(text, tokens, arguments, _qualified_names(tokens))
+        text, arguments, times = _take_time_clauses(text, tokens, arguments, _qualified_names(tokens))
         return cls(Parsed.of(text, arguments, _query_within), times)
 
     @property
@@ -187,3 +196,49 @@ def _query_within(tokens: Sequence[Token]) -> Sequence[Token] | None:
     if keywords[:1] == ["explain"]:
         return _query_within(tokens[2 if keywords[-1] in _EXPLAIN_MODES else 1 :])
     return tokens if keywords and keywords[0] in (*_QUERY_STARTS, "insert", "merge", "create") else None
+
+
+def _take_time_clauses(
+    text: str, tokens: Sequence[Token], arguments: Arguments, references: Sequence[int]
+) -> tuple[str, Arguments, dict[int, TimeClause]]:
+    """Take the `TIMESTAMP AS OF` clauses off a statement.
+
+    Returns the text with spaces for them, the other markers' arguments, and each clause by its table's start.
+    `references` are the places among the tokens at which `ariadne.<name>` starts.
+    """
+    words, clauses = [token.keyword for token in tokens], {}
+    for place in reversed(references):
+        after = place + 3 + (words[place + 3 : place + 4] == ["for"])
+        if words[after : after + 3] not in _TIME_CLAUSES:
+            continue
+        first, end = after + 3, _end_of_expression(tokens, after + 3)
+        own = arguments
+        if isinstance(arguments, list):
+            low, high = words[:first].count("?"), words[:end].count("?")
+            own, arguments = arguments[low:high], arguments[:low] + arguments[high:]
+        start, stop = tokens[place + 3].start, tokens[end - 1].end
+        clauses[tokens[place].start] = TimeClause(text[tokens[first].start : stop], own or None)
+        text = text[:start] + " " * (stop - start) + text[stop:]
+    return text, arguments, clauses
+
+
+def _end_of_expression(tokens: Sequence[Token], at: int) -> int:
+    """Return the place after operands that are joined by operators, where the table's alias may follow."""
+    words = [token.keyword or token.kind for token in tokens] + ["", ""]
+    while words[at]:
+        while words[at] in ("-", "+", ":", "|"):
+            at += 1
+        if words[at] == "interval":
+            at += 1
+            while words[at] in ("number", "string") or words[at].removesuffix("s") in _INTERVAL_UNITS:
+                at += 1
+        else:
+            # A function's name before its arguments, or a type before its literal.
+            at += words[at].isidentifier() and tokens[at].kind == "name" and words[at + 1] in ("(", "string")
+            at += next((count for count, depth in enumerate(depths(tokens[at:]), 1) if depth <= 0), len(words))
+        if at > len(tokens):
+            break
+        if words[at] not in ("-", "+", "*", "/", ":", "|"):
+            return at
+        at += 1
+    raise InvalidArgumentError("TIMESTAMP AS OF needs a time after it, such as '2024-01-31 10:00:00'.")
