@@ -82,10 +82,7 @@ class Covering:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "id": self.id,
-            "column_id": self.column_id,
-            "key_count": self.key_count,
-            "is_versioned": self.is_versioned,
+            **{name: getattr(self, name) for name in ("id", "column_id", "key_count", "is_versioned")},
             "paths": [column.path for column in self.columns],
             "zones": [column.zone for column in self.columns],
             "schema": Schema.of(column.field for column in self.columns).type,

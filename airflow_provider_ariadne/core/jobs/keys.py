@@ -1,13 +1,10 @@
 """A job's keys, wherever they come from: a file, a query or values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
 from airflow_provider_ariadne.core.catalog import IndexCatalog, spark_provider
-from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.jobs.job import KeyFile, KeyQuery, KeySource, KeyValues, Parameters
 from airflow_provider_ariadne.core.keys.binding import GivenKeys, KeyTypes
@@ -38,8 +35,8 @@ def join_keys(catalog: IndexCatalog, source: KeySource) -> GivenKeys | None:
     return GivenKeys(partial(_read, catalog, source), join_columns(source), keeps_types=True)
 
 
-def key_batches(catalog: IndexCatalog, file: KeyFile, types: KeyTypes) -> Iterator[pa.RecordBatch]:
-    return KeyFileReader(catalog.storage, file.path, _types(file, types), types.zone, file.format).stream()
+def key_reader(catalog: IndexCatalog, file: KeyFile, types: KeyTypes) -> KeyFileReader:
+    return KeyFileReader(catalog.storage, file.path, _types(file, types), types.zone, file.format)
 
 
 def key_frame(catalog: IndexCatalog, scan: BoundScan, source: KeySource) -> "tuple[DataFrame, Sequence[Plan]]":
@@ -60,7 +57,7 @@ def lookup_keys(catalog: IndexCatalog, source: KeySource) -> tuple[GivenKeys, Se
     from airflow_provider_ariadne.core.engines.spark.rows import collect
 
     frame = frame.select(*dict.fromkeys(join_columns(source).values())) if source.on else frame
-    return GivenKeys(_renamed(key_tables(collect(frame.distinct(), Budget())), source.on)), plans
+    return GivenKeys(_renamed(key_tables(collect(frame.distinct())), source.on)), plans
 
 
 def parse_sql(text: str, parameters: Parameters) -> "Statement":
@@ -88,9 +85,7 @@ def _renamed(tables: KeyTables, on: Mapping[str, str]) -> KeyTables:
 
 
 def _read(catalog: IndexCatalog, file: KeyFile, types: KeyTypes) -> KeyTables:
-    return key_tables(
-        KeyFileReader(catalog.storage, file.path, _types(file, types), types.zone, file.format).read_all()
-    )
+    return key_tables(key_reader(catalog, file, types).read_all())
 
 
 def _types(file: KeyFile, types: KeyTypes) -> dict[str, SparkType]:

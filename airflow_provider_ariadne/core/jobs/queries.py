@@ -19,8 +19,8 @@ from airflow_provider_ariadne.core.jobs.job import Destination, KeyFile, KeyQuer
 from airflow_provider_ariadne.core.jobs.keys import (
     join_columns,
     join_keys,
-    key_batches,
     key_frame,
+    key_reader,
     lookup_keys,
     parse_sql,
 )
@@ -138,7 +138,7 @@ def _stream_join(
 ) -> tuple[int, list[Plan]] | None:
     """Join and write a chunk of keys at a time, if included columns answer the join. Returns the count and the plan."""
     scan, on = scan.with_spec(included=Resources(keeps_mapped=False)), join_columns(keys)
-    chunks = rebatched(key_batches(catalog, keys, scan.key_types))
+    chunks = rebatched(key_reader(catalog, keys, scan.key_types).stream())
     if (first := next(chunks, None)) is None:
         return None
     plan = explain(*in_memory(with_chunk(scan, first, on), how, Budget()))

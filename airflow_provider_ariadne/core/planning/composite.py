@@ -21,7 +21,6 @@ _MOST_COMBINATIONS = 1_000_000
 
 @dataclass(frozen=True)
 class CompositeProbe:
-    columns: tuple[ColumnRef, ...]
     keys: Points
     # What each conjunct implies beyond `keys`.
     rest: tuple[Expression, ...]
@@ -51,7 +50,7 @@ def composite_probe(conjuncts: Sequence[Expression], parts: tuple[ColumnRef, ...
     rows = np.indices(sizes).reshape(len(sizes), math.prod(sizes))
     columns = {part: keys.take(each) for table, each in zip(tables, rows, strict=True) for part, keys in table.items()}
     keys = composite_ordinals([columns[part] for part in parts]).drop_null()
-    return CompositeProbe(parts, WholeKeys.of(keys.filter(~as_numpy(has_null_part(keys)))), tuple(rest))
+    return CompositeProbe(WholeKeys.of(keys.filter(~as_numpy(has_null_part(keys)))), tuple(rest))
 
 
 def _listed_keys(conjunct: Expression) -> Mapping[ColumnRef, pa.Array]:

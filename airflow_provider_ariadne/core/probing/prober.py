@@ -46,9 +46,9 @@ class Prober:
     _partitions: dict[ColumnRef, PartitionColumn] = field(default_factory=dict, init=False)
 
     def probe(self, predicate: Expression) -> Candidates:
-        whole = composite_probe(conjuncts(predicate), composite_columns(self.dataset.definition))
-        if whole and not isinstance(key := self.column(whole.columns[0]), str):
-            return intersection(self._probe_selection(whole.columns, key, whole.keys), *map(self.probe, whole.rest))
+        whole = composite_probe(conjuncts(predicate), composite := composite_columns(self.dataset.definition))
+        if whole and not isinstance(key := self.column(composite[0]), str):
+            return intersection(self._probe_selection(composite, key, whole.keys), *map(self.probe, whole.rest))
         match predicate:
             case And(parts):
                 return intersection(*map(self.probe, parts))

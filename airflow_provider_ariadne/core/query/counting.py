@@ -23,7 +23,7 @@ from airflow_provider_ariadne.core.segments.selection import Points
 def count(scan: BoundScan) -> tuple[int, Plan]:
     """Return how many rows the scan has, and the plan of what had to be read for that."""
     # An exploded column changes the number of rows, so it stays selected.
-    exploded = (name for name in scan.spec.columns if name != "*" and _is_exploded(scan, name))
+    exploded = (path[0] for path in scan.output if path in [(each.name,) for each in scan.exploded])
     # A predicate may test the columns of `with_source()`.
     with_source = scan.spec.with_source and bool(scan.spec.predicates or scan.spec.filters)
     scan, limit = scan.with_spec(columns=tuple(exploded), with_source=with_source), scan.spec.limit
@@ -45,10 +45,6 @@ def count(scan: BoundScan) -> tuple[int, Plan]:
     else:
         found, plan = execute(scan, consumer, Probed(Candidates(RowRanges.whole(others)), TRUE, TRUE))
     return min(recorded + found, sys.maxsize if limit is None else limit), plan
-
-
-def _is_exploded(scan: BoundScan, name: str) -> bool:
-    return scan.path_of(name) in [(each.name,) for each in scan.exploded]
 
 
 def _recorded_rows(scan: BoundScan) -> tuple[int, np.ndarray]:

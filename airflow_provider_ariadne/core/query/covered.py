@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
-from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Opaque, leaves_of, restrict
+from airflow_provider_ariadne.core.expressions.tree import ColumnRef, Opaque, leaves_of
 from airflow_provider_ariadne.core.included.model import Covering
 from airflow_provider_ariadne.core.included.reader import IncludedReader
 from airflow_provider_ariadne.core.kinds.encodings.temporal import TemporalIndex
@@ -37,8 +37,7 @@ LEAST_BYTES_FOR_EXECUTORS = 16 * 2**20
 def probe_covered(scan: BoundScan, probe_files: Callable[[], Probed]) -> Iterator[Probed]:
     """Yield the ways to read the query from included columns, and last the result of `probe_files`."""
     covers, refusals = _covers(scan)
-    read_filter = restrict(scan.predicate, scan.temporal_key.__contains__) if scan.latest else scan.predicate
-    unprobed = Probed(Candidates(), scan.predicate, read_filter)
+    unprobed = Probed.of(scan, Candidates(), scan.predicate)
     cover = _for_executors(scan, covers) if scan.joins else _selected(scan, covers, unprobed)
     if cover and (covered := _with_uncovered_files(scan, cover, unprobed)):
         yield covered

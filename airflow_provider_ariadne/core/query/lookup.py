@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from airflow_provider_ariadne.core.engines.budget import Budget
 from airflow_provider_ariadne.core.planning.plan import Plan
 from airflow_provider_ariadne.core.query.arrow_rows import project
 from airflow_provider_ariadne.core.query.bound import BoundScan
@@ -28,4 +27,4 @@ def as_table(scan: BoundScan) -> Consumer[pa.Table]:
 def _collected(scan: BoundScan, rows: "DataFrame", plan: Plan) -> pa.Table:
     from airflow_provider_ariadne.core.engines.spark.rows import collect
 
-    return collect(rows, Budget())
+    return collect(rows)

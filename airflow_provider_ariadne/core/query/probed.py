@@ -35,6 +35,11 @@ class Probed:
     # The temporal keys that a first pass found, if `read_filter` lists those.
     matching_keys: pa.Table | None = None
 
+    @classmethod
+    def of(cls, scan: BoundScan, candidates: Candidates, predicate: Expression) -> "Probed":
+        read_filter = restrict(predicate, scan.temporal_key.__contains__) if scan.latest else predicate
+        return cls(candidates, predicate, read_filter)
+
 
 def probe(scan: BoundScan, prober: Prober) -> Probed:
     """Find the rows that might pass the scan's predicate and joins."""
@@ -45,7 +50,7 @@ def probe(scan: BoundScan, prober: Prober) -> Probed:
         join = FrameProbe(prober, scan.spec.spark, keys)
         found = intersection(found, join.run())
         predicate = all_of([predicate, join.predicate])
-    return Probed(found, predicate, predicate)
+    return Probed.of(scan, found, predicate)
 
 
 def read_spec(scan: BoundScan, filter_: Expression, cover: Cover | None = None) -> ReadSpec:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import reduce
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from airflow_provider_ariadne.core.engines.spark.build import blamed_files
@@ -36,10 +36,11 @@ def of_route(scan: BoundScan, plan: Plan, read: ReadSpec, matching_keys: pa.Tabl
 
 def of_table(scan: BoundScan, table: pa.Table) -> DataFrame:
     """Return the rows that pass the scan's predicates, from those that a local route has fetched."""
+    spark = scan.spec.spark.session(given=scan.session)
     if not scan.spec.as_of_column:
-        return _finished(scan, from_fetched(_session(scan, ()), table, scan.definition, scan.source_columns))
+        return _finished(scan, from_fetched(spark, table, scan.definition, scan.source_columns))
     table = table.drop_columns(PATH).append_column(PATH, table[PATH].cast(pa.string()))
-    rows = from_fetched(_session(scan, ()), table, scan.definition, (PATH, ROW_NUMBER))
+    rows = from_fetched(spark, table, scan.definition, (PATH, ROW_NUMBER))
     return _from_stored(scan, rows.withColumn(BLOCK, F.lit(0)), True)
 
 
@@ -89,16 +90,11 @@ def limited(scan: BoundScan, rows: DataFrame) -> DataFrame:
     return rows if scan.spec.limit is None else rows.limit(scan.spec.limit)
 
 
-def _session(scan: BoundScan, tasks: Sequence[ReadTask]) -> SparkSession:
-    return scan.spec.spark.session((task.file.url for task in tasks), scan.session)
-
-
 def _stored_rows(scan: BoundScan, name: str, tasks: Sequence[ReadTask], read: ReadSpec) -> DataFrame:
     route = ROUTES[name]
     assert isinstance(route, SparkRoute)
-    return route.frame(
-        _session(scan, tasks if name == SPARK_SCAN or read.cover else ()), scan.dataset.storage, tasks, read
-    )
+    scanned = (task.file.url for task in tasks if name == SPARK_SCAN or read.cover)
+    return route.frame(scan.spec.spark.session(scanned, scan.session), scan.dataset.storage, tasks, read)
 
 
 def _finished(scan: BoundScan, rows: DataFrame) -> DataFrame:

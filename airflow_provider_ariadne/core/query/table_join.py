@@ -42,7 +42,7 @@ def join_table(scan: BoundScan, join: JoinType) -> tuple[pa.Table, Plan]:
         from airflow_provider_ariadne.core.engines.spark.rows import collect
 
         assert scan.keys
-        return without_stand_ins(collect(frame, Budget()), scan.keys.other_side)
+        return without_stand_ins(collect(frame), scan.keys.other_side)
 
     return join_in_memory(scan, join, collected)
 

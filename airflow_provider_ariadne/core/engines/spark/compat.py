@@ -89,11 +89,6 @@ def error_text(error: Exception) -> str:
     return _RAISE_ERROR.sub(r"[USER_RAISED_EXCEPTION] \1 SQLSTATE: P0001", text)
 
 
-def widens_parquet() -> bool:
-    """Return whether Spark's Parquet reader can read a column as a wider type than the file's."""
-    return not is_spark_3()
-
-
 def scala_version(spark: "SparkSession") -> str:
     """Return the Scala version in the names of Spark's jars. Spark 3.5 is built for both 2.12 and 2.13."""
     jvm: Any = spark._jvm if is_spark_3() else None

@@ -17,7 +17,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3, scala_version, to_frame, widens_parquet
+from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3, scala_version, to_frame
 from airflow_provider_ariadne.core.engines.spark.session import spark_url
 from airflow_provider_ariadne.core.engines.spark.tables import BITS, FILE_NUMBER, WORD, deleted_words, table_scan
 from airflow_provider_ariadne.core.errors import SparkUnavailableError
@@ -162,7 +162,7 @@ def _scan(
     format_: str, settings: ReadSettings, schema: Schema, layout: Layout, partition: tuple[str, ...]
 ) -> tuple[SparkScan, Schema]:
     pinned = settings.pinned and settings.pinned.without(partition)
-    settings = replace(settings, pinned=pinned, spark_widens=widens_parquet())
+    settings = replace(settings, pinned=pinned, spark_widens=not is_spark_3())
     scan = format_named(format_).spark_scan(layout, schema.without(partition), settings)
     return scan, Schema.of(each for name in partition if (each := schema.find(name)))
 

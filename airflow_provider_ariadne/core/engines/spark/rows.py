@@ -55,9 +55,9 @@ def collect_lazily(rows: DataFrame) -> Iterator[pa.Table]:
         yield pa.ipc.open_stream(data).read_all().rename_columns(empty.column_names).cast(empty.schema)
 
 
-def collect(rows: DataFrame, budget: Budget) -> pa.Table:
+def collect(rows: DataFrame) -> pa.Table:
     """Bring the rows to the driver. A large answer is measured first, as running out of memory would end the JVM."""
-    table = to_table(rows.limit(_ROWS_COLLECTED_UNMEASURED + 1))
+    table, budget = to_table(rows.limit(_ROWS_COLLECTED_UNMEASURED + 1)), Budget()
     if len(table) > _ROWS_COLLECTED_UNMEASURED:
         replace(budget, bytes=min(budget.bytes, MOST_COLLECTED_BYTES)).check(*count_and_size(rows))
         table = to_table(rows)

@@ -31,20 +31,14 @@ def matching_versions(scan: BoundScan) -> BoundScan:
     return replace(plain, keys=None, pushed=restrict(scan.predicate, lambda _: True))
 
 
-def probe_by_key(scan: BoundScan) -> Probed:
-    """Probe with the key's columns alone."""
-    key = scan.temporal_key
-    others = (name for name in scan.prunable if name not in (each.name for each in key))
-    probed = probe(scan, replace(scan.latest_prober, barred=scan.prober.barred | dict.fromkeys(others, _NOT_THE_KEY)))
-    return replace(probed, read_filter=restrict(probed.predicate, key.__contains__))
-
-
 def probe_latest(scan: BoundScan, read_keys: ReadKeys, reads_twice_unpruned: bool) -> Probed:
     """Find rows that include the latest version of every key that can match.
 
     With `reads_twice_unpruned`, the matching keys are found first even if that takes a read of every file.
     """
-    key, present, by_key = scan.temporal_key, scan.dataset.files.present, probe_by_key(scan)
+    key, present = scan.temporal_key, scan.dataset.files.present
+    barred = {name: _NOT_THE_KEY for name in scan.prunable if name not in (each.name for each in key)}
+    by_key = probe(scan, replace(scan.latest_prober, barred=scan.prober.barred | barred))
     reasons = by_key.candidates.reasons
     others = [name for name, plan in reasons.items() if plan.reason == _NOT_THE_KEY]
     is_whole_key = len(key) == 1 or sum(plan.pruned for plan in reasons.values()) >= len(key)
@@ -55,17 +49,16 @@ def probe_latest(scan: BoundScan, read_keys: ReadKeys, reads_twice_unpruned: boo
     found, rows = versions.candidates, versions.candidates.rows_among(present)
     if by_key.candidates.rows is not None and not any(found.reasons[name].pruned for name in others):
         return by_key
-    unpruned = replace(versions, read_filter=restrict(versions.predicate, key.__contains__))
     is_pruned = len(rows.files) < present.sum() or rows.is_partial
-    is_testable = unpruned.read_filter == TRUE and restrict(versions.predicate, is_stored) != TRUE
+    is_testable = versions.read_filter == TRUE and restrict(versions.predicate, is_stored) != TRUE
     if not len(rows.files) or not (is_pruned or (reads_twice_unpruned and is_testable)):
-        return unpruned
-    keys, names = read_keys(matching_versions(scan), versions), ", ".join(repr(each.name) for each in key)
+        return versions
+    keys = read_keys(matching_versions(scan), replace(versions, read_filter=versions.predicate))
+    names = ", ".join(repr(each.name) for each in key)
     if keys is None:
         note = f"All files are read: the matching values of {names} need Spark, or are too many"
-        return (
-            by_key if by_key.candidates.rows else replace(unpruned, candidates=replace(found, rows=None, notes=(note,)))
-        )
+        everything = replace(found, rows=None, notes=(note,))
+        return by_key if by_key.candidates.rows else replace(versions, candidates=everything)
     wanted = key_rows(dict(zip(key, map(to_ordinals, keys.columns), strict=True)))
     latest = replace(scan.latest_prober, barred=scan.stale).probe(wanted).rows
     # Rows with a NULL in their key can't be probed for, and nothing supersedes them.
