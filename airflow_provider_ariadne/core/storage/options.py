@@ -6,12 +6,15 @@ other credentials or endpoint settings are ignored.
 
 import os
 import re
+import ssl
+import urllib.request
 from collections.abc import Mapping
+from functools import lru_cache
+from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
 
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
-from airflow_provider_ariadne.core.storage.region import bucket_region
 
 Options = Mapping[str, Any]
 
@@ -47,6 +50,7 @@ _AZURE_CLOUDS = {
     "core.usgovcloudapi.net": "https://login.microsoftonline.us",
     "core.chinacloudapi.cn": "https://login.chinacloudapi.cn",
 }
+_REGION_TIMEOUT_SECONDS = 5
 
 
 def settings(options: Options, bucket_url: str) -> dict[str, Any]:
@@ -70,14 +74,14 @@ def settings(options: Options, bucket_url: str) -> dict[str, Any]:
 
 
 def with_bucket_region(options: Options, bucket_url: str) -> dict[str, Any]:
-    """Return the normalised options, with an S3 bucket's actual region. The region request is cached."""
+    """Return the normalised options, with an S3 bucket's actual region, as obstore follows no redirect to it."""
     scheme, _, bucket = bucket_url.partition("://")
     given = _given(options, scheme)
     if scheme != "s3" or is_express(bucket):
         return given
     known = settings(options, bucket_url)
     endpoint = known.get("endpoint") or f"https://s3.{known['region'] or 'us-east-1'}.amazonaws.com"
-    region = bucket_region(_bucket_endpoint(known, endpoint, bucket), known.get("client_options") or {})
+    region = _bucket_region(_bucket_endpoint(known, endpoint, bucket), known.get("client_options") or {})
     return given | {"region": region} if region else given
 
 
@@ -211,3 +215,36 @@ def _azure_account(known: Options, host: str) -> dict[str, str]:
         "endpoint": endpoint.replace(".dfs.", ".blob.", 1),
         "authority_host": known.get("authority_host", authority),
     }
+
+
+def _bucket_region(url: str, client_options: Mapping[str, Any]) -> str | None:
+    """Return the bucket's region, or None if unknown. A connection error is left for the next request to report."""
+    names = ("proxy_url", "root_certificate", "allow_invalid_certificates")
+    try:
+        return _request_region(url, *map(client_options.get, names))
+    except (OSError, HTTPException, ValueError):
+        return None
+
+
+@lru_cache(256)
+def _request_region(
+    url: str, proxy: str | None, certificate: str | bytes | None, trusts_all: bool | None
+) -> str | None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if trusts_all:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    elif url.startswith("https:"):
+        context.load_default_certs()
+        if certificate:
+            pem = certificate.decode() if isinstance(certificate, bytes) else certificate
+            context.load_verify_locations(cadata=pem)
+    # No error handlers and no signature: a 403 or a redirect has the region header too.
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else None))
+    opener.add_handler(urllib.request.HTTPHandler())
+    opener.add_handler(urllib.request.HTTPSHandler(context=context))
+    opener.add_handler(urllib.request.UnknownHandler())
+    with opener.open(urllib.request.Request(url, method="HEAD"), timeout=_REGION_TIMEOUT_SECONDS) as reply:
+        if reply.status >= 500 and reply.status != 501:
+            raise HTTPException(reply.reason)
+        return reply.headers["x-amz-bucket-region"]
