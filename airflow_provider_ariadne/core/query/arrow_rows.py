@@ -124,8 +124,7 @@ def read_locally(
     only_tested = [name for name in read.columns if wanted and name not in wanted]
     last: Sink = _Transform(to_result, collector) if is_final and (computed or only_tested) else collector
     # A plain scan's route has applied the whole predicate already.
-    # Only Spark has the times of a DataFrame's rows, so for those it gets every version.
-    latest = LatestVersions(scan, budget) if scan.latest and (is_final or not scan.spec.as_of_column) else None
+    latest = LatestVersions(scan, budget) if scan.latest and (is_final or not scan.hands_over_all_versions) else None
     output: Sink = _Transform(finish, last) if latest or (is_final and scan.exploded) else last
     sink = _Transform(add_source, latest or output) if scan.source_columns else latest or output
     # An empty batch gives the result its columns even if nothing matches.

@@ -30,6 +30,8 @@ def sample(scan: BoundScan, count: int) -> DataFrame:
             keys = distinct_keys(versions, spark_rows.of_route(versions, some, read_spec(versions, TRUE))).limit(count)
             on = dict(zip((each.name for each in scan.temporal_key), keys.columns, strict=True))
             frame = execute(scan.with_join(FrameKeys(keys, on)), AS_FRAME)[0]
+        elif scan.latest:
+            frame = execute(scan.with_spec(included=None), AS_FRAME)[0]
         else:
             frame = spark_rows.result(scan, spark_rows.of_route(scan, some, read_spec(scan, TRUE)))
         if taken >= len(tasks) or (found := frame.limit(count).count()) == count:

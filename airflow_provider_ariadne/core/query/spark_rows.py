@@ -12,7 +12,7 @@ from airflow_provider_ariadne.core.engines.spark.build import blamed_files
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, from_fetched
 from airflow_provider_ariadne.core.engines.spark.rows import with_derived
 from airflow_provider_ariadne.core.errors import UnreadableFileError
-from airflow_provider_ariadne.core.expressions.tree import TRUE, never_fails, to_sql
+from airflow_provider_ariadne.core.expressions.tree import TRUE, to_sql
 from airflow_provider_ariadne.core.keys.frames import semi_joined
 from airflow_provider_ariadne.core.planning.plan import Plan, ReadTask
 from airflow_provider_ariadne.core.planning.planner import BLOCK, PATH, ROW_NUMBER, SPARK_SCAN, ReadSpec
@@ -28,8 +28,7 @@ from airflow_provider_ariadne.core.schema.model import Path, quoted
 def of_route(scan: BoundScan, plan: Plan, read: ReadSpec, matching_keys: pa.Table | None = None) -> DataFrame:
     """Return the rows that pass the scan's predicates, from a route that gives a DataFrame."""
     rows = _stored_rows(scan, plan.route, plan.tasks, read)
-    is_pruned = plan.tasks and plan.bytes_read < plan.bytes_total
-    if scan.latest and is_pruned and not all(map(never_fails, (scan.predicate, scan.deleted or TRUE))):
+    if scan.latest and scan.may_fail and plan.tasks and plan.bytes_read < plan.bytes_total:
         rows = of_wanted_keys(rows.where(to_sql(read.filter)), scan, matching_keys)
     return _from_stored(scan, at_or_before(rows, scan.as_of) if scan.as_of else rows, read.with_position)
 
@@ -37,10 +36,11 @@ def of_route(scan: BoundScan, plan: Plan, read: ReadSpec, matching_keys: pa.Tabl
 def of_table(scan: BoundScan, table: pa.Table) -> DataFrame:
     """Return the rows that pass the scan's predicates, from those that a local route has fetched."""
     spark = scan.spec.spark.session(given=scan.session)
-    if not scan.spec.as_of_column:
+    if not scan.hands_over_all_versions:
         return _finished(scan, from_fetched(spark, table, scan.definition, scan.source_columns))
     table = table.drop_columns(PATH).append_column(PATH, table[PATH].cast(pa.string()))
     rows = from_fetched(spark, table, scan.definition, (PATH, ROW_NUMBER))
+    rows = rows if scan.spec.as_of_column else of_wanted_keys(rows, scan, None)
     return _from_stored(scan, rows.withColumn(BLOCK, F.lit(0)), True)
 
 

@@ -214,10 +214,10 @@ class _Emitter(Collector):
     def _emit_held(self) -> None:
         while self._held:
             rows = self._held.popleft()
-            url = rows[PATH][0].as_py() if self._is_in_order and len(rows) else None
             # A file that is replaced under a read gives garbage, which can't be taken back once it is out.
-            urls = [url] if url else self._files if len(rows) and self._is_last else []
+            urls = [] if not len(rows) else [*self._files] if self._is_last else [rows[PATH][0].as_py()]
             require_unchanged(self._storage, (self._files[each] for each in urls if each in self._files))
+            url = urls[0] if urls and self._is_in_order else None
             self._producer.emit(project(rows, self._output), url, rows[ROW_NUMBER][-1].as_py() if url else 0)
 
 

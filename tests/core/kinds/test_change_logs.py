@@ -19,6 +19,7 @@ from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.segments import addresses
 from airflow_provider_ariadne.core.segments.keys import to_ordinals
 from tests.support.lakes import assert_same, files_read, ids, write
+from tests.support.routes import preferring
 from tests.support.spark import plain_reader
 
 # Values whose bytes could run into the next column's.
@@ -120,6 +121,9 @@ def test_the_old_version_of_another_key_fails_no_cast(spark, catalog, lake):
     plain = spark.read.parquet(str(lake)).where("text <> 'x'").where(test)
     for where in (f"{test} AND city = 'a'", f"{test} AND id = 2 OR {test} AND id = 4"):
         assert_same(index.where(where).to_df(), plain.where(where))
+        assert_same(index.where(where).sample(9), plain.where(where))
+    with preferring("pages"):
+        assert ids(index.where(test).join(spark.sql("SELECT '2' AS id"), "id", "left_semi")) == [2]
     for on in ("id", "city"):
         expected = plain.join(keys, on, "left_semi").select(plain.columns)
         assert_same(index.where(test).lookup(keys.select(on).toArrow()), expected)

@@ -176,6 +176,21 @@ def test_a_file_that_changes_in_mid_stream_raises_and_repeats_nothing(offline, l
     assert len(seen) == len({*seen}) > 0 and -1 not in seen
 
 
+def test_a_stream_of_included_columns_gives_no_row_of_a_new_file_that_was_replaced(offline, lake, monkeypatch):
+    def replace_and_read(*given):
+        write(lake / "new.parquet", id=[2], name=["replaced"])
+        return read(*given)
+
+    write(lake / "0.parquet", id=[1], name=["a"])
+    index, read, seen = indexed(offline, lake, Regular("id", include="*")), CoveringRoute.read, []
+    write(lake / "new.parquet", id=[2], name=["original"])
+    monkeypatch.setattr(CoveringRoute, "read", replace_and_read)
+    monkeypatch.setattr(streaming, "_BYTES_HELD_BACK", 0)
+    with pytest.raises(FilesChangedError):
+        seen.extend(each for batch in index.where("id > 0").to_batches() for each in batch["id"].to_pylist())
+    assert seen == [1]
+
+
 def test_spark_streams_and_counts_what_arrow_cannot(spark, catalog, lake):
     write(lake / "0.parquet", id=[1, 2, 3], at=[datetime(2024, 1, 1, tzinfo=UTC)] * 3)
     scan = indexed(catalog, lake, "id").select("at", "id", "id").where("id % 2 = 1")
