@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from airflow_provider_ariadne.core.log import version1
-from airflow_provider_ariadne.core.log.layers import layers_kept
 from airflow_provider_ariadne.core.log.layout import Layout
+from airflow_provider_ariadne.core.log.manifest import layers_kept
 from airflow_provider_ariadne.core.schema.arrays import flat
 from airflow_provider_ariadne.core.segments.selection import as_numpy
 from airflow_provider_ariadne.core.storage.base import DataFile

@@ -1,7 +1,7 @@
 """The manifest, which records one version of an index, and its serialization."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -75,6 +75,15 @@ class State:
     def with_abandoned(self, intents: Collection[str]) -> "State":
         running = {each: started for each, started in self.intents.items() if each not in intents}
         return replace(self, intents=running, abandoned=(*self.abandoned, *intents))
+
+
+def layers_kept(sizes: Sequence[int], change: int) -> int:
+    """Return how many of a table's layers a commit keeps. The rest merge into its own, so sizes at least halve."""
+    kept = len(sizes)
+    while kept and sizes[kept - 1] <= 2 * change:
+        kept -= 1
+        change += sizes[kept]
+    return kept
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from airflow_provider_ariadne.core.log.layers import layers_kept
+from airflow_provider_ariadne.core.log.manifest import layers_kept
 
 
 class TakenOut(NamedTuple):
