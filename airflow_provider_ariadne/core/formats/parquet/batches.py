@@ -34,6 +34,8 @@ _COPIES_PER_HASH, _LONG_ENTRY_BYTES = 16, 1024
 _MOST_HASHED_BYTES = 32 * 2**20
 # Ranges that are shorter than this on average are quicker to take row by row than to slice.
 _SLICED_ROWS = 256
+# A bound this small stands in for the size of a few rows' dictionary values, as measuring them would slow a lookup.
+_UNMEASURED_BYTES = 16 * 1024
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 # Measuring a dictionary costs as much as reading a row through it, so the result is cached.
 _MOST_CACHED_DICTIONARIES = 65_536
@@ -155,20 +157,16 @@ def _take_ranges(batch: pa.RecordBatch, ranges: np.ndarray) -> pa.RecordBatch:
 
 def expanded(batch: pa.RecordBatch, limit: int) -> Iterator[pa.RecordBatch]:
     """Yield a batch's rows with dictionaries decoded, in slices whose repeated values take at most `limit` bytes."""
-    if not any(map(_has_shared_values, batch.schema.types)):
-        yield batch
+    shared = [at for at, type_ in enumerate(batch.schema.types) if _has_shared_values(type_)]
+    if len(batch) > 1 and sum(map(_repeated_bytes, leaf_arrays(map(batch.column, shared)))) > limit:
+        for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
+            # A cast may convert the values of a list that lie outside a slice, so copy the slice first.
+            yield from expanded(pa.concat_batches([half]), limit)
         return
-    schema = pa.schema(each.with_type(_decoded_type(each.type)) for each in batch.schema)
-
-    def slices(part: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        if len(part) > 1 and sum(map(_repeated_bytes, leaf_arrays(part.columns))) > limit:
-            yield from slices(part[: len(part) // 2])
-            yield from slices(part[len(part) // 2 :])
-        else:
-            # A cast may convert the values of a list that lie outside the slice, so copy the slice first.
-            yield (part if part is batch else pa.concat_batches([part])).cast(schema)
-
-    yield from slices(batch)
+    for at in shared:
+        field = batch.field(at).with_type(type_ := _decoded_type(batch.field(at).type))
+        batch = batch.set_column(at, field, batch.column(at).cast(type_))
+    yield batch
 
 
 def _has_shared_values(type_: pa.DataType) -> bool:
@@ -200,5 +198,7 @@ def _repeated_bytes(array: pa.Array) -> int:
         # Each view is 16 bytes, and starts with its value's length.
         return int(np.frombuffer(array.buffers()[1], "<u4", 4 * len(array), 16 * array.offset)[::4].sum())
     if _is_coded(array) and array.type.value_type in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+        if (most := len(array) * array.dictionary.get_total_buffer_size()) <= _UNMEASURED_BYTES:
+            return int(most)
         return int(pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0)
     return 0
