@@ -1,6 +1,5 @@
 """Maps each kind of column spec to its index class."""
 
-from dataclasses import replace
 from typing import Any
 
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
@@ -35,4 +34,6 @@ def column_to_json(column: ColumnIndex[Any]) -> dict[str, Any]:
 
 def column_from_json(fields: dict[str, Any]) -> ColumnIndex[Any]:
     spec = spec_from_json(fields["spec"])
-    return replace(_KINDS[spec.kind](**fields), spec=spec)
+    return _KINDS[spec.kind](
+        fields["id"], spec, fields["computed_type"], fields["settings"], fields.get("encoding_version", 1)
+    )
