@@ -59,7 +59,10 @@ def known_years(name: str) -> range:
 
 def is_disputed(name: str, year: int) -> bool:
     """Return whether releases of the tz database disagree on a zone in a year, so that only the JVM's rules count."""
-    return year in KNOWN_YEARS and year not in known_years(name)
+    zone, years = zone_named(name), known_years(name)
+    is_fixed = zone is None or zone.utcoffset(None) is not None
+    # The rule of the last known year holds ever after.
+    return not is_fixed and min(year, KNOWN_YEARS[-1]) not in years
 
 
 def instant_of(local_micros: int, name: str) -> int | None:

@@ -2,6 +2,7 @@
 
 import zoneinfo
 from datetime import UTC, date, datetime
+from functools import partial
 from importlib.resources import files
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from airflow_provider_ariadne.core.errors import InvalidArgumentError, SparkUnav
 from airflow_provider_ariadne.core.expressions.kernels import InexactError, local_time
 from airflow_provider_ariadne.core.keys.convert import typed_keys
 from airflow_provider_ariadne.core.lake.partitions import partition_value
-from airflow_provider_ariadne.core.schema.zones import TIME_ZONE, instant_of, known_years
+from airflow_provider_ariadne.core.schema.zones import TIME_ZONE, instant_of, is_disputed, known_years
 from tests.support.lakes import assert_same, write
 
 
@@ -39,6 +40,10 @@ def test_times_on_which_releases_disagree_are_left_to_spark(zone, year, is_known
             local_time(noon, zone)
 
 
+def test_a_fixed_offset_and_an_unchanged_zones_future_need_no_jvm():
+    assert not any(is_disputed(*each) for each in [("UTC", 1900), ("Etc/GMT+5", 1900), ("America/New_York", 9999)])
+
+
 def test_a_change_that_only_the_machine_knows(tmp_path):
     # Iran gave up summer time in 2022.
     (tmp_path / "Unlisted").write_bytes(files("tzdata").joinpath("zoneinfo/Asia/Tehran").read_bytes())
@@ -60,13 +65,17 @@ def test_spark_gives_the_dates_in_a_changed_zone(spark, tmp_path, set_conf):
     assert index.where(f"day = '{day}'").to_arrow()["day"].to_pylist() == [day]
 
 
-@pytest.mark.parametrize("zone", ["America/Vancouver", "Africa/Casablanca", "Asia/Kathmandu"])
-def test_the_jvms_rules_give_the_instants_of_sparks_cast(spark, set_conf, zone):
+@pytest.mark.parametrize(
+    ("zone", "year"),
+    [("America/Vancouver", 2026), ("America/Vancouver", 9999), ("Africa/Casablanca", 2040), ("Europe/Oslo", 1946)],
+)
+def test_the_jvms_rules_give_the_instants_of_sparks_cast(spark, set_conf, zone, year):
+    assert is_disputed(zone, year)
     set_conf(TIME_ZONE, zone)
     # Every half hour of a year, so the skipped and the repeated ones too.
-    local = "timestamp_ntz'2026-01-01' + make_dt_interval(0, 0, cast(30 * id AS int))"
-    times = spark.range(365 * 48).selectExpr(f"{local} AS local", "cast(local AS timestamp) AS at").toArrow()
-    instants = typed_keys("at", times["local"].to_pylist(), "timestamp", lambda _: jvm_zone(spark, zone))
+    local = f"timestamp_ntz'{year}-01-01' + make_dt_interval(0, 0, cast(30 * id AS int))"
+    times = spark.range(364 * 48).selectExpr(f"{local} AS local", "cast(local AS timestamp) AS at").toArrow()
+    instants = typed_keys("at", times["local"].to_pylist(), "timestamp", partial(jvm_zone, spark, zone))
     assert instants.to_pylist() == times["at"].to_pylist()
 
 

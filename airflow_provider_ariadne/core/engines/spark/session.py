@@ -174,7 +174,7 @@ class SparkProvider:
             session = self.session(given=given)
         from airflow_provider_ariadne.core.engines.spark.zones import jvm_zone
 
-        return jvm_zone(session, name)
+        return jvm_zone(session, name, year)
 
     def has_cluster(self) -> bool:
         session = self.running()
