@@ -18,7 +18,6 @@ from airflow_provider_ariadne.core.expressions.tree import (
     columns_needed,
     is_exact,
     leaves_of,
-    never_fails,
 )
 from airflow_provider_ariadne.core.formats import format_named
 from airflow_provider_ariadne.core.keys.binding import BoundKeys, GivenKeys, KeyTypes
@@ -179,15 +178,9 @@ class BoundScan:
         return why_not_arrow(self.definition, self.zone, self.stored_columns, []) or ""
 
     @property
-    def may_fail(self) -> bool:
-        """Whether some row could make its predicates raise, as a cast can."""
-        return not all(map(never_fails, (self.predicate, self.deleted or TRUE)))
-
-    @property
     def hands_over_all_versions(self) -> bool:
         """Whether only Spark can choose among fetched versions, since it alone has a join's times or keys."""
-        has_other_keys = any(each.collected is None for each in self.joins)
-        return bool(self.spec.as_of_column or (self.latest and has_other_keys and self.may_fail))
+        return bool(self.latest and (self.spec.as_of_column or any(each.collected is None for each in self.joins)))
 
     # Times
 

@@ -16,6 +16,7 @@ from airflow_provider_ariadne.core.engines.arrow.reader import why_not_arrow
 from airflow_provider_ariadne.core.engines.spark.estimates import count_and_size, has_fixed_width
 from airflow_provider_ariadne.core.engines.spark.reader import column
 from airflow_provider_ariadne.core.engines.spark.session import FixedSettings
+from airflow_provider_ariadne.core.expressions.tree import TRUE, never_fails
 from airflow_provider_ariadne.core.keys.frames import FrameKeys, join_columns
 from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan
@@ -128,7 +129,8 @@ def _can_join_directly(scan: BoundScan, join: JoinType, cover: Cover, plan: Plan
     segments = (segment for run in cover.reader.runs for segment in run.segments)
     files = [task.file for task in plan.tasks]
     return (
-        not (join.keeps_only_the_index or scan.computed or scan.exploded or scan.may_fail or theirs.widths)
+        not (join.keeps_only_the_index or scan.computed or scan.exploded or theirs.widths)
+        and all(map(never_fails, (scan.predicate, scan.deleted or TRUE)))
         and all(shares_ordinals(column.type, each.type) and not column.width for column, each in pairs)
         and _passes_through_python(theirs)
         and all(len({name.lower() for name in names}) == len(names) for names in (theirs.names, ours))

@@ -28,7 +28,7 @@ from airflow_provider_ariadne.core.schema.model import Path, quoted
 def of_route(scan: BoundScan, plan: Plan, read: ReadSpec, matching_keys: pa.Table | None = None) -> DataFrame:
     """Return the rows that pass the scan's predicates, from a route that gives a DataFrame."""
     rows = _stored_rows(scan, plan.route, plan.tasks, read)
-    if scan.latest and scan.may_fail and plan.tasks and plan.bytes_read < plan.bytes_total:
+    if scan.latest and plan.tasks and plan.bytes_read < plan.bytes_total:
         rows = of_wanted_keys(rows.where(to_sql(read.filter)), scan, matching_keys)
     return _from_stored(scan, at_or_before(rows, scan.as_of) if scan.as_of else rows, read.with_position)
 
@@ -40,8 +40,7 @@ def of_table(scan: BoundScan, table: pa.Table) -> DataFrame:
         return _finished(scan, from_fetched(spark, table, scan.definition, scan.source_columns))
     table = table.drop_columns(PATH).append_column(PATH, table[PATH].cast(pa.string()))
     rows = from_fetched(spark, table, scan.definition, (PATH, ROW_NUMBER))
-    rows = rows if scan.spec.as_of_column else of_wanted_keys(rows, scan, None)
-    return _from_stored(scan, rows.withColumn(BLOCK, F.lit(0)), True)
+    return _from_stored(scan, of_wanted_keys(rows, scan, None).withColumn(BLOCK, F.lit(0)), True)
 
 
 def _from_stored(scan: BoundScan, rows: DataFrame, has_position: bool) -> DataFrame:

@@ -128,8 +128,21 @@ def test_the_old_version_of_another_key_fails_no_cast(spark, catalog, lake):
         expected = plain.join(keys, on, "left_semi").select(plain.columns)
         assert_same(index.where(test).lookup(keys.select(on).toArrow()), expected)
         assert_same(index.where(test).join(keys, on, "left_semi").select(plain.columns), expected)
+        assert_same(index.join(keys, on, "left_semi").where(test).select(plain.columns), expected)
         sql = f"SELECT t.* FROM ariadne.t t JOIN VALUES (2L, 'a') k(id, city) ON t.{on} = k.{on} WHERE {test}"
         assert_same(catalog.sql(sql), expected)
+
+
+@pytest.mark.parametrize("ansi", ["true", "false"])
+@pytest.mark.parametrize("key", ["1", "1.0", "1F"])
+def test_a_text_key_that_a_filter_removes_is_not_cast(spark, catalog, lake, set_conf, key, ansi):
+    set_conf("spark.sql.ansi.enabled", ansi)
+    write(lake / "0.parquet", shop=[1, 1], id=["01", "abc"], at=[1, 1], kind=["user", "bot"])
+    write(lake / "1.parquet", shop=[2], id=["1"], at=[1], kind=["user"])
+    index = catalog.create("t", sources=[lake], columns=[Temporal(("shop", "id"), "at")])
+    index.update()
+    joined = index.where("shop = 1 AND kind = 'user'").join(spark.sql(f"SELECT {key} AS id"), "id", "left_semi")
+    assert ids(joined) == ["01"]
 
 
 class TestFeed:

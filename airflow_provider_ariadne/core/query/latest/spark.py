@@ -13,11 +13,12 @@ from airflow_provider_ariadne.core.engines.spark.compat import to_table
 from airflow_provider_ariadne.core.engines.spark.reader import SPARK_ERRORS, column, struct_type, with_all_columns
 from airflow_provider_ariadne.core.expressions.leaves import AtOrBefore
 from airflow_provider_ariadne.core.expressions.tree import to_sql
-from airflow_provider_ariadne.core.keys.frames import DRIVER_KEYS, FrameKeys, semi_joined
+from airflow_provider_ariadne.core.keys.frames import DRIVER_KEYS, FrameKeys, JoinColumn, semi_joined
 from airflow_provider_ariadne.core.planning.planner import AS_OF, BLOCK, PATH, ROW_NUMBER
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.latest import UnorderedDeleteError
-from airflow_provider_ariadne.core.schema.model import Field, Schema, SparkType, quoted
+from airflow_provider_ariadne.core.schema.model import INTEGERS, Field, Schema, SparkType, describe, kind, quoted
+from airflow_provider_ariadne.core.segments.keys import is_key_type
 from airflow_provider_ariadne.core.segments.versions import ISO_TIME, SECONDS_BIAS
 
 _RANK, _DELETE, _VERSION = "__ariadne_rank", "__ariadne_delete", "__ariadne_version"
@@ -35,17 +36,33 @@ def at_or_before(rows: DataFrame, as_of: AtOrBefore) -> DataFrame:
 def of_wanted_keys(rows: DataFrame, scan: BoundScan, matching_keys: pa.Table | None) -> DataFrame:
     """Keep the versions of the keys that chose the files.
 
-    Another key's successor may be in a file that isn't read. Its old row would pass as latest, and might fail a cast.
+    Another key's successor may be in a file that isn't read. Its old row would pass as latest, and might fail a cast
+    that Spark evaluates before the join.
     """
-    key, joins = scan.temporal_key, scan.joins
+    # A join with `as_of` keeps only its own keys anyway.
+    key, joins = scan.temporal_key, () if scan.spec.as_of_column else scan.joins
     if matching_keys is not None:
         named = matching_keys.rename_columns([each.name for each in key])
         joins = (FrameKeys.of_table(rows.sparkSession, named, scan.definition),)
     for keys in joins:
         if on := [each for each in keys.columns if scan.definition.column_ref(each.name) in key]:
-            same = [column(scan.path_of(each.name)).eqNullSafe(F.col(each.alias)) for each in on]
-            rows = rows.join(keys.values(on), same, "left_semi")
+            rows = rows.join(keys.values(on), [_is_same_key(scan, each) for each in on], "left_semi")
     return rows
+
+
+def _is_same_key(scan: BoundScan, theirs: JoinColumn) -> Column:
+    """Compare as the join will, but without failing on text that a filter may remove before the join casts it."""
+    sides, types = (
+        [quoted(scan.path_of(theirs.name)), theirs.alias],
+        [scan.definition.type_of(theirs.name), theirs.type],
+    )
+    # Without ANSI mode no cast fails. With it, these are the types to which Spark casts text.
+    if types.count("string") == 1 and scan.setting("spark.sql.ansi.enabled").lower() == "true":
+        text = types.index("string")
+        wide = dict.fromkeys(INTEGERS, "long") | dict.fromkeys(("float", "decimal"), "double")
+        if is_key_type(other := types[1 - text]):
+            sides[text] = f"try_cast({sides[text]} AS {wide.get(kind(other)) or describe(other)})"
+    return F.expr(" <=> ".join(sides))
 
 
 def latest_versions(rows: DataFrame, scan: BoundScan) -> DataFrame:
