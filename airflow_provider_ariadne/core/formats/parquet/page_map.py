@@ -254,7 +254,8 @@ def _columns(schema: list[bytes]) -> tuple[list[MappedColumn], list[bool]]:
     for top in elements:
         first_leaf = len(is_repeated)
         encoded, decoded = zip(*subtree(top, False), strict=True)
-        types = [element[1] for element in decoded if _is_leaf(element)]
+        if not (types := [element[1] for element in decoded if _is_leaf(element)]):
+            raise ValueError("a group has no fields")
         columns.append(MappedColumn(decoded[0][4].decode(), list(encoded), types, first_leaf))
     return columns, is_repeated
 

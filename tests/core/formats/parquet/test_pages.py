@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import re
 
 import duckdb
 import numpy as np
@@ -227,6 +228,14 @@ def test_a_replaced_file_is_not_decoded(table, tmp_path):
         pq.write_table(table[1:], tmp_path / "f")
         with pytest.raises(FilesChangedError):
             taken(file, ["id"], np.array([3]))
+
+
+def test_a_footer_whose_struct_has_lost_its_fields_is_a_bad_file(table, tmp_path):
+    pq.write_table(table.select(["id", "point"])[:10], path := tmp_path / "f")
+    # The count of children follows the name.
+    path.write_bytes(re.sub(rb"(?s)(\x18\x05point\x15).", lambda found: found[1] + b"\0", path.read_bytes()))
+    with pytest.raises(BadFileError, match="footer"):
+        map_pages(Storage(), listed(path))
 
 
 def test_damage_is_a_bad_file_or_goes_unseen(table, tmp_path):
