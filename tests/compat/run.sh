@@ -24,7 +24,7 @@ if [ "$name" = oldest ]; then
     python tests/compat/check_oldest.py
     [ $# != 0 ] || tests/integration/install_browser.sh
     # The ignored tests need moto and the amazon provider.
-    tests+=(tests/integration/test_ui.py --ignore=tests/{hooks/test_aws,core/storage/test_faults,core/test_forks}.py)
+    tests+=(tests/integration/test_ui.py --ignore=tests/{hooks/test_aws,core/storage/test_faults,core/test_forks,core/query/test_rounds}.py)
 else
     python_version=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
     : "${constraints:=https://raw.githubusercontent.com/apache/airflow/constraints-$name/constraints-$python_version.txt}"

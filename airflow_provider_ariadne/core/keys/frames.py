@@ -89,7 +89,7 @@ class FrameKeys:
                 type_: Any = struct_type(definition.schema)
                 for part in definition.path_of(name):
                     type_ = type_[part].dataType
-                frame = frame.withColumn(alias, frame[alias].cast(type_))
+                frame = frame.withColumn(alias, frame[alias].cast(type_.simpleString()))
         result = cls(frame, aliases, is_stored=True)
         result._few = keys.rename_columns([each.alias for each in result.columns])
         return result

@@ -22,7 +22,7 @@ from tests.support.lakes import assert_same, write
     ("zone", "year", "is_known"),
     [
         ("America/New_York", 2026, True),
-        ("+05:30", 2026, True),
+        ("Etc/GMT+5", 2026, True),
         ("America/Vancouver", 2020, True),
         ("America/Vancouver", 2026, False),
         ("Asia/Singapore", 1981, False),

@@ -67,14 +67,15 @@ def test_a_collated_probe_does_not_prune(spark, indexed):
 
 
 @needs_spark_4
-def test_a_collated_column_is_not_indexed_and_is_left_to_spark(catalog, lake):
-    write(lake / "a.parquet", k=["a", "A", "b"], id=[0, 1, 2])
+@pytest.mark.parametrize("folder", [".", "day=1"])
+def test_a_collated_column_is_not_indexed_and_is_left_to_spark(catalog, lake, folder):
+    write(lake / folder / "a.parquet", k=["a", "A", "b"], id=[0, 1, 2])
     index = catalog.create(
         "t", sources=[lake], schema=StructType().add("k", StringType("UTF8_LCASE")).add("id", "long")
     )
     with pytest.raises(InvalidArgumentError, match="collated string"):
         index.add_index("k")
-    assert ids(index.lookup({"k": ["a"]})) == [0, 1]
+    assert ids(index.where("k = 'a'").to_df()) == ids(index.lookup({"k": ["a"]})) == [0, 1]
 
 
 @needs_spark_4

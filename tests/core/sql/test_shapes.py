@@ -107,6 +107,8 @@ SHAPES = FILTERS | JOINS | TEMPORAL
 
 @pytest.mark.parametrize("query", SHAPES)
 def test_shape(shop, query):
+    if "RECURSIVE" in query and shop.catalog.spark.version < "4.1":
+        pytest.skip("Spark runs recursive CTEs from 4.1 on.")
     plain = query.replace("`ariadne`./* here */", "").replace("ariadne.", "")
     assert " ".join(shop.check(query, plain=plain)) == SHAPES[query]
 

@@ -7,7 +7,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from airflow_provider_ariadne.core.engines.spark.reader import struct_type
+from airflow_provider_ariadne.core.engines.spark.reader import cast_as, struct_type
 from airflow_provider_ariadne.core.engines.spark.session import separate_session, setting_of
 from airflow_provider_ariadne.core.errors import InvalidArgumentError
 from airflow_provider_ariadne.core.kinds.base import ColumnIndex
@@ -25,9 +25,7 @@ def analysed_column(spark: SparkSession, definition: Definition, column: ColumnI
     can_separate = hasattr(spark, "newSession")
     session = separate_session(spark, {}) if can_separate else spark
     # Not createDataFrame, which would make this session the active one.
-    rows = session.range(0).select(
-        *(F.lit(None).cast(each.dataType).alias(each.name) for each in struct_type(definition.schema))
-    )
+    rows = session.range(0).select(*(cast_as(F.lit(None), each) for each in struct_type(definition.schema)))
 
     def select() -> DataFrame:
         return rows.select(F.expr(column.spec.sql_expression).alias("value"))

@@ -15,7 +15,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
+from pyspark.sql.types import StructField, StructType
 
 from airflow_provider_ariadne.core.engines.spark.compat import is_spark_3, scala_version, to_frame
 from airflow_provider_ariadne.core.engines.spark.session import spark_url
@@ -74,6 +74,14 @@ def struct_type(schema: Schema) -> StructType:
     return StructType.fromJson(schema.type)
 
 
+def cast_as(value: Column, field: StructField) -> Column:
+    """Give a value a field's type and name."""
+    if " collate " in field.dataType.simpleString():
+        # PySpark 4.0 drops a cast's collation, unless it is that of a struct's field.
+        return F.struct(value).cast(StructType([field]))[field.name].alias(field.name)
+    return value.cast(field.dataType).alias(field.name)
+
+
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
     # The schema is spelled out, or a timestamp with no zone would be taken as one in the session's.
     return to_frame(spark, table, struct_type(schema_of(table.schema)))
@@ -90,7 +98,7 @@ def from_fetched(spark: SparkSession, table: pa.Table, definition: Definition, e
 def with_all_columns(frame: DataFrame, fetched: Schema, definition: Definition, extra: Sequence[str]) -> DataFrame:
     if fetched != definition.schema:
         columns = (
-            column((each.name,)) if fetched.find(each.name) else F.lit(None).cast(each.dataType).alias(each.name)
+            column((each.name,)) if fetched.find(each.name) else cast_as(F.lit(None), each)
             for each in struct_type(definition.schema)
         )
         frame = frame.select(*columns, *extra)
@@ -206,7 +214,7 @@ def _read_group(
         return frame
     wanted = struct_type(definition.schema)
     return frame.select(
-        *(F.expr(sources.get(each.name.lower(), "NULL")).cast(each.dataType).alias(each.name) for each in wanted),
+        *(cast_as(F.expr(sources.get(each.name.lower(), "NULL")), each) for each in wanted),
         *carry,
     )
 
