@@ -138,6 +138,7 @@ def test_too_many_latest_versions_make_the_chunks_smaller(catalog, lake, tmp_pat
     assert len([*(tmp_path / "out").glob("*.parquet")]) > 1
 
 
+@needs_spark_4
 def test_a_sql_join_and_a_join_that_arrow_cannot_finish_scan_only_the_new_files(spark, live, monkeypatch):
     catalog, index, plain = live
     look_up_on_executors(monkeypatch)
@@ -250,6 +251,8 @@ assert "pyspark" not in sys.modules"""
 
 
 def test_few_keys_are_looked_up_on_the_driver(spark, live, monkeypatch):
+    if is_connect(spark):
+        pytest.skip("Only a classic session shows a bound on a plan's rows.")
     _, index, _ = live
     monkeypatch.setattr(covered, "LEAST_BYTES_FOR_EXECUTORS", 0)
     plans = [index.select("code").explain(spark.range(count)) for count in (10, 10_000)]
