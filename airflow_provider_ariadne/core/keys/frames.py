@@ -104,6 +104,11 @@ class FrameKeys:
             self.frame = checkpointed(self.original, eager=False)
         return self.frame
 
+    @property
+    def are_probed(self) -> bool:
+        """Whether a probe has read all the keys. It leaves alone a side that is too large to prune."""
+        return self.collected is not None or "_frozen" in vars(self)
+
     def values(self, columns: Sequence[JoinColumn]) -> DataFrame:
         return _projected(self._frozen, columns)
 

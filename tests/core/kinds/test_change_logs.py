@@ -139,7 +139,7 @@ def test_a_text_key_that_a_filter_removes_is_not_cast(spark, catalog, lake, set_
     set_conf("spark.sql.ansi.enabled", ansi)
     write(lake / "0.parquet", shop=[1, 1], id=["01", "abc"], at=[1, 1], kind=["user", "bot"])
     write(lake / "1.parquet", shop=[2], id=["1"], at=[1], kind=["user"])
-    index = catalog.create("t", sources=[lake], columns=[Temporal(("shop", "id"), "at")])
+    index = catalog.create("t", sources=[lake], columns=[Temporal(("shop", "id"), "at"), "id"])
     index.update()
     joined = index.where("shop = 1 AND kind = 'user'").join(spark.sql(f"SELECT {key} AS id"), "id", "left_semi")
     assert ids(joined) == ["01"]

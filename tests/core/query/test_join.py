@@ -5,7 +5,14 @@ import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
-from airflow_provider_ariadne.core import AriadneError, ColumnNotFoundError, Regular, UnsupportedJoinTypeError, join
+from airflow_provider_ariadne.core import (
+    AriadneError,
+    ColumnNotFoundError,
+    Regular,
+    Temporal,
+    UnsupportedJoinTypeError,
+    join,
+)
 from airflow_provider_ariadne.core.engines.spark import estimates
 from airflow_provider_ariadne.core.keys import frames as join_keys
 from airflow_provider_ariadne.core.probing import frames as frame_probe
@@ -218,3 +225,12 @@ def test_stored_keys_are_freed_with_their_dataframes(spark, catalog, index):
         if not stored() - before:
             break
     assert not stored() - before
+
+
+def test_a_filter_of_latest_versions_does_not_copy_a_large_table(monkeypatch, tmp_path, spark, catalog, lake, files):
+    monkeypatch.setattr(estimates, "BYTES_ALWAYS_WORTH_READING", 0)
+    index = catalog.create("latest", sources=[lake], columns=[Temporal("id", "name")])
+    index.update()
+    path = write(tmp_path / "facts.parquet", id=[n % 50 for n in range(3000)], n=range(3000))
+    ours = index.where("id = 7").join(spark.read.parquet(path), "id")
+    assert (ours.count(), files_read(ours)) == (60, {files[0], path})

@@ -40,10 +40,10 @@ def of_wanted_keys(rows: DataFrame, scan: BoundScan, matching_keys: pa.Table | N
     that Spark evaluates before the join.
     """
     # A join with `as_of` keeps only its own keys anyway.
-    key, joins = scan.temporal_key, () if scan.spec.as_of_column else scan.joins
+    key, joins = scan.temporal_key, [each for each in scan.joins if each.are_probed and not scan.spec.as_of_column]
     if matching_keys is not None:
         named = matching_keys.rename_columns([each.name for each in key])
-        joins = (FrameKeys.of_table(rows.sparkSession, named, scan.definition),)
+        joins = [FrameKeys.of_table(rows.sparkSession, named, scan.definition)]
     for keys in joins:
         if on := [each for each in keys.columns if scan.definition.column_ref(each.name) in key]:
             rows = rows.join(keys.values(on), [_is_same_key(scan, each) for each in on], "left_semi")
@@ -52,10 +52,8 @@ def of_wanted_keys(rows: DataFrame, scan: BoundScan, matching_keys: pa.Table | N
 
 def _is_same_key(scan: BoundScan, theirs: JoinColumn) -> Column:
     """Compare as the join will, but without failing on text that a filter may remove before the join casts it."""
-    sides, types = (
-        [quoted(scan.path_of(theirs.name)), theirs.alias],
-        [scan.definition.type_of(theirs.name), theirs.type],
-    )
+    sides = [quoted(scan.path_of(theirs.name)), theirs.alias]
+    types = [scan.definition.type_of(theirs.name), theirs.type]
     # Without ANSI mode no cast fails. With it, these are the types to which Spark casts text.
     if types.count("string") == 1 and scan.setting("spark.sql.ansi.enabled").lower() == "true":
         text = types.index("string")
