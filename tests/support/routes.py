@@ -3,8 +3,6 @@
 import io
 from contextlib import contextmanager, redirect_stdout
 
-from airflow_provider_ariadne.core.keys import frames
-from airflow_provider_ariadne.core.query import covered
 from airflow_provider_ariadne.core.query.executor import preferred_route
 
 
@@ -15,12 +13,6 @@ def preferring(route):
         yield
     finally:
         preferred_route.reset(token)
-
-
-def look_up_on_executors(monkeypatch):
-    """Makes executors look up a DataFrame's keys, however small it and the dataset are."""
-    monkeypatch.setattr(covered, "LEAST_BYTES_FOR_EXECUTORS", 0)
-    monkeypatch.setattr(frames.FrameKeys, "are_surely_few", lambda *_: False)
 
 
 def has_join(frame):

@@ -23,6 +23,8 @@ PATH, BLOCK, ROW_NUMBER = "__ariadne_path", "__ariadne_block", "__ariadne_row"
 # In a join with a time for each row, the column of both sides that holds it.
 AS_OF = "__ariadne_as_of"
 SPARK_SCAN, COVERING = "spark", "covering"
+# As the preferred route: `covering`, with a DataFrame's keys looked up on the executors however few they are.
+COVERING_ON_EXECUTORS = "covering on executors"
 # No probe and read of the files is cheaper than this, or than this many included rows for each key that is probed.
 _LEAST_COST_OF_FILES, _ROWS_WORTH_A_PROBE = 4 * 2**20, 64
 

@@ -17,6 +17,7 @@ from airflow_provider_ariadne.core.lake.files import LakeFile
 from airflow_provider_ariadne.core.memo import memoized
 from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import ColumnPlan
+from airflow_provider_ariadne.core.planning.planner import COVERING, COVERING_ON_EXECUTORS
 from airflow_provider_ariadne.core.planning.ranges import NO_ROWS
 from airflow_provider_ariadne.core.probing.candidates import Candidates
 from airflow_provider_ariadne.core.query.bound import BoundScan
@@ -34,11 +35,12 @@ if TYPE_CHECKING:
 LEAST_BYTES_FOR_EXECUTORS = 16 * 2**20
 
 
-def probe_covered(scan: BoundScan, probe_files: Callable[[], Probed]) -> Iterator[Probed]:
+def probe_covered(scan: BoundScan, probe_files: Callable[[], Probed], preferred: str | None) -> Iterator[Probed]:
     """Yield the ways to read the query from included columns, and last the result of `probe_files`."""
-    covers, refusals = _covers(scan)
+    may_cover = scan.spec.included and not scan.spec.needs_file_scan
+    covers, refusals = _covers(scan) if may_cover and preferred in (None, COVERING, COVERING_ON_EXECUTORS) else ([], {})
     unprobed = Probed.of(scan, Candidates(), scan.predicate)
-    cover = _for_executors(scan, covers) if scan.joins else _selected(scan, covers, unprobed)
+    cover = _for_executors(scan, covers, preferred) if scan.joins else _selected(scan, covers, unprobed)
     if cover and (covered := _with_uncovered_files(scan, cover, unprobed)):
         yield covered
     # This brings a DataFrame's keys to the driver, and finds the keys of the latest versions that might match.
@@ -133,19 +135,20 @@ def _selected(scan: BoundScan, covers: list[Cover], probed: Probed) -> Cover | N
     return min(selected, key=lambda each: each.cost) if len(selected) > 1 else next(iter(selected), None)
 
 
-def _for_executors(scan: BoundScan, covers: list[Cover]) -> Cover | None:
+def _for_executors(scan: BoundScan, covers: list[Cover], preferred: str | None) -> Cover | None:
     """Return a cover whose keys are those of a joined DataFrame, if the executors can and should look them up."""
     from airflow_provider_ariadne.core.engines.spark.executors import can_import, can_work
 
-    files = scan.dataset.files
-    if files.total_bytes < LEAST_BYTES_FOR_EXECUTORS:
+    files, is_preferred = scan.dataset.files, preferred == COVERING_ON_EXECUTORS
+    if files.total_bytes < LEAST_BYTES_FOR_EXECUTORS and not is_preferred:
         return None
     for cover, keys in ((cover, keys) for cover in covers for keys in scan.joins):
         covering, spark = cover.reader.covering, keys.original.sparkSession
         is_covered = files.covered(covering.id)
         # During a backfill, the key's own index still narrows the files that a scan would read whole.
         is_behind = (files.covered(covering.column_id) & ~is_covered).any()
-        if is_behind or not (columns := _join_columns(scan, cover, keys)) or keys.are_surely_few(columns):
+        columns = _join_columns(scan, cover, keys)
+        if is_behind or not columns or (not is_preferred and keys.are_surely_few(columns)):
             continue
         if can_work(spark, scan.dataset.storage, [scan.dataset.snapshot.manifest_url]) and (
             not cover.with_deletes or can_import(spark, "pyroaring")

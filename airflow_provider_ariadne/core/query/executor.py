@@ -25,7 +25,7 @@ from airflow_provider_ariadne.core.expressions.tree import TRUE, Expression, is_
 from airflow_provider_ariadne.core.lake.changes import require_unchanged
 from airflow_provider_ariadne.core.planning.cover import Cover
 from airflow_provider_ariadne.core.planning.plan import Plan
-from airflow_provider_ariadne.core.planning.planner import COVERING, SPARK_SCAN, ReadSpec, RouteRequest, choose_route
+from airflow_provider_ariadne.core.planning.planner import SPARK_SCAN, ReadSpec, RouteRequest, choose_route
 from airflow_provider_ariadne.core.query.arrow_rows import Collector, project, read_locally
 from airflow_provider_ariadne.core.query.bound import BoundScan
 from airflow_provider_ariadne.core.query.covered import probe_covered
@@ -178,8 +178,7 @@ def _can_spill(scan: BoundScan, consumer: Consumer[Any]) -> bool:
 
 def _probes(scan: BoundScan, consumer: Consumer[Any], is_executed: bool) -> Iterable[Probed]:
     in_files = partial(_probe_files, scan, consumer, is_executed)
-    may_cover = scan.spec.included and not scan.spec.needs_file_scan and preferred_route.get() in (None, COVERING)
-    return probe_covered(scan, in_files) if scan.definition.coverings and may_cover else [in_files()]
+    return probe_covered(scan, in_files, preferred_route.get()) if scan.definition.coverings else [in_files()]
 
 
 def _probe_files(scan: BoundScan, consumer: Consumer[Any], is_executed: bool) -> Probed:

@@ -17,13 +17,14 @@ from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.jobs import queries
 from airflow_provider_ariadne.core.jobs.job import Destination, JoinJob, KeyFile
 from airflow_provider_ariadne.core.planning import planner
+from airflow_provider_ariadne.core.planning.planner import COVERING_ON_EXECUTORS
 from airflow_provider_ariadne.core.query import covered, executor, table_join
 from airflow_provider_ariadne.core.query.lookup import lookup
 from airflow_provider_ariadne.core.routes import covering
 from airflow_provider_ariadne.core.routes.base import RouteError
 from airflow_provider_ariadne.core.scan import spec_of
 from tests.support.lakes import assert_same, bag, files_read, write
-from tests.support.routes import has_join, look_up_on_executors, preferring
+from tests.support.routes import has_join, preferring
 from tests.support.spark import needs_spark_4
 
 KEYS = pa.table({"id": [1, 1, 12, 25, 33, 41, 77, None], "tag": list("abcdefgh")})
@@ -94,9 +95,9 @@ def test_locating_and_sampling_still_name_the_files(live):
     ("side", "how"),
     [*(("right", how) for how in ("inner", "left", "semi", "anti")), *(("left", how) for how in ("inner", "semi"))],
 )
-def test_executors_join_their_own_rows(spark, live, monkeypatch, side, how):
+@preferring(COVERING_ON_EXECUTORS)
+def test_executors_join_their_own_rows(spark, live, side, how):
     _, index, plain = live
-    look_up_on_executors(monkeypatch)
     theirs, ours = from_arrow(spark, KEYS).repartition(2), plain.select("id", "code")
     frame, plan = index.select("id", "code").run_join(theirs, "id", how, side)
     assert_same(frame, theirs.join(ours, "id", how) if side == "right" else ours.join(theirs, "id", how))
@@ -108,9 +109,9 @@ def test_executors_join_their_own_rows(spark, live, monkeypatch, side, how):
 
 
 @pytest.mark.parametrize("other", ["1 AS `a.b`", "NULL AS nothing", "array() AS empty", "struct(1 AS x, 2 AS X) AS s"])
-def test_the_other_sides_odd_columns_pass_through_a_join_on_the_executors(spark, live, monkeypatch, other):
+@preferring(COVERING_ON_EXECUTORS)
+def test_the_other_sides_odd_columns_pass_through_a_join_on_the_executors(spark, live, other):
     _, index, plain = live
-    look_up_on_executors(monkeypatch)
     theirs = from_arrow(spark, KEYS).coalesce(1).selectExpr("id", other)
     frames = join(theirs, index.select("id", "code"), "id"), theirs.join(plain.select("id", "code"), "id")
     ours, expected = ((frame.dtypes, sorted(map(repr, frame.collect()))) for frame in frames)
@@ -139,9 +140,9 @@ def test_too_many_latest_versions_make_the_chunks_smaller(catalog, lake, tmp_pat
 
 
 @needs_spark_4
-def test_a_sql_join_and_a_join_that_arrow_cannot_finish_scan_only_the_new_files(spark, live, monkeypatch):
+@preferring(COVERING_ON_EXECUTORS)
+def test_a_sql_join_and_a_join_that_arrow_cannot_finish_scan_only_the_new_files(spark, live):
     catalog, index, plain = live
-    look_up_on_executors(monkeypatch)
     theirs = from_arrow(spark, KEYS).selectExpr("id AS wanted", "make_interval(0, 1) AS period", "tag")
     theirs.createOrReplaceTempView("covering_keys")
     expected = plain.join(theirs, plain.id == theirs.wanted).select("code", "tag")
@@ -151,9 +152,9 @@ def test_a_sql_join_and_a_join_that_arrow_cannot_finish_scan_only_the_new_files(
         assert not any(name.endswith("kept.parquet") for name in files_read(frame))
 
 
+@preferring(COVERING_ON_EXECUTORS)
 def test_without_python_on_the_executors_the_driver_looks_up_the_keys(spark, live, monkeypatch):
     _, index, plain = live
-    look_up_on_executors(monkeypatch)
     monkeypatch.setattr(executors, "can_work", lambda *_: False)
     frame, plan = index.select("id", "code").run_join(theirs := from_arrow(spark, KEYS), "id")
     assert_same(frame, plain.select("id", "code").join(theirs, "id"))
@@ -178,7 +179,7 @@ def test_a_task_joins_and_writes_a_chunk_at_a_time(spark, live, tmp_path, monkey
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_versions_give_the_same_rows_as_from_the_files(spark, tmp_path, monkeypatch, seed):
+def test_versions_give_the_same_rows_as_from_the_files(spark, tmp_path, seed):
     rng, lake = random.Random(seed), tmp_path / "lake"
 
     def column(count, values, type_=None):
@@ -205,8 +206,8 @@ def test_versions_give_the_same_rows_as_from_the_files(spark, tmp_path, monkeypa
         expected = [bag(call()) for call in calls]
     assert [bag(call()) for call in calls] == expected
     assert names(index.explain({"shop": ["a"]})) == ["b"]
-    look_up_on_executors(monkeypatch)
-    for scan in [index, index.where("xxhash64(n) IS NOT NULL")][seed % 2 :][:1]:
+    scan = index.where("xxhash64(n) IS NOT NULL") if seed % 2 else index
+    with preferring(COVERING_ON_EXECUTORS):
         frame = join(from_arrow(spark, labels), scan, ["shop", "id"], "left", as_of="t")
         assert bag(frame.toArrow()) == expected[-1]
 

@@ -11,9 +11,10 @@ import pytest
 from airflow_provider_ariadne.core import IndexCatalog, Regular, Temporal, join
 from airflow_provider_ariadne.core.engines.spark.reader import from_arrow
 from airflow_provider_ariadne.core.lake import files as lake_files
+from airflow_provider_ariadne.core.planning.planner import COVERING_ON_EXECUTORS
 from airflow_provider_ariadne.core.routes import ROUTES
 from tests.support.lakes import bag, files_read, write
-from tests.support.routes import has_join, look_up_on_executors, preferring
+from tests.support.routes import has_join, preferring
 from tests.support.spark import needs_spark_4
 from tests.support.tables import Delta
 
@@ -144,9 +145,9 @@ def test_every_call_gives_sparks_rows_and_types(spark, data, route):
 
 
 @pytest.mark.parametrize("is_direct", [True, False], ids=["direct", "by distinct keys"])
-def test_executors_look_up_sparks_rows_and_types(spark, data, is_direct, monkeypatch):
+@preferring(COVERING_ON_EXECUTORS)
+def test_executors_look_up_sparks_rows_and_types(spark, data, is_direct):
     _, index, _, joined = data
-    look_up_on_executors(monkeypatch)
     scan = index if is_direct else index.where("xxhash64(id) IS NOT NULL")
     frame, plan = scan.run_join(from_arrow(spark, KEYS), "id", "left", "right")
     assert contents(frame) == contents(joined)
