@@ -1,7 +1,7 @@
 """Lists a dataset's current files and merges their schema, as the first step of a query."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -24,7 +24,6 @@ from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.log.file_table import FileRow
 from airflow_provider_ariadne.core.log.layout import Layout
 from airflow_provider_ariadne.core.log.snapshot import Snapshot
-from airflow_provider_ariadne.core.schema.model import Schema
 from airflow_provider_ariadne.core.storage.base import DataFile
 from airflow_provider_ariadne.core.storage.storage import Storage
 from airflow_provider_ariadne.core.tables.renames import follow_table
@@ -58,12 +57,6 @@ class Dataset:
     @property
     def storage(self) -> Storage:
         return self.snapshot.stored.storage
-
-    def assuming(self, schema: Schema) -> "Dataset":
-        """Return the dataset with this schema if it has none, as when the index has never had files."""
-        if self.definition.schema.fields:
-            return self
-        return replace(self, definition=Definition(self.definition.format, self.definition.sources, schema=schema))
 
     def lake_files(self, positions: np.ndarray) -> list[LakeFile]:
         """Return the files at these positions, ready to read. A bad file fails a query only if it is among them."""

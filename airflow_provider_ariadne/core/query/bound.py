@@ -104,7 +104,9 @@ class BoundScan:
         """Give these columns to an index that has never had files, and so has no schema and no rows."""
         if self.definition.schema.fields:
             return self
-        return replace(self, dataset=self.dataset.assuming(schema), spec=ScanSpec(self.spec.stored, self.spec.spark))
+        definition = Definition(self.definition.format, self.definition.sources, schema=schema)
+        dataset = replace(self.dataset, definition=definition)
+        return replace(self, dataset=dataset, spec=ScanSpec(self.spec.stored, self.spec.spark))
 
     def in_spark(self) -> "BoundScan":
         """Start a session if need be, and bind to it: its settings decide what the predicates mean."""

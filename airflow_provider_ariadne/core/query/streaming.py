@@ -100,8 +100,6 @@ class _Producer:
                 if not self._rows and self._schema is not None:
                     self._put(self._schema.empty_table())
                 self._put(None)
-            except _Closed:
-                raise
             except BaseException as error:
                 self._put(error.__cause__ if isinstance(error, _Final) else error)
 
