@@ -32,7 +32,8 @@ lint: setup ## Run ruff, mypy and import-linter
 	lint-imports
 
 test: java setup ## Run the tests that need only Python and Java
-	pytest -q tests --ignore tests/integration
+	@# Python and Spark's JVM mostly take turns, so two files run at a time. Each worker has one session.
+	pytest -q -n 2 --dist loadfile tests --ignore tests/integration
 
 test-integration: java setup ## Run the tests that start Airflow, Spark clusters and object stores on loopback
 	tests/integration/install_tools.sh
