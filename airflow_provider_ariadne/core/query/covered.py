@@ -37,8 +37,10 @@ LEAST_BYTES_FOR_EXECUTORS = 16 * 2**20
 
 def probe_covered(scan: BoundScan, probe_files: Callable[[], Probed], preferred: str | None) -> Iterator[Probed]:
     """Yield the ways to read the query from included columns, and last the result of `probe_files`."""
-    may_cover = scan.spec.included and not scan.spec.needs_file_scan
-    covers, refusals = _covers(scan) if may_cover and preferred in (None, COVERING, COVERING_ON_EXECUTORS) else ([], {})
+    if not scan.spec.included or scan.spec.needs_file_scan or preferred not in (None, COVERING, COVERING_ON_EXECUTORS):
+        yield probe_files()
+        return
+    covers, refusals = _covers(scan)
     unprobed = Probed.of(scan, Candidates(), scan.predicate)
     cover = _for_executors(scan, covers, preferred) if scan.joins else _selected(scan, covers, unprobed)
     if cover and (covered := _with_uncovered_files(scan, cover, unprobed)):
