@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructField
 
 from airflow_provider_ariadne.core.engines.spark.checkpoint import checkpointed
 from airflow_provider_ariadne.core.engines.spark.compat import most_rows, to_table
 from airflow_provider_ariadne.core.engines.spark.estimates import Estimate
-from airflow_provider_ariadne.core.engines.spark.reader import column, from_arrow, struct_type
+from airflow_provider_ariadne.core.engines.spark.reader import cast_as, column, from_arrow, struct_type
 from airflow_provider_ariadne.core.errors import ColumnNotFoundError, InvalidArgumentError
 from airflow_provider_ariadne.core.log.definition import Definition
 from airflow_provider_ariadne.core.planning.planner import AS_OF
@@ -89,7 +90,7 @@ class FrameKeys:
                 type_: Any = struct_type(definition.schema)
                 for part in definition.path_of(name):
                     type_ = type_[part].dataType
-                frame = frame.withColumn(alias, frame[alias].cast(type_.simpleString()))
+                frame = frame.withColumn(alias, cast_as(frame[alias], StructField(alias, type_)))
         result = cls(frame, aliases, is_stored=True)
         result._few = keys.rename_columns([each.alias for each in result.columns])
         return result
