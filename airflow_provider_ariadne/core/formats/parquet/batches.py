@@ -1,4 +1,4 @@
-"""Decodes a row group in batches of bounded size.
+"""Decodes row groups in batches of bounded size.
 
 A footer's sizes count a dictionary's entry once, however many rows repeat it. So a text column with a dictionary is
 either decoded as codes, which are expanded a slice at a time, or in batches that are sized for its longest entry.
@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
+from airflow_provider_ariadne.core.batching import batched
 from airflow_provider_ariadne.core.errors import BadFileError
 from airflow_provider_ariadne.core.formats.parquet.decoding import dictionary_entries
 from airflow_provider_ariadne.core.formats.parquet.page_map import DICTIONARY_PAGE
@@ -34,6 +37,8 @@ _COPIES_PER_HASH, _LONG_ENTRY_BYTES = 16, 1024
 _MOST_HASHED_BYTES = 32 * 2**20
 # Ranges that are shorter than this on average are quicker to take row by row than to slice.
 _SLICED_ROWS = 256
+# The few rows that a sparse read keeps of each batch are gathered up to this size.
+_GATHERED_BYTES = 16 * 1024
 # A bound this small stands in for the size of a few rows' dictionary values, as measuring them would slow a lookup.
 _UNMEASURED_BYTES = 16 * 1024
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
@@ -61,12 +66,13 @@ class TextChunk:
 
 @dataclass(frozen=True)
 class GroupRead:
-    """The leaf columns to decode from one row group, with what the metadata says of their size."""
+    """One row group to decode, with what the metadata says of its size."""
 
     group: int
-    leaves: list[int]
+    # Fewer than `rows_in_chunks` if the decoder has only some of the pages.
+    rows: int
     rows_in_chunks: int
-    row_bytes: float
+    uncompressed_size: int
     text_chunks: Sequence[TextChunk]
 
 
@@ -75,31 +81,53 @@ def first_batch_rows(rows: int) -> int:
     return rows if rows <= _ROWS_WITHOUT_A_SAMPLE else _SAMPLE_ROWS
 
 
-def read_rows(open_decoder: OpenDecoder, read: GroupRead, ranges: np.ndarray, limit: int) -> Iterator[pa.RecordBatch]:
-    """Yield exactly the rows in `ranges`, in batches of up to about `limit` bytes, or of one row."""
-    rows, row_bytes, coded = int(ranges[-1, 1]), read.row_bytes, []
+def read_rows(
+    open_decoder: OpenDecoder, leaves: list[int], reads: Sequence[GroupRead], ranges: np.ndarray, limit: int
+) -> Iterator[pa.RecordBatch]:
+    """Yield exactly the rows in `ranges`, counted through all the groups, in batches of up to about `limit` bytes."""
+    rows, start = int(ranges[-1, 1]), 0
     skipped = rows - int((ranges[:, 1] - ranges[:, 0]).sum())
+    is_sparse = 2 * skipped > rows
+    # Each batch has a fixed cost in Python. A sparse read keeps under half of its rows, so it decodes twice as many.
+    most_rows = min(rows, 2 * MOST_BATCH_ROWS if is_sparse else MOST_BATCH_ROWS)
+    sized = ((*_sized(it, limit / most_rows, skipped // len(reads) if is_sparse else 0), it) for it in reads)
+
+    def picked(reader: pq.ParquetReader, groups: Sequence[GroupRead], row_bytes: float) -> Iterator[pa.RecordBatch]:
+        nonlocal start
+        stop = min(start + sum(it.rows for it in groups), rows)
+
+        def fitting(width: float) -> int:
+            return max(min(stop - start, most_rows, int(limit / max(width, row_bytes, 1))), 1)
+
+        first = min(fitting(0), first_batch_rows(stop - start))
+        for batch in reader.iter_batches(first, [it.group for it in groups], leaves, use_threads=False):
+            if len(inside := ranges_within(ranges, start, start := start + len(batch))):
+                yield _take_ranges(batch, inside)
+            if start >= stop:
+                return
+            shared = sum(it.dictionary.get_total_buffer_size() for it in leaf_arrays(batch.columns) if _is_coded(it))
+            reader.set_batch_size(fitting((batch.get_total_buffer_size() - shared) / max(len(batch), 1)))
+        raise BadFileError("it can't be read as Parquet (a column has fewer rows than the footer says)")
+
+    # Starting to decode has a fixed cost too, so groups with the same coded leaves are decoded in one pass.
+    for coded, alike in groupby(sized, itemgetter(0)):
+        _, widths, groups = zip(*alike, strict=True)
+        batches = picked(open_decoder(coded), groups, max(widths))
+        for some in batched(batches, pa.RecordBatch.get_total_buffer_size, _GATHERED_BYTES if is_sparse else 0):
+            yield from expanded(pa.concat_batches(some) if some[1:] else some[0], limit)
+
+
+def _sized(read: GroupRead, bytes_for_a_row: float, skipped_rows: int) -> tuple[tuple[int, ...], float]:
+    """Return the leaves to decode as codes, and a row's estimated size with the other dictionaries expanded."""
+    row_bytes, coded = read.uncompressed_size / read.rows_in_chunks, []
     for chunk in read.text_chunks:
         values_per_row = max(chunk.values / read.rows_in_chunks, 1)
-        affordable = limit / 2 / len(read.text_chunks) / values_per_row / min(rows, MOST_BATCH_ROWS)
-        if (longest := _longest_entry(chunk, affordable, skipped if 2 * skipped > rows else 0)) is None:
+        affordable = bytes_for_a_row / 2 / len(read.text_chunks) / values_per_row
+        if (longest := _longest_entry(chunk, affordable, skipped_rows)) is None:
             coded.append(chunk.leaf)
         else:
             row_bytes += longest * values_per_row
-
-    def fitting(width: float) -> int:
-        return max(min(rows, MOST_BATCH_ROWS, int(limit / max(width, 1))), 1)
-
-    reader, start = open_decoder(tuple(coded)), 0
-    first = min(fitting(row_bytes), first_batch_rows(rows))
-    for batch in reader.iter_batches(first, [read.group], read.leaves, use_threads=False):
-        if len(inside := ranges_within(ranges, start, start := start + len(batch))):
-            yield from expanded(_take_ranges(batch, inside), limit)
-        if start >= rows:
-            return
-        shared = sum(each.dictionary.get_total_buffer_size() for each in leaf_arrays(batch.columns) if _is_coded(each))
-        reader.set_batch_size(fitting(max(row_bytes, (batch.get_total_buffer_size() - shared) / max(len(batch), 1))))
-    raise BadFileError("it can't be read as Parquet (a column has fewer rows than the footer says)")
+    return tuple(coded), row_bytes
 
 
 def _longest_entry(chunk: TextChunk, affordable: float, skipped_rows: int) -> int | None:

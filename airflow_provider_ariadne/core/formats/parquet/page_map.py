@@ -80,7 +80,6 @@ class LeafPages:
         self.bytes = int(self.fetched(np.arange(len(pages))).sum())
         self.most_bytes_for_a_page = int((self._sizes + self._dictionaries).max(initial=0))
         self.uncompressed_sizes = chunks[:, 4]
-        self.row_bytes = int(self.uncompressed_sizes.sum()) / max(int(self.rows.sum()), 1)
 
     def holding(self, ranges: np.ndarray) -> np.ndarray:
         """Return the numbers of the pages that hold any row in `ranges`."""

@@ -136,19 +136,22 @@ class PageReader:
         return list(groups.values()), split
 
     def _decoded(self, fetches: list[_PageFetch], ranges: np.ndarray, limit: int) -> Iterator[pa.RecordBatch]:
-        leaves = fetches[0].aligned.leaves
-        row_bytes, start = sum(leaf.row_bytes for leaf in leaves.values()), 0
+        leaves, start = fetches[0].aligned.leaves, 0
+        is_flat = all(len(column.elements) == 1 for column in fetches[0].aligned.columns)
         for fetch in fetches:
-            source, open_decoder = self._open(fetch)
+            (source, open_decoder), reads = self._open(fetch), []
             for place, (group, excerpts) in enumerate(fetch.excerpts.items()):
                 texts = [
                     _text_chunk(source, number, each, fetch.is_streamed)
                     for number, each in excerpts.items()
                     if each.has_chunk_start and leaves[number].is_text
                 ]
-                read = GroupRead(place, list(excerpts), self._map.group_rows[group], row_bytes, texts)
-                rows = next(iter(excerpts.values())).rows
-                yield from read_rows(open_decoder, read, ranges_within(ranges, start, start := start + rows), limit)
+                rows, size = next(iter(excerpts.values())).rows, sum(it.uncompressed_size for it in excerpts.values())
+                reads.append(GroupRead(place, rows, self._map.group_rows[group], size, texts))
+            # pyarrow can't put the codes of two dictionaries into one batch of a nested column.
+            for some in [reads] if is_flat else ([read] for read in reads):
+                inside = ranges_within(ranges, start, start := start + sum(read.rows for read in some))
+                yield from read_rows(open_decoder, [*leaves], some, inside, limit)
 
     def _open(self, fetch: _PageFetch) -> tuple[pa.NativeFile, OpenDecoder]:
         self.bytes_read += fetch.bounds[-1] - len(MAGIC)

@@ -160,13 +160,13 @@ class _RowGroupReader:
         rows, chunks = self._groups[group].num_rows, {leaf: self._groups[group].column(leaf) for leaf in leaves}
         size = sum(chunk.total_uncompressed_size for chunk in chunks.values())
         options = {"buffer_size": stream_bytes(len(leaves))} if size > BATCH_BYTES else {"pre_buffer": self._is_remote}
-        read = GroupRead(group, leaves, rows, size / rows, self._text_chunks(chunks))
+        read = GroupRead(group, rows, rows, size, self._text_chunks(chunks))
 
         # A decoder has one batch size, and a take may come in the middle of a scan, so each read opens its own.
         def open_decoder(coded: tuple[int, ...]) -> pq.ParquetReader:
             return decoder(self._source, self._footer, read_dictionary=coded, **options)
 
-        return read_rows(open_decoder, read, ranges, BATCH_BYTES)
+        return read_rows(open_decoder, leaves, [read], ranges, BATCH_BYTES)
 
     def _text_chunks(self, chunks: Mapping[int, pq.ColumnChunkMetaData]) -> list[TextChunk]:
         """Fetch the dictionary pages of the chunks that could expand to more than their share of a batch."""

@@ -85,6 +85,19 @@ def test_batches_are_bounded_where_plain_pages_follow_a_dictionary(tmp_path, mon
     check_batches(tmp_path / "f", text)
 
 
+@pytest.mark.parametrize("width", [900, 20_000])
+@pytest.mark.parametrize("step", [1, 3])
+def test_batches_are_bounded_where_only_a_later_row_group_is_wide(tmp_path, width, step):
+    rows = 120_000_000 // width
+    text = pa.concat_arrays([pa.repeat("a", rows), pa.repeat("b", rows), pa.repeat("#" * width, rows)])
+    pq.write_table(pa.table({"text": text}), tmp_path / "f", row_group_size=rows)
+    file, wanted = DataFile(str(tmp_path / "f"), *Storage().stat(str(tmp_path / "f"))[:2]), np.arange(0, 3 * rows, step)
+    with ParquetReader(Storage(), file, map_pages(Storage(), file)) as reader:
+        tables = list(reader.take(["text"], wanted))
+    assert max(table.nbytes for table in tables) < 17 * 2**20
+    assert pa.concat_tables(tables)["text"].equals(pa.chunked_array([text.take(wanted)]))
+
+
 def check_batches(path, text):
     file = DataFile(str(path), *Storage().stat(str(path))[:2])
     page_map = map_pages(Storage(), file)
