@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
-from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -76,6 +76,13 @@ class GroupRead:
     text_chunks: Sequence[TextChunk]
 
 
+class _GroupPlan(NamedTuple):
+    read: GroupRead
+    # The leaves to decode as codes, and a row's estimated size with the other dictionaries expanded.
+    coded: tuple[int, ...]
+    row_bytes: float
+
+
 def first_batch_rows(rows: int) -> int:
     """Return the size of the first batch. A long read starts small, to measure the rows' width."""
     return rows if rows <= _ROWS_WITHOUT_A_SAMPLE else _SAMPLE_ROWS
@@ -84,41 +91,47 @@ def first_batch_rows(rows: int) -> int:
 def read_rows(
     open_decoder: OpenDecoder, leaves: list[int], reads: Sequence[GroupRead], ranges: np.ndarray, limit: int
 ) -> Iterator[pa.RecordBatch]:
-    """Yield exactly the rows in `ranges`, counted through all the groups, in batches of up to about `limit` bytes."""
+    """Yield exactly the rows in `ranges`, in batches of up to about `limit` bytes, or of one row.
+
+    The ranges count rows through all the groups, and each group must hold some of them.
+    """
     rows, start = int(ranges[-1, 1]), 0
     skipped = rows - int((ranges[:, 1] - ranges[:, 0]).sum())
     is_sparse = 2 * skipped > rows
     # Each batch has a fixed cost in Python. A sparse read keeps under half of its rows, so it decodes twice as many.
     most_rows = min(rows, 2 * MOST_BATCH_ROWS if is_sparse else MOST_BATCH_ROWS)
-    sized = ((*_sized(it, limit / most_rows, skipped // len(reads) if is_sparse else 0), it) for it in reads)
-
-    def picked(reader: pq.ParquetReader, groups: Sequence[GroupRead], row_bytes: float) -> Iterator[pa.RecordBatch]:
-        nonlocal start
-        stop = min(start + sum(it.rows for it in groups), rows)
-
-        def fitting(width: float) -> int:
-            return max(min(stop - start, most_rows, int(limit / max(width, row_bytes, 1))), 1)
-
-        first = min(fitting(0), first_batch_rows(stop - start))
-        for batch in reader.iter_batches(first, [it.group for it in groups], leaves, use_threads=False):
-            if len(inside := ranges_within(ranges, start, start := start + len(batch))):
-                yield _take_ranges(batch, inside)
-            if start >= stop:
-                return
-            shared = sum(it.dictionary.get_total_buffer_size() for it in leaf_arrays(batch.columns) if _is_coded(it))
-            reader.set_batch_size(fitting((batch.get_total_buffer_size() - shared) / max(len(batch), 1)))
-        raise BadFileError("it can't be read as Parquet (a column has fewer rows than the footer says)")
-
+    plans = (_plan(read, limit / most_rows, skipped // len(reads) if is_sparse else 0) for read in reads)
     # Starting to decode has a fixed cost too, so groups with the same coded leaves are decoded in one pass.
-    for coded, alike in groupby(sized, itemgetter(0)):
-        _, widths, groups = zip(*alike, strict=True)
-        batches = picked(open_decoder(coded), groups, max(widths))
+    for coded, run in groupby(plans, lambda plan: plan.coded):
+        alike = [*run]
+        inside = ranges_within(ranges, start, start := start + sum(plan.read.rows for plan in alike))
+        batches = _decode(open_decoder(coded), leaves, alike, inside, most_rows, limit)
         for some in batched(batches, pa.RecordBatch.get_total_buffer_size, _GATHERED_BYTES if is_sparse else 0):
             yield from expanded(pa.concat_batches(some) if some[1:] else some[0], limit)
 
 
-def _sized(read: GroupRead, bytes_for_a_row: float, skipped_rows: int) -> tuple[tuple[int, ...], float]:
-    """Return the leaves to decode as codes, and a row's estimated size with the other dictionaries expanded."""
+def _decode(
+    reader: pq.ParquetReader, leaves: list[int], plans: list[_GroupPlan], ranges: np.ndarray, most_rows: int, limit: int
+) -> Iterator[pa.RecordBatch]:
+    """Decode row groups up to the last row in `ranges`, and yield those rows with their dictionaries unexpanded."""
+    start, stop, row_bytes = 0, int(ranges[-1, 1]), max(plan.row_bytes for plan in plans)
+
+    def fitting(width: float) -> int:
+        return max(min(stop - start, most_rows, int(limit / max(width, 1))), 1)
+
+    first = min(fitting(row_bytes), first_batch_rows(stop))
+    for batch in reader.iter_batches(first, [plan.read.group for plan in plans], leaves, use_threads=False):
+        if len(inside := ranges_within(ranges, start, start := start + len(batch))):
+            yield _take_ranges(batch, inside)
+        if start >= stop:
+            return
+        shared = sum(each.dictionary.get_total_buffer_size() for each in leaf_arrays(batch.columns) if _is_coded(each))
+        reader.set_batch_size(fitting(max(row_bytes, (batch.get_total_buffer_size() - shared) / max(len(batch), 1))))
+    raise BadFileError("it can't be read as Parquet (a column has fewer rows than the footer says)")
+
+
+def _plan(read: GroupRead, bytes_for_a_row: float, skipped_rows: int) -> _GroupPlan:
+    """Choose which of a row group's text columns to decode as codes, and estimate the size of its rows."""
     row_bytes, coded = read.uncompressed_size / read.rows_in_chunks, []
     for chunk in read.text_chunks:
         values_per_row = max(chunk.values / read.rows_in_chunks, 1)
@@ -127,7 +140,7 @@ def _sized(read: GroupRead, bytes_for_a_row: float, skipped_rows: int) -> tuple[
             coded.append(chunk.leaf)
         else:
             row_bytes += longest * values_per_row
-    return tuple(coded), row_bytes
+    return _GroupPlan(read, tuple(coded), row_bytes)
 
 
 def _longest_entry(chunk: TextChunk, affordable: float, skipped_rows: int) -> int | None:
