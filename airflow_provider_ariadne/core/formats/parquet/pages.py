@@ -148,7 +148,7 @@ class PageReader:
                 ]
                 rows, size = next(iter(excerpts.values())).rows, sum(it.uncompressed_size for it in excerpts.values())
                 reads.append(GroupRead(place, rows, self._map.group_rows[group], size, texts))
-            # pyarrow can't put the codes of two dictionaries into one batch of a nested column.
+            # pyarrow 21 can't put the codes of two dictionaries into one batch of a nested column.
             for some in [reads] if is_flat else ([read] for read in reads):
                 inside = ranges_within(ranges, start, start := start + sum(read.rows for read in some))
                 yield from read_rows(open_decoder, [*leaves], some, inside, limit)

@@ -170,17 +170,18 @@ def test_files_of_polars(table, tmp_path, page_size):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_flat_columns_across_row_groups_that_are_encoded_differently(tmp_path, seed):
+def test_columns_across_row_groups_that_are_encoded_differently(tmp_path, seed):
     """Some groups are read as codes of their own dictionaries, and others have fallen back to plain pages."""
     rng, rows, texts = np.random.default_rng(seed), 50_000, []
     for group, distinct in enumerate(rng.permutation([3, 3, 5, 40, rows, rows])):
         texts += [f"{group}-{each}" if each else None for each in rng.integers(distinct, size=rows).tolist()]
     whole = pa.table({"id": np.arange(len(texts)), "text": texts, "reversed": texts[::-1]})
+    whole = whole.append_column("nested", pa.array([{"text": each} for each in texts]))
     pq.write_table(whole, tmp_path / "f", row_group_size=rows, dictionary_pagesize_limit=100_000)
     with ParquetReader(Storage(), listed(tmp_path / "f"), mapped(tmp_path / "f")) as file:
         for count in (2, 12, 3000, 400_000):
             wanted = np.unique(rng.choice(len(whole), count))
-            for names in (["id"], ["text"], whole.column_names):
+            for names in (["id"], ["text"], ["id", "text", "reversed"], ["nested"], whole.column_names):
                 same(list(file.take(names, wanted)), whole.select(names).take(wanted))
 
 
